@@ -4,29 +4,56 @@
 
 namespace steppe::detail::cpu {
 
-// The thread's floating-point control register, and the bits in it that flush subnormals to zero.
+// The thread's floating-point registers. Their clobbers keep loads and stores, and so the
+// arithmetic between them, on their side of each access.
 #if defined(__x86_64__)
 inline constexpr std::uint64_t kFlushBits = 0x8040;  // results (FTZ) and operands (DAZ)
-inline std::uint64_t read_float_control() { return __builtin_ia32_stmxcsr(); }
-inline void write_float_control(std::uint64_t bits) {
-  __builtin_ia32_ldmxcsr(static_cast<unsigned>(bits));
+inline constexpr std::uint64_t kUnderflowFlag = 0x10, kSubnormalOperandFlag = 0x2;
+inline std::uint64_t read_float_control() {
+  unsigned bits = 0;
+  asm volatile("stmxcsr %0" : "=m"(bits) : : "memory");
+  return bits;
 }
+inline void write_float_control(std::uint64_t bits) {
+  const auto word = static_cast<unsigned>(bits);
+  asm volatile("ldmxcsr %0" : : "m"(word) : "memory");
+}
+// One register has both.
+inline std::uint64_t read_float_status() { return read_float_control(); }
+inline void write_float_status(std::uint64_t bits) { write_float_control(bits); }
 #elif defined(__aarch64__)
 inline constexpr std::uint64_t kFlushBits = std::uint64_t{1} << 24;  // FZ covers both
+inline constexpr std::uint64_t kUnderflowFlag = 0x8, kSubnormalOperandFlag = 0x80;
 inline std::uint64_t read_float_control() {
   std::uint64_t bits = 0;
   asm volatile("mrs %0, fpcr" : "=r"(bits));
   return bits;
 }
-// The clobber keeps loads and stores, and so the arithmetic between them, on their side of it.
 inline void write_float_control(std::uint64_t bits) {
   asm volatile("msr fpcr, %0" : : "r"(bits) : "memory");
+}
+inline std::uint64_t read_float_status() {
+  std::uint64_t bits = 0;
+  asm volatile("mrs %0, fpsr" : "=r"(bits) : : "memory");
+  return bits;
+}
+inline void write_float_status(std::uint64_t bits) {
+  asm volatile("msr fpsr, %0" : : "r"(bits) : "memory");
 }
 #else
 #error "steppe supports x86-64 and aarch64"
 #endif
 
 inline bool flushes_subnormals() { return (read_float_control() & kFlushBits) != 0; }
+
+// Whether, since the flags were cleared, a result underflowed or an operand was subnormal. On x86
+// an operand that is flushed raises no flag.
+inline constexpr std::uint64_t kSubnormalFlags = kUnderflowFlag | kSubnormalOperandFlag;
+inline bool met_subnormals() { return (read_float_status() & kSubnormalFlags) != 0; }
+inline void clear_subnormal_flags() {
+  const std::uint64_t status = read_float_status();
+  if (status & kSubnormalFlags) write_float_status(status & ~kSubnormalFlags);
+}
 
 // Sets this thread's mode until the end of the scope, so that it never leaks into the caller.
 class FlushScope {

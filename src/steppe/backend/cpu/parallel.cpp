@@ -41,6 +41,7 @@ void run_on_threads(std::int64_t count, std::int64_t grain, RangeBody body) {
 
   std::atomic<Clock::rep> work{0};
   const bool flush = flushes_subnormals();
+  std::atomic<std::uint64_t> flags{0};
   std::exception_ptr error;
   std::atomic_flag failed;
   const std::int64_t parts =
@@ -55,14 +56,17 @@ void run_on_threads(std::int64_t count, std::int64_t grain, RangeBody body) {
     if (first == last) return;
     try {
       const FlushScope mode(flush);
+      if (member > 0) clear_subnormal_flags();
       const Clock::time_point own_start = Clock::now();
       for (std::int64_t part = first; part < last; ++part) body(start_of(part), start_of(part + 1));
       work.fetch_add((Clock::now() - own_start).count(), std::memory_order_relaxed);
+      if (member > 0 && met_subnormals()) flags |= read_float_status() & kSubnormalFlags;
     } catch (...) {
       if (!failed.test_and_set()) error = std::current_exception();
     }
   });
   if (error) std::rethrow_exception(error);
+  if (flags != 0) write_float_status(read_float_status() | flags);
   contention.note_region(start, Clock::now(), Clock::duration(work.load()));
 }
 
