@@ -7,7 +7,7 @@ namespace steppe::detail::cpu {
 // The thread's floating-point registers. Their clobbers keep loads and stores, and so the
 // arithmetic between them, on their side of each access.
 #if defined(__x86_64__)
-inline constexpr std::uint64_t kFlushBits = 0x8040;  // results (FTZ) and operands (DAZ)
+enum class Flush : std::uint64_t { None = 0, Results = 0x8000, All = 0x8040 };  // FTZ, and DAZ
 inline constexpr std::uint64_t kUnderflowFlag = 0x10, kSubnormalOperandFlag = 0x2;
 inline std::uint64_t read_float_control() {
   unsigned bits = 0;
@@ -22,7 +22,7 @@ inline void write_float_control(std::uint64_t bits) {
 inline std::uint64_t read_float_status() { return read_float_control(); }
 inline void write_float_status(std::uint64_t bits) { write_float_control(bits); }
 #elif defined(__aarch64__)
-inline constexpr std::uint64_t kFlushBits = std::uint64_t{1} << 24;  // FZ covers both
+enum class Flush : std::uint64_t { None = 0, Results = 1 << 24, All = Results };  // FZ covers both
 inline constexpr std::uint64_t kUnderflowFlag = 0x8, kSubnormalOperandFlag = 0x80;
 inline std::uint64_t read_float_control() {
   std::uint64_t bits = 0;
@@ -44,7 +44,9 @@ inline void write_float_status(std::uint64_t bits) {
 #error "steppe supports x86-64 and aarch64"
 #endif
 
-inline bool flushes_subnormals() { return (read_float_control() & kFlushBits) != 0; }
+inline constexpr auto kFlushBits = static_cast<std::uint64_t>(Flush::All);
+inline Flush flush_mode() { return Flush{read_float_control() & kFlushBits}; }
+inline bool flushes_subnormals() { return flush_mode() != Flush::None; }
 
 // Whether, since the flags were cleared, a result underflowed or an operand was subnormal. On x86
 // an operand that is flushed raises no flag.
@@ -58,8 +60,9 @@ inline void clear_subnormal_flags() {
 // Sets this thread's mode until the end of the scope, so that it never leaks into the caller.
 class FlushScope {
  public:
-  explicit FlushScope(bool flush) : previous_(read_float_control()) {
-    const std::uint64_t wanted = flush ? previous_ | kFlushBits : previous_ & ~kFlushBits;
+  explicit FlushScope(bool flush) : FlushScope(flush ? Flush::All : Flush::None) {}
+  explicit FlushScope(Flush mode) : previous_(read_float_control()) {
+    const std::uint64_t wanted = (previous_ & ~kFlushBits) | static_cast<std::uint64_t>(mode);
     changed_ = wanted != previous_;
     if (changed_) write_float_control(wanted);
   }

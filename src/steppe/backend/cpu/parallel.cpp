@@ -40,7 +40,7 @@ void run_on_threads(std::int64_t count, std::int64_t grain, RangeBody body) {
   if (!contention.allows_threads(start)) return body(0, count);
 
   std::atomic<Clock::rep> work{0};
-  const bool flush = flushes_subnormals();
+  const Flush flush = flush_mode();
   std::atomic<std::uint64_t> flags{0};
   std::exception_ptr error;
   std::atomic_flag failed;
