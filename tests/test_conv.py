@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import steppe
@@ -56,7 +56,6 @@ def geometries(draw, groups, channels, filters, most_spare_columns=7):
     if draw(st.integers(0, 5)) == 5:
         stride, padding = 1, "same"
     groups, channels, filters = (draw(st.sampled_from(x)) for x in (groups, channels, filters))
-    assume(kernel[-2:] != (3, 3) or min(channels, filters) < 8)  # Winograd's algorithm rounds
     shapes = (
         (draw(st.integers(1, 3)), groups * channels, *size),
         (groups * filters, channels, *kernel),
@@ -87,7 +86,7 @@ def test_sums_of_whole_numbers_are_exact(family, simd_target):
     run()
 
 
-# Dense 3x3 windows are in test_winograd.py: that algorithm rounds even sums of whole numbers.
+# Dense 3x3 windows are in test_winograd.py.
 CASES = {
     "many_small_images": ((67, 16, 4, 4), (32, 16, 3, 2), {"padding": 1}),
     "rows_of_an_image": ((3, 3, 45, 37), (70, 3, 5, 5), {"padding": 2}),
@@ -147,7 +146,7 @@ def test_a_special_weight_stays_in_its_field_when_transposed(
     channels, groups, stride, layout, value
 ):
     weight = np.ones((channels, channels // groups, 3, 3))
-    for dtype in ("float32", "float64"):
+    for dtype in ("float32", "float64", "float16"):
         x = tensor_of(np.ones((2, channels, 12, 12)), dtype, layout)
         results = []
         for corner in (1, value):
@@ -157,6 +156,57 @@ def test_a_special_weight_stays_in_its_field_when_transposed(
         expected, actual = results
         expected[:, -1, : 12 * stride : stride, : 12 * stride : stride] = value
         np.testing.assert_allclose(actual, expected, rtol=1e-4)
+
+
+PADDED_CASES = {
+    "implicit_gemm": ((2, 20, 9, 8), (24, 20, 2, 5), {"padding": 2}),
+    "strided": ((2, 20, 11, 10), (24, 20, 3, 3), {"stride": 2, "padding": 1}),
+    "taps_far_apart": ((2, 4, 9, 9), (8, 4, 3, 3), {"dilation": 12, "padding": 12}),
+    "one_tap": ((2, 20, 12, 12), (24, 20, 1, 1), {"padding": 1}),
+    "depthwise": ((2, 24, 5, 4), (24, 1, 3, 3), {"padding": 1, "groups": 24}),
+    "rows": ((2, 2, 10, 37), (3, 2, 3, 3), {"padding": 1}),
+    "columns": ((2, 1, 20, 37), (1, 1, 3, 3), {"padding": 1}),
+    "winograd": ((2, 32, 18, 17), (32, 32, 3, 3), {"padding": 1}),
+    "volume": ((1, 16, 3, 12, 12), (32, 16, 3, 3, 3), {"padding": 1}),
+}
+
+
+def by_windows(x, weight, upstream, padding, stride=1, dilation=1, groups=1):
+    """The result and both gradients, as sums over the windows of an input padded with zeros."""
+    padded = np.pad(x, [(0, 0)] * 2 + [(padding, padding)] * (x.ndim - 2))
+    y, dx, dw = np.zeros_like(upstream), np.zeros_like(padded), np.zeros_like(weight)
+    filters, channels = len(weight) // groups, weight.shape[1]
+    for index, *tap in np.ndindex(len(weight), *weight.shape[2:]):
+        first = index // filters * channels
+        window = (slice(None), slice(first, first + channels)) + tuple(
+            slice(t * dilation, t * dilation + (size - 1) * stride + 1, stride)
+            for t, size in zip(tap, y.shape[2:], strict=True)
+        )
+        taps = weight[index, :, *tap].reshape(-1, *[1] * len(tap))
+        y[:, index] += (padded[window] * taps).sum(1)
+        dx[window] += upstream[:, index, None] * taps
+        dw[index, :, *tap] = (padded[window] * upstream[:, index, None]).sum((0, *range(2, x.ndim)))
+    return y, dx[..., *[slice(padding, -padding)] * (x.ndim - 2)], dw
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("operand", [1, 2], ids=["weight", "gradient"])
+@pytest.mark.parametrize("case", PADDED_CASES)
+def test_a_special_value_meets_the_padding_as_zeros(case, operand, value, simd_target):
+    *shapes, options = PADDED_CASES[case]
+    convolve = getattr(F, f"conv{len(shapes[0]) - 2}d")
+    shapes.append(tuple(convolve(*map(steppe.zeros, shapes), **options).shape))
+    arrays = [np.random.default_rng(0).uniform(0.5, 1, shape) for shape in shapes]
+    arrays[operand].flat[0] = value
+    with np.errstate(invalid="ignore"):
+        expected = by_windows(*arrays, **options)
+    for dtype in ("float32", "float64", "bfloat16"):
+        for layout in ("contiguous", "channels_last"):
+            x, weight, upstream = (tensor_of(array, dtype, layout) for array in arrays)
+            y = convolve(x.requires_grad_(), weight.requires_grad_(), **options)
+            results = y.detach(), *steppe.autograd.grad(y, (x, weight), upstream)
+            for name, got, want in zip(("y", "dx", "dw"), results, expected, strict=True):
+                np.testing.assert_allclose(to_numpy(got), want, 2e-2, err_msg=f"{name}, {dtype}")
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])

@@ -96,21 +96,19 @@ def subnormals_kept(tensor):
     return np.mean(tensor.detach().numpy().view(np.int32) << 1 != 0)
 
 
-@pytest.mark.parametrize(
-    ("mode", "products", "others"), [(None, 0, 1), (True, 0, 0), (False, 1, 1)]
-)
+@pytest.mark.parametrize(("mode", "kept"), [(None, 1), (True, 0), (False, 1)])
 @pytest.mark.usefixtures("simd_target")
-def test_the_flush_mode_reaches_every_worker_and_nothing_else(mode, products, others):
+def test_the_flush_mode_reaches_every_worker_and_nothing_else(mode, kept):
     def tiny(*shape):
         return steppe.from_numpy(np.full(shape, 1e-39, np.float32))
 
     assert steppe.set_flush_denormal(mode)
-    assert subnormals_kept(tiny(LARGE) * 2) == others
+    assert subnormals_kept(tiny(LARGE) * 2) == kept
     for op, x, weight in [
         (F.linear, steppe.ones(256, 256), tiny(256, 256)),
         (F.conv2d, steppe.ones(2, 32, 24, 24), tiny(32, 32, 3, 3)),
     ]:
         y = op(x.requires_grad_(), weight)
         y.sum().backward()
-        assert (subnormals_kept(y), subnormals_kept(x.grad)) == (products, products)
+        assert (subnormals_kept(y), subnormals_kept(x.grad)) == (kept, kept)
     assert (np.full(8, 1e-30, np.float32) * np.float32(1e-10)).view(np.int32).all()

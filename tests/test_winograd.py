@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import steppe
 from harness import to_numpy
-from products import LAYOUTS, on_threads, tensor_of
+from products import LAYOUTS, on_threads, tensor_of, whole_numbers
 
 torch = pytest.importorskip("torch")
 
@@ -35,12 +35,12 @@ def convolve(library, x, w, bias, options):
     return getattr(library.nn.functional, f"conv{w.ndim - 2}d")(x, w, bias, **options)
 
 
-def operands(x_shape, w_shape, options):
-    """The input, the weight, the bias and the output's gradient, exact in float16."""
+def operands(x_shape, w_shape, options, dtype="float32"):
+    """The input, the weight, the bias and the output's gradient, with all the bits of `dtype`."""
     x, w = (torch.empty(shape, device="meta") for shape in (x_shape, w_shape))
     shapes = x_shape, w_shape, w_shape[:1], convolve(torch, x, w, None, options).shape
     rng = np.random.default_rng(0)
-    return [rng.standard_normal(shape).astype("float16").astype("float64") for shape in shapes]
+    return [rng.standard_normal(shape).astype(dtype).astype("float64") for shape in shapes]
 
 
 def results(library, tensors, options):
@@ -59,9 +59,10 @@ def exact(arrays, options):
 
 
 def check_accuracy(case, dtypes, layout_sets):
-    arrays, options = operands(*case), case[2]
-    wanted = exact(arrays, options)
+    options = case[2]
     for dtype in dtypes:
+        arrays = operands(*case, dtype)
+        wanted = exact(arrays, options)
         for layouts in layout_sets:
             got = ours(arrays, options, dtype, layouts)
             for name, result, want in zip(NAMES, got, wanted, strict=True):
@@ -76,8 +77,8 @@ def check_receptive_fields(arrays, options, layout="contiguous", names=NAMES):
     for name, result, want, scale in zip(NAMES, got, wanted, scales, strict=True):
         if name in names:
             finite = np.isfinite(want)
-            if name == "dw":  # only outliers are looked for, so a sum of zeros may be inexact
-                scale = np.maximum(scale, np.median(scale[finite]))
+            if name == "dw":  # a small sum may have the rounding error of its neighbours
+                scale = np.where(scale == 0, 0, np.maximum(scale, np.median(scale[finite])))
             np.testing.assert_array_equal(result[~finite], want[~finite], name)
             assert (np.abs(result[finite] - want[finite]) <= 1e-5 * scale[finite]).all(), name
 
@@ -120,7 +121,7 @@ def test_any_number_of_threads_gives_the_same_bits(case):
 def test_an_outlier_reaches_only_its_receptive_field(case, operand, value):
     x_shape, w_shape, options = CASES[case]
     if operand != 0 and not np.isfinite(value):
-        # Whether such a value meets the padding's zeros is left open.
+        # In PyTorch it varies whether such a value meets the padding's zeros.
         x_shape, options = (*x_shape[:-2], *(n + 2 for n in x_shape[-2:])), options | {"padding": 0}
     arrays = operands(x_shape, w_shape, options)
     arrays[0] = np.maximum(arrays[0], 0)
@@ -135,7 +136,7 @@ def test_an_outlier_reaches_only_its_receptive_field(case, operand, value):
 @pytest.mark.parametrize("size", [3, 30, 100, 300, 1e3, 3e3, 1e4, 1e5])
 def test_no_size_of_outlier_slips_through(size, simd_target):
     x_shape, w_shape, options = CASES["blocks_of_tiles"]
-    arrays = operands(x_shape, w_shape, options)
+    arrays = operands(x_shape, w_shape, options, "float16")
     for array in (arrays[0], arrays[3]):
         array[:, 0, ::7, ::9] = size
     check_receptive_fields(arrays, options)
@@ -156,7 +157,116 @@ def test_outputs_that_see_only_zeros_are_exact(case):
     arrays[2][:] = 0
     for array in (arrays[0], arrays[3]):
         array *= np.random.default_rng(1).random(array[:, :1].shape) < 0.05
-    check_receptive_fields(arrays, options, names=("y", "dx"))
+    check_receptive_fields(arrays, options)
+
+
+def check_exact(arrays, options, names=NAMES, dtypes=("float32", "float64")):
+    wanted = exact(arrays, options)
+    for dtype in dtypes:
+        for layout in ("contiguous", "channels_last"):
+            got = ours(arrays, options, dtype, (layout,) * 4)
+            for name, result, want in zip(NAMES, got, wanted, strict=True):
+                if name in names:
+                    np.testing.assert_array_equal(result, want, f"{name}, {dtype}, {layout}")
+
+
+def check_zeros(arrays, options):
+    """A result is zero if all its terms are, and is otherwise accurate."""
+    scales = exact([np.abs(array) for array in arrays], options)
+    assert any((scale == 0).any() for scale in scales)
+    for name, got, want, scale in zip(
+        NAMES, ours(arrays, options), exact(arrays, options), scales, strict=True
+    ):
+        assert not got[scale == 0].any(), name
+        assert np.linalg.norm(got - want) <= 1e-5 * np.linalg.norm(want), name
+
+
+SOME_CASES = ["blocks_of_tiles", "small_tiles", "panels_of_filters", "dilated", "groups", "volume"]
+DISCRETE = {
+    "whole_numbers": lambda array: whole_numbers(array.shape, array.size),
+    "counts": lambda array: 1.0 * (array > 0),
+    "signs": np.sign,
+    "sixteenths": lambda array: np.round(array * 8) / 16,
+    "rare_events": lambda array: 1.0 * (array > 2.5),
+}
+
+
+@pytest.mark.parametrize("kind", DISCRETE)
+@pytest.mark.parametrize("case", SOME_CASES)
+def test_sums_of_short_values_are_exact(case, kind, simd_target):
+    check_exact([DISCRETE[kind](array) for array in operands(*CASES[case])], CASES[case][2])
+
+
+def test_wide_whole_numbers_are_exact_while_their_sums_are():
+    arrays, options = operands(*CASES["blocks_of_tiles"]), CASES["blocks_of_tiles"][2]
+    x, w, bias, upstream = arrays
+    check_exact([np.round(x * 2), np.round(w * 2000), np.round(bias), np.sign(upstream)], options)
+    check_exact([np.round(array * 50000) for array in arrays], options, dtypes=["float64"])
+
+
+@pytest.mark.parametrize("case", SOME_CASES)
+def test_a_filter_of_one_tap_copies(case):
+    arrays, options = operands(*CASES[case]), CASES[case][2]
+    weight, arrays[2][:] = arrays[1], 0
+    ordinary = weight.copy()
+    weight[:] = 0
+    for index, filters in enumerate(weight):
+        filters[index % len(filters)].flat[index % 9] = 1
+    check_exact(arrays, options, ["y"])
+    weight[1:] = ordinary[1:]
+    np.testing.assert_array_equal(ours(arrays, options)[0][:, 0], exact(arrays, options)[0][:, 0])
+
+
+def test_one_channel_may_count_beside_ordinary_ones():
+    arrays, options = operands(*CASES["blocks_of_tiles"]), CASES["blocks_of_tiles"][2]
+    x, weight, bias, _ = arrays
+    x[:, 3], weight[5], bias[5] = x[:, 3] > 0, 0, 0
+    weight[5, 3] = 1
+    np.testing.assert_array_equal(ours(arrays, options)[0][:, 5], exact(arrays, options)[0][:, 5])
+
+
+@pytest.mark.parametrize("case", SOME_CASES)
+def test_an_impulse_gives_the_other_operand(case):
+    arrays, options = operands(*CASES[case]), CASES[case][2]
+    arrays[3][:] = 0
+    arrays[3].flat[arrays[3].size // 3 + 7] = 1
+    check_exact(arrays, options, ["dx", "dw"])
+
+
+@pytest.mark.parametrize("mask", ["causal", "pruned", "by_channel"])
+@pytest.mark.parametrize("case", SOME_CASES)
+def test_masked_taps_pass_nothing(case, mask, simd_target):
+    arrays, options = operands(*CASES[case]), CASES[case][2]
+    x, weight, bias, upstream = arrays
+    bias[:] = 0
+    rng = np.random.default_rng(1)
+    if mask == "causal":
+        weight[..., 1, 1:] = weight[..., 2, :] = 0
+    elif mask == "pruned":
+        weight *= rng.random(weight.shape) < 0.5
+    else:
+        weight[::2, ::2, ..., 2, :] = 0
+    for array in (x, upstream):
+        array[:, 1:] = 0
+        array *= rng.random(array.shape) < 0.3
+    check_zeros(arrays, options)
+
+
+@pytest.mark.parametrize("case", SOME_CASES)
+def test_weights_that_met_only_zeros_have_no_gradient(case):
+    arrays, options = operands(*CASES[case]), CASES[case][2]
+    arrays[0][:, 1, ..., 1:] = 0
+    arrays[0][:, 2, ..., ::2] = arrays[3][:, 5, ..., ::2] = 0
+    check_zeros(arrays, options)
+
+
+def test_counts_are_exact_as_a_backend_of_pytorch():
+    cells = (torch.randn(2, 16, 32, 32, generator=torch.Generator().manual_seed(0)) > 0).float()
+    weight = torch.ones(16, 16, 3, 3)
+    want = torch.nn.functional.conv2d(cells.double(), weight.double())
+    count = torch.compile(lambda x, w: torch.nn.functional.conv2d(x, w), backend="steppe")
+    for _ in range(4):
+        assert torch.equal(count(cells, weight).double(), want)
 
 
 def test_a_large_batch_is_taken_in_pieces():

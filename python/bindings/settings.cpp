@@ -5,6 +5,7 @@
 
 #include "binder.h"
 #include "steppe/backend/cpu/backend.h"
+#include "steppe/backend/cpu/widening.h"
 
 namespace steppe::python {
 
@@ -14,8 +15,8 @@ STEPPE_BINDINGS(bind) {
                 "Sets the threads that a large CPU op uses. Results do not depend on the count.");
   bind.function(
       "set_flush_denormal", set_flush_denormal, "mode"_a.none(),
-      "Treats subnormals as zero in all CPU kernels (True), in none (False), or in conv, "
-      "matmul, linear and optimizer steps (None, the default). Returns whether the CPU can.");
+      "Treats subnormals as zero in all CPU kernels (True), in none (False), or only where that "
+      "cannot show beyond rounding (None, the default). Returns whether the CPU can.");
   bind.function("get_default_dtype", default_dtype,
                 "The dtype of floating factories and Python floats.");
   bind.function("set_default_dtype", set_default_dtype, "d"_a,
@@ -30,6 +31,8 @@ STEPPE_BINDINGS(bind) {
   });
   bind.root().def("_simd_target", detail::cpu::simd_target);
   bind.root().def("_set_simd_target", detail::cpu::set_simd_target);
+  bind.root().def("_set_subnormals_are_slow",
+                  [](bool slow) { return detail::cpu::subnormals_are_slow.exchange(slow); });
 }
 
 }  // namespace steppe::python

@@ -225,9 +225,9 @@ TEST(Rows, AreReducedSortedAndMultipliedAsByPlainLoops) {
   }
 }
 
-TEST(Subnormals, AreFlushedInProductsAlone) {
+TEST(Subnormals, AreKeptByDefault) {
   const Tensor tiny = full({200, 200}, 1e-39), one = eye(200, 200);
-  EXPECT_EQ(item(max(matmul(tiny, one))).to_double(), 0);
+  EXPECT_EQ(item(min(matmul(tiny, one))).to_double(), 1e-39F);
   EXPECT_GT(item(min(tiny * 2)).to_double(), 0);
 }
 

@@ -26,7 +26,7 @@ _ADVICE = {
     "subnormal": ("subnormal", "Write a copy without them: steppe doctor weights FILE --fix OUT"),
     "tiny": (
         "normal, but so small that their products with their like are subnormal",
-        "--fix keeps these. steppe flushes such products in convolutions and matrix products. In "
+        "--fix keeps these. steppe's convolutions and matrix products avoid their cost. In "
         "PyTorch, call torch.set_flush_denormal(True) before any op, so that every thread has it.",
     ),
     "nan": ("NaN", _SPOILED),

@@ -12,7 +12,6 @@ namespace {
 
 constexpr std::size_t kBias = 2;  // its place among the inputs of both kernels
 
-// These take the product's flush mode, so formulas whose subnormal results matter are left out.
 bool is_activation(Formula formula) {
   using enum Formula;
   constexpr Formula kActivations[] = {

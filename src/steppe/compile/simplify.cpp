@@ -125,7 +125,7 @@ int fold_constants(Trace& trace) {
   };
   for (int i = 0; i < std::ssize(trace.calls); ++i) {
     const Call& call = trace.calls[i];
-    // Products have a flush mode of their own, which a plan does not guard.
+    // Optimizer steps have a flush mode of their own, which a plan does not guard.
     if (cpu::function_in_elementwise_mode(call.kernel) &&
         std::ranges::all_of(call.inputs, is_known) && std::ranges::all_of(call.outputs, can_set)) {
       run_on_initial_contents(trace, call);

@@ -6,6 +6,7 @@
 #include "steppe/backend/cpu/allocator.h"
 #include "steppe/backend/cpu/block_library.h"
 #include "steppe/backend/cpu/float_mode.h"
+#include "steppe/backend/cpu/widening.h"
 #include "steppe/core/error.h"
 
 namespace steppe::detail::cpu {
@@ -64,9 +65,7 @@ static_assert(std::size(kKernelNames) <= 64);
 
 // Weight decay leaves subnormals in trained weights, and some CPUs take 100 times longer over them.
 constexpr std::uint64_t kFlushedByDefault =
-    bit(Kernel::matmul) | bit(Kernel::conv_forward) | bit(Kernel::conv_backward_input) |
-    bit(Kernel::conv_backward_weight) | bit(Kernel::sgd_step) | bit(Kernel::adam_step) |
-    bit(Kernel::adaptive_step);
+    bit(Kernel::sgd_step) | bit(Kernel::adam_step) | bit(Kernel::adaptive_step);
 
 std::atomic<std::uint64_t> flushed_kernels{kFlushedByDefault};
 
@@ -74,6 +73,7 @@ class CpuBackend final : public Backend {
  public:
   void run(const KernelCall& call) override {
     const KernelFunction function = kernels()[static_cast<int>(call.kernel)];
+    stop_widening();
     const FlushScope mode(flushed_kernels.load(std::memory_order_relaxed) & bit(call.kernel));
     function(call);
   }
@@ -88,7 +88,18 @@ class CpuBackend final : public Backend {
 
 constinit CpuBackend instance;
 
+bool is_intel() {
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  return __builtin_cpu_is("intel");
+#else
+  return false;
+#endif
+}
+
 }  // namespace
+
+std::atomic<bool> subnormals_are_slow{is_intel()};
 
 Backend& backend() { return instance; }
 

@@ -6,14 +6,20 @@
 #include <utility>
 
 #include "steppe/backend/cpu/kernels/conv/convolution.h"
+#include "steppe/backend/cpu/kernels/conv/volume_search.h"
 #include "steppe/backend/cpu/kernels/dense_copy.h"
+#include "steppe/backend/cpu/kernels/gemm/subnormals.h"
 
 // The convolution kernels, and the choice of algorithm, which follows from shapes and strides.
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
 
+// The depthwise algorithm skips the padding, whose zeros times a value that is not finite are NaN.
+// The border in an input's gradient is no padding, and has no terms.
 void convolve(const Convolution& conv) {
-  if (suits_depthwise(conv)) return convolve_depthwise(conv);
+  if (suits_depthwise(conv) && (conv.flipped || all_finite(conv.weight, conv.groups))) {
+    return convolve_depthwise(conv);
+  }
   if (suits_pointwise(conv)) return convolve_pointwise(conv);
   if (suits_winograd(conv)) return convolve_by_winograd(conv);
   if (suits_rows(conv)) return convolve_by_rows(conv);
@@ -21,7 +27,10 @@ void convolve(const Convolution& conv) {
 }
 
 void weight_gradient(const Convolution& conv) {
-  if (suits_depthwise(conv)) return weight_gradient_depthwise(conv);
+  if (suits_depthwise(conv)) {
+    weight_gradient_depthwise(conv);
+    if (all_finite(conv.weight, conv.groups)) return;
+  }
   if (suits_winograd(conv)) return weight_gradient_by_winograd(conv);
   if (suits_rows(conv)) return weight_gradient_by_rows(conv);
   weight_gradient_by_gemm(conv);
@@ -160,33 +169,7 @@ void convolve_phases(const Convolution& gradient, const Convolution& conv, int a
   }
 }
 
-}  // namespace
-
-void activate(const Convolution& conv, Volume part) {
-  if (conv.activator == nullptr) return;
-  // Takes the dimensions that make one contiguous run out of the loops.
-  int64_t run = 1;
-  for (int dim = 0; dim < Volume::kDims; ++dim) {
-    if (part.sizes[dim] == 1 || part.strides[dim] != run) continue;
-    run *= std::exchange(part.sizes[dim], 1);
-    dim = -1;
-  }
-  for (int64_t n = 0; n < part.sizes[0]; ++n) {
-    for (int64_t c = 0; c < part.sizes[1]; ++c) {
-      for (int64_t z = 0; z < part.sizes[2]; ++z) {
-        for (int64_t y = 0; y < part.sizes[3]; ++y) {
-          Volume row = part;
-          row.shift(n * part.strides[0] + c * part.strides[1] + z * part.strides[2] +
-                    y * part.strides[3]);
-          conv.activator->apply(row.data, part.sizes[4], run, part.strides[4]);
-        }
-      }
-    }
-  }
-}
-
-void conv_forward(const KernelCall& call) {
-  if (call.outputs[0].numel == 0) return;
+void compute_output(const KernelCall& call, const Activator* activator) {
   const Images input(call.inputs[0], call.outputs[0]);
   Convolution conv = describe(call, input.operand(), call.inputs[1], call.outputs[0]);
   if (call.inputs.size() > 2 && call.inputs[2].present()) {
@@ -199,15 +182,11 @@ void conv_forward(const KernelCall& call) {
                  channels * bias.strides[0]};
   }
   if (conv.input.numel() == 0) return fill(conv.output, conv.groups, conv.bias);
-  const Activation& activation = call.params<ConvParams>().activation;
-  if (!activation.present) return convolve(conv);
-  const Activator activator(activation, conv.output.dtype);
-  conv.activator = &activator;
+  conv.activator = activator;
   convolve(conv);
 }
 
-void conv_backward_input(const KernelCall& call) {
-  if (call.outputs[0].numel == 0) return;
+void compute_input_gradient(const KernelCall& call, const Activator* /*activator*/) {
   const Images grad(call.inputs[0], call.outputs[0]);
   Convolution conv = describe(call, call.outputs[0], call.inputs[1], grad.operand());
   if (conv.output.numel() == 0) return fill(conv.input, conv.groups);
@@ -230,12 +209,70 @@ void conv_backward_input(const KernelCall& call) {
   confine_special_weights(conv);
 }
 
-void conv_backward_weight(const KernelCall& call) {
-  if (call.outputs[0].numel == 0) return;
+void compute_weight_gradient(const KernelCall& call, const Activator* /*activator*/) {
   const Images grad(call.inputs[0], call.inputs[1]), input(call.inputs[1], call.inputs[0]);
   const Convolution conv = describe(call, input.operand(), call.outputs[0], grad.operand());
   if (conv.input.numel() == 0 || conv.output.numel() == 0) return fill(conv.weight, conv.groups);
   weight_gradient(conv);
+}
+
+bool may_take_winograd(const Operand& weight) {
+  return std::min(weight.sizes[0], weight.sizes[1]) >= kFewestWinogradChannels &&
+         weight.ndim >= 4 && weight.numel >= 9 * weight.sizes[0] * weight.sizes[1];
+}
+
+}  // namespace
+
+void activate(const Convolution& conv, Volume part) {
+  if (conv.activator == nullptr) return;
+  // Takes the dimensions that make one contiguous run out of the loops.
+  int64_t run = 1;
+  for (int dim = 0; dim < Volume::kDims; ++dim) {
+    if (part.sizes[dim] == 1 || part.strides[dim] != run) continue;
+    run *= std::exchange(part.sizes[dim], 1);
+    dim = -1;
+  }
+  // The longest of the others makes the fewest calls.
+  const auto longest = std::ranges::max_element(part.sizes) - part.sizes;
+  std::swap(part.sizes[longest], part.sizes[4]);
+  std::swap(part.strides[longest], part.strides[4]);
+  for (int64_t n = 0; n < part.sizes[0]; ++n) {
+    for (int64_t c = 0; c < part.sizes[1]; ++c) {
+      for (int64_t z = 0; z < part.sizes[2]; ++z) {
+        for (int64_t y = 0; y < part.sizes[3]; ++y) {
+          Volume row = part;
+          row.shift(n * part.strides[0] + c * part.strides[1] + z * part.strides[2] +
+                    y * part.strides[3]);
+          conv.activator->apply(row.data, part.sizes[4], run, part.strides[4]);
+        }
+      }
+    }
+  }
+}
+
+void conv_forward(const KernelCall& call) {
+  const Operand &output = call.outputs[0], &weight = call.inputs[1];
+  if (output.numel == 0) return;
+  const ProductForm form{.terms = weight.numel / output.sizes[1],
+                         .activation = call.params<ConvParams>().activation,
+                         .may_transform = may_take_winograd(weight)};
+  run_product(call, form, compute_output);
+}
+
+void conv_backward_input(const KernelCall& call) {
+  const Operand &gradient = call.outputs[0], &weight = call.inputs[1];
+  if (gradient.numel == 0) return;
+  const ProductForm form{.terms = weight.numel / gradient.sizes[1],
+                         .may_transform = may_take_winograd(weight)};
+  run_product(call, form, compute_input_gradient);
+}
+
+void conv_backward_weight(const KernelCall& call) {
+  const Operand& gradient = call.outputs[0];
+  if (gradient.numel == 0) return;
+  const ProductForm form{.terms = call.inputs[0].numel / gradient.sizes[0],
+                         .may_transform = may_take_winograd(gradient)};
+  run_product(call, form, compute_weight_gradient);
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

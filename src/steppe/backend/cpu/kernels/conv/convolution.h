@@ -52,6 +52,7 @@ void convolve_by_rows(const Convolution& conv);
 void weight_gradient_by_rows(const Convolution& conv);
 
 // A 3x3 window of stride 1 in H and W, where Winograd's fewer products pay for its transforms.
+inline constexpr int64_t kFewestWinogradChannels = 8;
 bool suits_winograd(const Convolution& conv);
 void convolve_by_winograd(const Convolution& conv);
 void weight_gradient_by_winograd(const Convolution& conv);

@@ -5,6 +5,7 @@
 #include "steppe/backend/cpu/kernels/conv/convolution.h"
 #include "steppe/backend/cpu/kernels/conv/unrolled.h"
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
+#include "steppe/backend/cpu/kernels/gemm/subnormals.h"
 #include "steppe/backend/cpu/parallel.h"
 
 // Vectors run across the channels, and a tile is a few pixels of one row. Channels-last images are
@@ -217,6 +218,7 @@ class Worker {
         taps_(plan.taps) {}
 
   void stage(int64_t strip, int64_t slice) {
+    stop_at_slow_subnormals();
     const int64_t channel = slice * plan_.slice;
     const auto part_of = [&](const Volume& images) {
       Volume part = images.joined(1, channel, std::min(plan_.slice, conv_.groups - channel));

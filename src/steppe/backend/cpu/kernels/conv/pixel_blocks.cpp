@@ -5,6 +5,7 @@
 
 #include "steppe/backend/cpu/kernels/gemm/matrix.h"
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
+#include "steppe/backend/cpu/kernels/gemm/subnormals.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
@@ -103,6 +104,7 @@ void PixelBlocks::stage_runs(const Volume& target, const Volume& source, const B
 }
 
 void PixelBlocks::stage(void* staged, const Block& block, Volume source, Margins& cleared) const {
+  stop_at_subnormals();
   Volume target = staged_;
   target.sizes[1] = source.sizes[1];
   target.data = static_cast<std::byte*>(staged);
@@ -116,7 +118,7 @@ void PixelBlocks::stage(void* staged, const Block& block, Volume source, Margins
     margins[2 * axis] = std::max<int64_t>(0, -first);
     margins[2 * axis + 1] = std::max<int64_t>(0, last + 1 - source.sizes[2 + axis]);
   }
-  if (margins != cleared && margins != Margins{}) {
+  if (margins != cleared && margins != Margins{} && cleared != kAllCleared) {
     std::memset(staged, 0, staged_size() * element_size(target.dtype));
   }
   cleared = margins;

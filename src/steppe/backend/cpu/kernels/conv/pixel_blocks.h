@@ -39,8 +39,10 @@ class PixelBlocks {
   }
   // How far a block reaches past each end of each axis.
   using Margins = std::array<int64_t, 6>;
-  // `source` is laid out as the input is, and may have fewer channels. `cleared` starts as zeros
-  // and stays with the memory, so that padding which is still in place is not written again.
+  static constexpr Margins kAllCleared{-1};
+  // `source` is laid out as the input is, and may have fewer channels. `cleared` starts as zeros,
+  // or as kAllCleared if the memory does. It stays with the memory, so that padding which is still
+  // in place is not written again.
   void stage(void* staged, const Block& block, Volume source, Margins& cleared) const;
   // Writes most_pixels() offsets, in row-major order. A smaller block uses the first of them.
   void write_pixel_offsets(int64_t* offsets) const;

@@ -156,7 +156,10 @@ class Worker {
         staged_(memory_.data() +
                 (plan.conv.stride[2] == 1 ? -plan.conv.pad[2] & (kLanes<T> - 1) : 0)),
         planes_(plan.in_place ? 0 : plan.bundle * plan.filters * plane_),
-        pieces_(count_pieces(plan.blocks[0])) {}
+        pieces_(count_pieces(plan.blocks[0])) {
+    // Lanes past the end of a row are multiplied too, and stray bits could be subnormal.
+    std::memset(memory_.data(), 0, (plan.blocks.staged_size() + 2 * kLanes<T>)*sizeof(T));
+  }
 
   void stage(int64_t block_index, int64_t bundle) {
     const Block& block = block_at(block_index);
@@ -251,7 +254,7 @@ class Worker {
   int64_t plane_;
   Scratch<T> memory_;
   T* staged_;
-  PixelBlocks::Margins cleared_{};
+  PixelBlocks::Margins cleared_ = PixelBlocks::kAllCleared;
   Volume next_input_, next_output_;
   Scratch<T> planes_;
   Scratch<RowPiece> pieces_;

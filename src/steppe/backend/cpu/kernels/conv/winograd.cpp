@@ -1,4 +1,4 @@
-#include "steppe/backend/cpu/kernels/conv/winograd_outliers.h"
+#include "steppe/backend/cpu/kernels/conv/winograd_exact.h"
 #include "steppe/backend/cpu/kernels/conv/winograd_prefetch.h"
 #include "steppe/backend/cpu/kernels/convert.h"
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
@@ -24,8 +24,10 @@ bool shares_filters(const Convolution& conv, int tile) {
 template <class T>
 class Forward {
  public:
-  Forward(const Convolution& conv, int tile)
+  // The channels that are flagged as `exact` get direct sums.
+  Forward(const Convolution& conv, int tile, const bool* exact)
       : conv_(conv),
+        exact_(exact),
         tile_(tile),
         points_((tile + 2) * (tile + 2)),
         depth_(product_depth(conv)),
@@ -33,6 +35,7 @@ class Forward {
         padded_depth_(round_up(depth_, kLanes<T>)),
         width_(round_up(columns_, kLanes<T>)),
         bias_(width_),
+        noise_(width_),
         spoiled_pixels_(conv) {
     std::memset(bias_.data(), 0, width_ * sizeof(T));
     if (const Volume& bias = conv.bias; bias.data != nullptr) {
@@ -63,18 +66,19 @@ class Forward {
                           filters + (column * depth_ + k * chunk.packed().width));
       }
     });
+    set_noise(spoiled_channels, 0, columns_);
 
     const int64_t row = std::max(padded_depth_, width_);
     const TileBlocks blocks(conv_, tile_, 32, thread_count());
     const int64_t stride = point_stride<T>(blocks.most_tiles() * row);
     parallel_for(blocks.count(), 1, [&](int64_t index, int64_t end) {
       const Scratch<T> staged(blocks.most_pixels() * row), slots((points_ + 1) * stride);
-      const Scratch<std::uint16_t> blank(blocks.most_tiles());
+      const Scratch<TileSummary<T>> summaries(blocks.most_tiles());
       // A point's sums replace the patches of the point before, which are still in the cache.
       const PointRows<T> sums{slots.data(), stride}, patches = sums + stride;
       for (; index < end; ++index) {
         const TileBlock block = blocks[index];
-        read(blocks, block, staged.data(), blank.data(), patches, padded_depth_);
+        read(blocks, block, staged.data(), summaries.data(), patches, padded_depth_);
         Prefetcher output{blocks.output_of(block), points_}, input;
         if (index + 1 < end) input = {blocks.newest_input_of(blocks[index + 1]), points_};
         for (int point = 0; point < points_; ++point) {
@@ -82,7 +86,7 @@ class Forward {
           output.step();
           multiply_block(block.tiles(), patches[point], filters[point], sums[point]);
         }
-        write(blocks, block, staged.data(), blank.data(), sums, 0, columns_);
+        write(blocks, block, staged.data(), summaries.data(), sums, 0, columns_);
       }
     });
     redo(spoiled_channels);
@@ -124,7 +128,7 @@ class Forward {
     const int64_t stride = point_stride<T>(most_tiles * chunk);
     const Scratch<T> memory(ceil_div(depth_, chunk) * points_ * stride);
     const PointRows<T> patches{memory.data(), stride};
-    const Scratch<std::uint16_t> blank(most_tiles);
+    const Scratch<TileSummary<T>> summaries(most_tiles);
     const Scratch<int64_t> starts(round_blocks + 1);
     for (int64_t first = 0; first < blocks.count(); first += round_blocks) {
       const int64_t count = std::min(round_blocks, blocks.count() - first);
@@ -133,7 +137,7 @@ class Forward {
       parallel_for(count, 1, [&](int64_t i, int64_t end) {
         const Scratch<T> staged(blocks.most_pixels() * padded_depth_);
         for (; i < end; ++i) {
-          read(blocks, blocks[first + i], staged.data(), &blank[starts[i]],
+          read(blocks, blocks[first + i], staged.data(), &summaries[starts[i]],
                patches + starts[i] * chunk, chunk);
         }
       });
@@ -145,8 +149,9 @@ class Forward {
           const int64_t column = index * panel, columns = std::min(panel, columns_ - column);
           multiply_round(starts[count], patches, chunk, column, columns, sums,
                          first == 0 ? &spoiled_channels : nullptr);
+          if (first == 0) set_noise(spoiled_channels, column, columns);
           for (int64_t i = 0; i < count; ++i) {
-            write(blocks, blocks[first + i], staged.data(), &blank[starts[i]],
+            write(blocks, blocks[first + i], staged.data(), &summaries[starts[i]],
                   sums + starts[i] * round_up(columns, kLanes<T>), column, columns);
           }
         }
@@ -188,10 +193,10 @@ class Forward {
   }
 
   // Each `chunk` of the depth gets a matrix for each point, after those of the chunk before.
-  void read(const TileBlocks& blocks, const TileBlock& block, T* staged, std::uint16_t* blank,
+  void read(const TileBlocks& blocks, const TileBlock& block, T* staged, TileSummary<T>* summaries,
             PointRows<T> patches, int64_t chunk) const {
     blocks.read_input(block, staged, padded_depth_);
-    spoiled_pixels_.inspect(block, staged, padded_depth_, blank);
+    spoiled_pixels_.inspect(block, staged, padded_depth_, summaries);
     for (int64_t k = 0; k < depth_; k += chunk, patches.data = patches[points_]) {
       block.for_each_tile([&](const TileBlock::Tile& tile) {
         int index[kMostPoints];
@@ -202,16 +207,34 @@ class Forward {
     }
   }
 
+  // Unless its filters have a zero, a channel lacks terms only where the output is blank.
+  void set_noise(const SpoiledChannels<T>& channels, int64_t column, int64_t columns) const {
+    for (int64_t o = column; o < column + columns; o += kLanes<T>) {
+      const auto summary = channels.summary(o);
+      select(summary.has_zero, summary.peak * kWinogradNoise<T>, 0).store(&noise_[o]);
+    }
+  }
+
   void write(const TileBlocks& blocks, const TileBlock& block, T* staged,
-             const std::uint16_t* blank, PointRows<T> sums, int64_t column, int64_t columns) const {
+             const TileSummary<T>* summaries, PointRows<T> sums, int64_t column,
+             int64_t columns) const {
     const int64_t width = round_up(columns, kLanes<T>);
+    bool has_zeros = false;
+    for (int64_t o = column; o < column + columns; o += kLanes<T>) {
+      has_zeros |= any(Vec<T>::load(&noise_[o]) > T(0));
+    }
     block.for_each_tile([&](const TileBlock::Tile& tile) {
       int index[kMostPoints];
       block.index_output(tile, index);
       const TilePixels<T> pixels{staged, width, index};
       restore_output(tile_, sums + tile.number * width, width, &bias_[column], pixels);
-      for (int i = 0; blank[tile.number] >> i != 0; ++i) {
-        if (blank[tile.number] >> i & 1) std::memcpy(pixels[i], &bias_[column], width * sizeof(T));
+      const auto [peak, blank] = summaries[tile.number];
+      for (int i = 0; blank >> i != 0; ++i) {
+        if (blank >> i & 1) std::memcpy(pixels[i], &bias_[column], width * sizeof(T));
+      }
+      if (has_zeros) {
+        spoiled_pixels_.inspect_results(block, tile, pixels, column, peak, noise_.data(),
+                                        bias_.data());
       }
     });
     if (conv_.activator)
@@ -221,6 +244,9 @@ class Forward {
 
   void redo(const SpoiledChannels<T>& spoiled_channels) const {
     spoiled_pixels_.redo();
+    for (int64_t o = 0; o < columns_; ++o) {
+      if (exact_[o]) spoiled_channels.spoil(o);
+    }
     spoiled_channels.for_each_run(depth_, [&](int64_t first, int64_t count) {
       Convolution part = conv_;
       part.weight.narrow(0, first, count);
@@ -231,10 +257,11 @@ class Forward {
   }
 
   const Convolution& conv_;
+  const bool* exact_;
   int tile_, points_;
   int64_t depth_, columns_;
   int64_t padded_depth_, width_;  // the same in whole vectors
-  Scratch<T> bias_;
+  Scratch<T> bias_, noise_;
   SpoiledPixels<T> spoiled_pixels_;
 };
 
@@ -243,10 +270,9 @@ class Forward {
 // Costs count multiply-adds of a vector, and what takes as long as one.
 int winograd_tile(const Convolution& conv) {
   constexpr double kPixelTransform = 8, kFilterTransform = 5, kSetUp = 40000;
-  constexpr int64_t kFewestChannels = 8;
   const int64_t* taps = conv.weight.sizes;
   if (taps[3] != 3 || taps[4] != 3 || conv.stride[1] != 1 || conv.stride[2] != 1 ||
-      std::min(taps[0], taps[1]) < kFewestChannels) {
+      std::min(taps[0], taps[1]) < kFewestWinogradChannels) {
     return 0;
   }
   const int64_t lanes = conv.output.dtype == DType::Float64 ? kLanes<double> : kLanes<float>;
@@ -274,8 +300,11 @@ bool suits_winograd(const Convolution& conv) { return winograd_tile(conv) != 0; 
 void convolve_by_winograd(const Convolution& conv) {
   const int tile = winograd_tile(conv);
   for_each_group(conv, true, [&](const Convolution& part) {
-    part.output.dtype == DType::Float64 ? Forward<double>(part, tile).run()
-                                        : Forward<float>(part, tile).run();
+    const int64_t channels = part.weight.sizes[0];
+    const Scratch<bool> exact(channels);
+    if (4 * find_exact_channels(part, exact.data()) > channels) return convolve_by_gemm(part);
+    part.output.dtype == DType::Float64 ? Forward<double>(part, tile, exact.data()).run()
+                                        : Forward<float>(part, tile, exact.data()).run();
   });
 }
 

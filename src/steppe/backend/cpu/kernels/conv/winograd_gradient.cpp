@@ -1,6 +1,6 @@
 #include <span>
 
-#include "steppe/backend/cpu/kernels/conv/winograd_outliers.h"
+#include "steppe/backend/cpu/kernels/conv/winograd_exact.h"
 #include "steppe/backend/cpu/kernels/conv/winograd_prefetch.h"
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
 #include "steppe/backend/cpu/parallel.h"
@@ -26,7 +26,8 @@ class WeightGradient {
         blocks_(conv, tile, small_ ? 48 : 16, 2),
         parts_(small_ ? count_parts() : even_block(blocks_.count(), 256 / blocks_.most_tiles())),
         spoiled_inputs_(depth_, parts_),
-        spoiled_outputs_(columns_, parts_) {}
+        spoiled_outputs_(columns_, parts_),
+        zeros_(conv) {}
 
   void run() const {
     small_ ? run_by_parts() : run_by_rounds();
@@ -100,7 +101,10 @@ class WeightGradient {
       }
     });
     sum_parts(totals.data(), parts_, size, size);
-    FilterChunk<T>(conv_, totals.data(), 0, depth_, 0, columns_).write();
+    const FilterChunk<T> total(conv_, totals.data(), 0, depth_, 0, columns_);
+    zeros_.set_noise(spoiled_inputs_, spoiled_outputs_);
+    zeros_.clear(total.packed(), 0, 0);
+    total.write();
   }
 
   // A round of blocks is transformed ahead, and then threads take chunks of the weight through it.
@@ -124,6 +128,8 @@ class WeightGradient {
           read(blocks_[first + i], i, staged.data(), patches, gradients, starts[i]);
         }
       });
+      const bool last = first + count == blocks_.count();
+      if (last) zeros_.set_noise(spoiled_inputs_, spoiled_outputs_);
       parallel_for(tasks, 1, [&](int64_t task, int64_t end) {
         const Scratch<T> memory(points_ * point_stride<T>(size)), own(one_round ? 9 * size : 0);
         const PointRows<T> sums{memory.data(), point_stride<T>(size)};
@@ -134,13 +140,13 @@ class WeightGradient {
           const FilterChunk<T> total(conv_, one_round ? own.data() : &totals[task * 9 * size], k,
                                      std::min(patches.panel(), depth_ - k), column, columns);
           Prefetcher target;
-          if (first + count == blocks_.count()) {
-            target = {filters_of(conv_, k, patches.panel(), column, columns), points_};
-          }
+          if (last) target = {filters_of(conv_, k, patches.panel(), column, columns), points_};
           multiply(starts[count], patches, k, gradients, column, sums, total.packed().width, false,
                    {&target, 1});
           restore_filters(tile_, sums, total.packed(), first > 0);
-          if (first + count == blocks_.count()) total.write();
+          if (!last) continue;
+          zeros_.clear(total.packed(), k, column);
+          total.write();
         }
       });
     }
@@ -203,6 +209,7 @@ class WeightGradient {
   }
 
   void redo() const {
+    if (zeros_.gave_up()) return weight_gradient_by_gemm(conv_);
     const int64_t channels = conv_.weight.sizes[1], tiles = count_tiles(conv_, tile_);
     spoiled_inputs_.for_each_run(tiles, [&](int64_t first, int64_t count) {
       first %= channels;
@@ -228,6 +235,7 @@ class WeightGradient {
   TileBlocks blocks_;
   int64_t parts_;  // of the sum, or else the blocks in a round
   SpoiledChannels<T> spoiled_inputs_, spoiled_outputs_;
+  ZeroGradients<T> zeros_;
 };
 
 }  // namespace
@@ -235,6 +243,7 @@ class WeightGradient {
 void weight_gradient_by_winograd(const Convolution& conv) {
   const int tile = winograd_tile(conv);
   for_each_group(conv, false, [&](const Convolution& group) {
+    if (has_exact_gradient(group)) return weight_gradient_by_gemm(group);
     group.weight.dtype == DType::Float64 ? WeightGradient<double>(group, tile).run()
                                          : WeightGradient<float>(group, tile).run();
   });

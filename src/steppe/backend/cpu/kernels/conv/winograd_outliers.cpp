@@ -1,9 +1,10 @@
 #include "steppe/backend/cpu/kernels/conv/winograd_outliers.h"
 
+#include <atomic>
 #include <bit>
 #include <cmath>
 
-#include "steppe/backend/cpu/kernels/vec.h"
+#include "steppe/backend/cpu/kernels/conv/winograd_exact.h"
 #include "steppe/backend/cpu/parallel.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
@@ -87,7 +88,7 @@ SpoiledPixels<T>::SpoiledPixels(const Convolution& conv)
 
 template <class T>
 void SpoiledPixels<T>::inspect(const TileBlock& block, const T* staged, int64_t stride,
-                               std::uint16_t* blank) const {
+                               TileSummary<T>* tiles) const {
   const int64_t pixels = block.staged_pixels(block.input);
   const Scratch<T> magnitudes(round_up(pixels, kLanes<T>));
   for (int64_t i = 0; i < pixels; i += kLanes<T>) {
@@ -103,11 +104,11 @@ void SpoiledPixels<T>::inspect(const TileBlock& block, const T* staged, int64_t 
     const int* middle = index + (side / 2 - 1) * (side + 1);
     const T least = std::min(std::min(magnitudes[middle[0]], magnitudes[middle[1]]),
                              std::min(magnitudes[middle[side]], magnitudes[middle[side + 1]]));
-    blank[tile.number] = 0;
+    tiles[tile.number] = {peak, 0};
     if (peak <= kLoneRatio * least && peak <= kLargestSafe<T>) return;
     T patch[kMostPoints];
     for (int i = 0; i < side * side; ++i) patch[i] = magnitudes[index[i]];
-    blank[tile.number] = inspect_outputs(block, tile, patch, peak);
+    tiles[tile.number].blank = inspect_outputs(block, tile, patch, peak);
   });
 }
 
@@ -116,7 +117,6 @@ std::uint16_t SpoiledPixels<T>::inspect_outputs(const TileBlock& block, const Ti
                                                 const T* patch, T peak) const {
   const int side = block.side + 2;
   const Frame& frame = block.output;
-  const int64_t* sizes = conv_.output.sizes;
   int rivals = 0, nonzero = 0;
   for (int i = 0; i < side * side; ++i) {
     rivals += peak <= kLoneRatio * patch[i];
@@ -135,14 +135,61 @@ std::uint16_t SpoiledPixels<T>::inspect_outputs(const TileBlock& block, const Ti
         blank |= 1 << (i * block.side + j);
         continue;
       }
-      const int64_t image = block.first[0] + tile.plane / block.count[1];
-      const int64_t slice = block.first[1] + tile.plane % block.count[1];
-      const int64_t row = frame.origin[0] + (tile.row + i) * conv_.dilation[1];
-      const int64_t column = frame.origin[1] + (tile.column + j) * conv_.dilation[2];
-      spoiled_[((image * sizes[2] + slice) * sizes[3] + row) * sizes[4] + column] = 1;
+      spoiled_[pixel_of(block, tile, i, j)] = 1;
     }
   }
   return blank;
+}
+
+template <class T>
+int64_t SpoiledPixels<T>::pixel_of(const TileBlock& block, const TileBlock::Tile& tile, int row,
+                                   int column) const {
+  const int64_t* sizes = conv_.output.sizes;
+  const int64_t image = block.first[0] + tile.plane / block.count[1];
+  const int64_t slice = block.first[1] + tile.plane % block.count[1];
+  const int64_t y = block.output.origin[0] + (tile.row + row) * conv_.dilation[1];
+  const int64_t x = block.output.origin[1] + (tile.column + column) * conv_.dilation[2];
+  return ((image * sizes[2] + slice) * sizes[3] + y) * sizes[4] + x;
+}
+
+template <class T>
+void SpoiledPixels<T>::inspect_results(const TileBlock& block, const TileBlock::Tile& tile,
+                                       TilePixels<T> results, int64_t first_channel, T peak,
+                                       const T* noise, const T* bias) const {
+  for (int i = 0; i < block.side * block.side; ++i) {
+    if (results.index[i] == 0) continue;
+    for (int64_t c = 0; c < results.stride; c += kLanes<T>) {
+      const int64_t channel = first_channel + c;
+      const Vec<T> sum = abs(Vec<T>::load(results[i] + c) - Vec<T>::load(bias + channel));
+      const Mask<T> doubtful = (sum < Vec<T>::load(noise + channel) * peak) & (sum > T(0));
+      if (!any(doubtful)) continue;
+      const int64_t pixel = pixel_of(block, tile, i / block.side, i % block.side);
+      // Another thread may have other channels of this pixel.
+      const std::atomic_ref spoiled(spoiled_[pixel]);
+      // By chance a sum is rarely this small, so many in one vector are not worth a search.
+      unsigned lanes = lane_bits(doubtful);
+      const bool many = std::popcount(lanes) > kLanes<T> / 4 + 1;
+      if (spoiled.load(std::memory_order_relaxed) != 0) break;
+      while (!many && lanes != 0 && has_term(pixel, channel + std::countr_zero(lanes))) {
+        lanes &= lanes - 1;
+      }
+      if (lanes != 0) {
+        spoiled.store(1, std::memory_order_relaxed);
+        break;
+      }
+    }
+  }
+}
+
+template <class T>
+bool SpoiledPixels<T>::has_term(int64_t pixel, int64_t channel) const {
+  Volume input = conv_.input, filters = conv_.weight, output = conv_.output;
+  filters.narrow(0, channel, 1);
+  for (int dim = 2; conv_.flipped && dim < Volume::kDims; ++dim) {
+    filters.narrow(dim, filters.sizes[dim] - 1, filters.sizes[dim], -1);
+  }
+  select_pixel(conv_, pixel, input, filters, output);
+  return count_zero_terms(input, filters) < input.numel();
 }
 
 template <class T>
@@ -202,23 +249,31 @@ SpoiledChannels<T>::SpoiledChannels(int64_t channels, int64_t parts)
     : channels_(channels),
       parts_(parts),
       stride_(round_up(channels, 64 / sizeof(T))),
-      sums_(2 * parts * stride_) {
-  std::memset(sums_.data(), 0, 2 * parts * stride_ * sizeof(T));
+      sums_(3 * parts * stride_) {
+  for (int64_t part = 0; part < parts; ++part) {
+    std::memset(peaks(part), 0, 2 * stride_ * sizeof(T));
+    for (int64_t c = 0; c < stride_; c += kLanes<T>) Vec<T>(kInfinity<T>).store(leasts(part) + c);
+  }
 }
 
 template <class T>
 void SpoiledChannels<T>::inspect(int64_t part, int64_t first_channel,
                                  const PackedFilters<T>& filters) const {
   const int64_t step = filters.tap_stride;
-  const auto row = [step](const T* taps) {
-    return abs(Vec<T>::load(taps)) + abs(Vec<T>::load(taps + step)) +
-           abs(Vec<T>::load(taps + 2 * step));
-  };
   T *peak = peaks(part) + first_channel, *rest = rests(part) + first_channel;
+  T* const least = leasts(part) + first_channel;
   for (int64_t k = 0; k < filters.depth; ++k) {
     for (int64_t o = 0; o < filters.width; o += kLanes<T>) {
+      Vec<T> low = Vec<T>::load(least + o);
+      const auto row = [step, &low](const T* taps) {
+        const Vec<T> a = abs(Vec<T>::load(taps)), b = abs(Vec<T>::load(taps + step));
+        const Vec<T> c = abs(Vec<T>::load(taps + 2 * step));
+        low = min_of_numbers(low, min_of_numbers(min_of_numbers(a, b), c));
+        return a + b + c;
+      };
       const T* taps = filters.data + k * filters.depth_stride + o;
       add_magnitude(row(taps) + row(taps + 3 * step) + row(taps + 6 * step), peak + o, rest + o);
+      low.store(least + o);
     }
   }
 }
@@ -237,6 +292,19 @@ void SpoiledChannels<T>::inspect(int64_t part, TilePixels<T> square, int side, i
     }
     add_magnitude(sum, peaks(part) + c, rests(part) + c);
   }
+}
+
+template <class T>
+typename SpoiledChannels<T>::Summary SpoiledChannels<T>::summary(int64_t first_channel) const {
+  Vec<T> peak = T(0), total = T(0), least = kInfinity<T>;
+  for (int64_t part = 0; part < parts_; ++part) {
+    const Vec<T> own = Vec<T>::load(peaks(part) + first_channel);
+    peak = max_of_numbers(peak, own);
+    total = total + own + Vec<T>::load(rests(part) + first_channel);
+    least = min_of_numbers(least, Vec<T>::load(leasts(part) + first_channel));
+  }
+  // A channel that is not finite is redone anyway.
+  return {select(isfinite(peak), peak, 0), select(isfinite(peak), total, 0), least == T(0)};
 }
 
 // A peak is judged by the upper quartile of all channels' rests, not by its own: in a channel that

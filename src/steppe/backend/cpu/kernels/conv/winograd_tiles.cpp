@@ -1,5 +1,6 @@
 #include "steppe/backend/cpu/kernels/conv/winograd_tiles.h"
 
+#include "steppe/backend/cpu/kernels/gemm/subnormals.h"
 #include "steppe/backend/cpu/parallel.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
@@ -11,12 +12,6 @@ int64_t phases(const Convolution& conv, int axis) {
 
 int64_t tiles_along(const Convolution& conv, int axis, int tile) {
   return ceil_div(ceil_div(conv.output.sizes[3 + axis], conv.dilation[1 + axis]), tile);
-}
-
-// Which of `count` indices, `step` apart from `origin`, are in [0, size).
-void clip(int64_t origin, int64_t step, int64_t count, int64_t size, int64_t& begin, int64_t& end) {
-  begin = origin < 0 ? ceil_div(-origin, step) : 0;
-  end = std::max(begin, std::min(count, ceil_div(size - origin, step)));
 }
 
 template <int kSide>
@@ -167,6 +162,7 @@ Volume TileBlocks::newest_input_of(const TileBlock& block) const {
 }
 
 void TileBlocks::read_input(const TileBlock& block, void* staged, int64_t stride) const {
+  stop_at_subnormals();
   const Volume slices = part_of(conv_.input, block, block.input);
   const int64_t taps = conv_.weight.sizes[2], step = conv_.stride[0];
   const int64_t origin = block.first[1] * step - conv_.pad[0];
@@ -235,6 +231,7 @@ PackedFilters<T> FilterChunk<T>::packed() const {
 
 template <class T>
 void FilterChunk<T>::read() const {
+  stop_at_subnormals();
   if (columns_ != stored_.width)
     clear(stored_.data, 9 * stored_.depth * stored_.width, dtype_of<T>);
   move(true);

@@ -15,6 +15,13 @@ inline int64_t product_depth(const Convolution& conv) {
   return conv.weight.sizes[2] * conv.weight.sizes[1];
 }
 
+// Which of `count` indices, `step` apart from `origin`, are in [0, size).
+inline void clip(int64_t origin, int64_t step, int64_t count, int64_t size, int64_t& begin,
+                 int64_t& end) {
+  begin = origin < 0 ? ceil_div(-origin, step) : 0;
+  end = std::max(begin, std::min(count, ceil_div(size - origin, step)));
+}
+
 // 2 or 4, or 0 where a direct product is faster or the convolution is of another kind.
 int winograd_tile(const Convolution& conv);
 

@@ -5,6 +5,7 @@
 
 #include "steppe/backend/cpu/allocator.h"
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
+#include "steppe/backend/cpu/kernels/gemm/subnormals.h"
 #include "steppe/backend/cpu/kernels/gemm/thin.h"
 #include "steppe/backend/cpu/parallel.h"
 
@@ -247,6 +248,7 @@ class Plan {
       job.a += along.a;
       job.c += along.c;
       job.addend += along.addend;
+      if (i % 16 == 15) stop_at_slow_subnormals();
     }
   }
 
@@ -326,8 +328,12 @@ class Plan {
       job.addend = k == 0 ? addend : nullptr;
       if (in_span > 0) job.accumulate();
       run_layer(job, p.b.from(k, column), scratch + a_size_);
+      stop_at_slow_subnormals();
       if (++in_span == kBlocksPerSpan || k + depth_block_ >= p.depth) {
-        if (k >= span) sum_parts(sums.as<T>(), 2, span_size_, span_size_);
+        // Row by row, since stray bits between the rows could be subnormal.
+        for (int64_t i = 0; k >= span && i < rows; ++i) {
+          sum_parts(sums.as<T>() + i * c_stride_, 2, span_size_, columns);
+        }
         in_span = 0;
       }
     }

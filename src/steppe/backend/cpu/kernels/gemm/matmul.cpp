@@ -1,6 +1,7 @@
 #include "steppe/backend/calls/matmul.h"
 
 #include "steppe/backend/cpu/kernels/gemm/gemm.h"
+#include "steppe/backend/cpu/kernels/gemm/subnormals.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
@@ -16,15 +17,17 @@ Matrix matrix_of(const Operand& operand, bool transposed = false) {
           broadcast_stride(operand, transposed ? 2 : 1)};
 }
 
-}  // namespace
+int64_t depth_of(const KernelCall& call) {
+  const Operand& a = call.inputs[0];
+  return a.sizes[a.ndim - (call.params<MatmulParams>().transpose_a ? 2 : 1)];
+}
 
-void matmul(const KernelCall& call) {
+void multiply(const KernelCall& call, const Activator* activator) {
   const auto& params = call.params<MatmulParams>();
   const Operand& c = call.outputs[0];
   const Operand& a = call.inputs[0];
   const Operand& b = call.inputs[1];
   const Operand addend = call.inputs.size() > 2 ? call.inputs[2] : Operand{};
-  if (c.numel == 0) return;
 
   Product product{.c = matrix_of(c),
                   .a = matrix_of(a, params.transpose_a),
@@ -32,9 +35,10 @@ void matmul(const KernelCall& call) {
                   .addend = matrix_of(addend),
                   .rows = c.sizes[c.ndim - 2],
                   .columns = c.sizes[c.ndim - 1],
-                  .depth = a.sizes[a.ndim - (params.transpose_a ? 2 : 1)],
+                  .depth = depth_of(call),
                   .alpha = params.alpha,
-                  .beta = params.beta};
+                  .beta = params.beta,
+                  .activator = activator};
   BatchAxes batch;
   for (int from_end = c.ndim; from_end > 2; --from_end) {
     const int64_t size = c.sizes[c.ndim - from_end];
@@ -42,10 +46,15 @@ void matmul(const KernelCall& call) {
     batch.push_back({size, broadcast_stride(c, from_end), broadcast_stride(a, from_end),
                      broadcast_stride(b, from_end), broadcast_stride(addend, from_end)});
   }
-  if (!params.activation.present) return gemm(product, batch);
-  const Activator activator(params.activation, c.dtype);
-  product.activator = &activator;
   gemm(product, batch);
+}
+
+}  // namespace
+
+void matmul(const KernelCall& call) {
+  if (call.outputs[0].numel == 0) return;
+  const auto& params = call.params<MatmulParams>();
+  run_product(call, {depth_of(call), params.alpha, params.beta, params.activation}, multiply);
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

@@ -2,6 +2,8 @@
 
 #include <type_traits>
 
+#include "steppe/backend/cpu/kernels/gemm/subnormals.h"
+
 // Sums stay in registers only if the loops over them are unrolled.
 #define STEPPE_UNROLLED _Pragma("GCC unroll 8") for
 
@@ -171,6 +173,7 @@ HWY_NOINLINE int64_t multiply_tiles(const PanelProduct<T>& product, int64_t row)
     }
     tile.scale_and_add();
     tile.store();
+    if (product.depth >= kPrefetchDepth || row % 64 >= 64 - kRows) stop_at_slow_subnormals();
   }
   return row;
 }
@@ -275,7 +278,10 @@ void multiply_panel(const PanelProduct<T>& product) {
 template <class T>
 void multiply_by_dots(const PanelProduct<T>& product) {
   int64_t row = 0;
-  for (; row + 4 <= product.rows; row += 4) dot_rows<T, 4>(product, row);
+  for (; row + 4 <= product.rows; row += 4) {
+    dot_rows<T, 4>(product, row);
+    if (row % 16 == 12) stop_at_slow_subnormals();
+  }
   for (; row < product.rows; ++row) dot_rows<T, 1>(product, row);
 }
 

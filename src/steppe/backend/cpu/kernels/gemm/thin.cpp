@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "steppe/backend/cpu/allocator.h"
+#include "steppe/backend/cpu/kernels/gemm/subnormals.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
@@ -88,6 +89,7 @@ void multiply_across_batch(const Product& p, const BatchAxis& along) {
       }
     }
     copy_items(p.c.shifted(item * along.c), along.c, c, 1, p.rows, p.columns, count);
+    stop_at_slow_subnormals();
   }
 }
 
