@@ -60,10 +60,11 @@ STEPPE_BINDINGS(bind) {
   bind.method("backward", run_backward, "self"_a, "gradient"_a = nb::none(),
               "retain_graph"_a = nb::none(), "create_graph"_a = false, "inputs"_a = nb::none(),
               "Adds this tensor's gradient to the `.grad` of the leaves that made it.");
-  bind.root().def("grad", run_grad, "outputs"_a, "inputs"_a, "grad_outputs"_a = nb::none(),
-                  "retain_graph"_a = nb::none(), "create_graph"_a = false, "only_inputs"_a = true,
-                  "allow_unused"_a = nb::none(), nb::kw_only(), "materialize_grads"_a = false,
-                  "The gradients of `outputs` with respect to `inputs`. No `.grad` changes.");
+  bind.root().def(
+      "grad", run_grad, "outputs"_a, "inputs"_a, "grad_outputs"_a = nb::none(),
+      "retain_graph"_a = nb::none(), "create_graph"_a = false, "only_inputs"_a = true,
+      "allow_unused"_a = nb::none(), nb::kw_only(), "materialize_grads"_a = false,
+      "The gradients of `outputs` with respect to `inputs`. No leaf's `.grad` changes.");
 
   bind.method("requires_grad_", requires_grad_, "self"_a, "requires_grad"_a = true,
               "Sets whether ops on this leaf are recorded.");

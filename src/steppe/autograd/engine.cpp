@@ -137,7 +137,9 @@ void Pass::restrict_to(std::span<const Tensor> inputs, Tensor* results) {
     Edge edge = edge_to(inputs[i]);
     earliest_needed_ = std::min(earliest_needed_, edge.node->sequence);
     Task& task = tasks_[task_for(edge.node.get())];
-    Leaf* holder = results ? nullptr : &ensure_leaf(inputs[i]);
+    // A computed tensor gets its `.grad` by retaining it, now and in later passes.
+    if (!results) retain_grad(inputs[i]);
+    Leaf* holder = results || edge.node->sequence > 0 ? nullptr : &ensure_leaf(inputs[i]);
     bool repeated = false;
     for (std::int32_t r = task.first_request; holder && r >= 0; r = requests_[r].next) {
       repeated |= requests_[r].holder == holder;
@@ -197,20 +199,18 @@ void Pass::prune() {
 // Shows a node's finished gradients to its hooks, and then to whoever asked for them.
 void Pass::deliver(const Task& task, Tensor* grads) {
   Node& node = *task.node;
-  if (node.hooks && !bounded_) run_hooks(node, grads);
-  if (!restricted_) {
-    if (node.hooks) {
-      for (const auto& [output, holder] : node.hooks->retained) add_to_leaf(*holder, grads[output]);
-    }
-    if (node.sequence == 0 && static_cast<Leaf&>(node).accepts_grad) {
-      add_to_leaf(static_cast<Leaf&>(node), std::move(grads[0]));
-    }
+  if (node.hooks && !bounded_) {
+    run_hooks(node, grads);
+    for (const auto& [output, holder] : node.hooks->retained) add_to_leaf(*holder, grads[output]);
+  }
+  if (!restricted_ && node.sequence == 0 && static_cast<Leaf&>(node).accepts_grad) {
+    add_to_leaf(static_cast<Leaf&>(node), std::move(grads[0]));
   }
   for (std::int32_t r = task.first_request; r >= 0; r = requests_[r].next) {
     const Request& request = requests_[r];
     if (request.result) {
       *request.result = grads[request.output];
-    } else {
+    } else if (request.holder) {
       add_to_leaf(*request.holder, grads[request.output]);
     }
   }
