@@ -9,6 +9,19 @@ namespace steppe::detail {
 
 using std::int64_t;
 
+namespace {
+
+// The source element that holds the centre of result `i`. A boundary belongs to the later one.
+int64_t under_centre(int64_t i, int64_t from, int64_t to, double factor) {
+  const double centre = static_cast<double>(i) + 0.5;
+  // A factor such as 0.1 was rounded, and that must not move a centre off its boundary.
+  if (factor > 0) return static_cast<int64_t>(centre / factor * (1 + 0x1p-50));
+  // The product is exact, and so is a quotient that is whole.
+  return static_cast<int64_t>(centre * static_cast<double>(from) / static_cast<double>(to));
+}
+
+}  // namespace
+
 bool only_copies(const RemapParams& params, int axis, int64_t from, int64_t to) {
   const bool follows_factor =
       !params.align_corners && (params.rule == Rule::Cubic || params.rule == Rule::NearestExact);
@@ -39,8 +52,9 @@ void Taps<T>::sample(const RemapParams& params, int axis, int64_t from, int64_t 
   for (int64_t i = 0; i < to; ++i) {
     const auto place = static_cast<T>(i);
     if (width == 1) {
-      const T offset = params.rule == Rule::NearestExact ? 0.5 : 0;
-      indices[i] = within(static_cast<int64_t>(static_cast<float>((place + offset) * step)));
+      indices[i] = within(params.rule == Rule::NearestExact
+                              ? under_centre(i, from, to, factor)
+                              : static_cast<int64_t>(static_cast<float>(place * step)));
       continue;
     }
     T position = params.align_corners ? place * step : (place + T(0.5)) * step - T(0.5);
