@@ -124,6 +124,23 @@ def test_a_bad_index_is_reported_once_at_the_next_synchronisation(call, kind):
 
 
 @needs_cuda
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda good, bad: F.binary_cross_entropy(bad, good),
+        lambda good, bad: F.binary_cross_entropy(good, bad),
+        lambda good, bad: F.gaussian_nll_loss(good, good, bad),
+    ],
+)
+def test_a_bad_probability_or_variance_is_reported_at_the_next_synchronisation(call):
+    good, bad = (steppe.tensor([0.5, value], device="cuda") for value in (0.0, -0.5))
+    assert call(good, good).isfinite()
+    call(good, bad)
+    with pytest.raises(ValueError, match="valid parameters"):
+        cuda.synchronize()
+
+
+@needs_cuda
 def test_running_out_of_memory_leaves_the_device_usable():
     total = cuda.get_device_properties().total_memory
     for size in (total, 2**60):

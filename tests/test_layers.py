@@ -78,12 +78,6 @@ def test_binary_cross_entropy_refuses_what_is_no_probability(side, count, bad):
         F.binary_cross_entropy(**operands)
 
 
-def test_a_negative_variance_gives_nan():
-    x = steppe.zeros(2)
-    terms = F.gaussian_nll_loss(x, x, steppe.tensor([-1.0, 1.0]), reduction="none")
-    np.testing.assert_array_equal(terms.numpy(), [np.nan, 0])
-
-
 def norm_and_gradients(arrays, groups, dtype):
     grad, *leaves = (steppe.tensor(array, dtype=dtype) for array in arrays)
     x, weight, bias = (leaf.requires_grad_() for leaf in leaves)

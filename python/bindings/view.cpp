@@ -1,11 +1,21 @@
 #include "steppe/ops/view.h"
 
 #include "binder.h"
+#include "steppe/ops/copy.h"
 #include "steppe/ops/join.h"
 #include "steppe/ops/restride.h"
 
 namespace steppe::python {
 namespace {
+
+Tensor narrow_from(const Tensor& input, std::int64_t dim, const Tensor& start,
+                   std::int64_t length) {
+  if (start.dim() != 0 || !detail::is_integer(start.dtype())) {
+    detail::fail("narrow: expected start to be a 0-d integer tensor, but got a ", start.dtype(),
+                 " one of shape ", start.sizes());
+  }
+  return narrow(input, dim, item(start).to_int(), length);
+}
 
 void bind_rearranging(Binder& bind) {
   bind.function_and_method("t", t, "A view of a matrix with its two dimensions swapped.");
@@ -61,6 +71,7 @@ void bind_parts(Binder& bind) {
                            "A view of one index along a dimension.");
   bind.function_and_method("narrow", narrow, "input"_a, "dim"_a, "start"_a, "length"_a,
                            "A view of a range along a dimension.");
+  bind.function_and_method("narrow", narrow_from, "input"_a, "dim"_a, "start"_a, "length"_a);
   bind.function_and_method("unbind", unbind, "input"_a, "dim"_a = 0,
                            "A view of each index along a dimension.");
   bind.function_and_method("chunk", chunk, "input"_a, "chunks"_a, "dim"_a = 0,

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "steppe/core/error.h"
+#include "steppe/core/number_range.h"
 
 namespace steppe {
 
@@ -58,6 +59,10 @@ std::uint16_t to_bfloat16(float value) {
   return (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
 }
 
+[[noreturn]] void fail_overflow(const char* op, Scalar value, DType dtype) {
+  fail(op, ": the value ", value, " cannot be converted to ", dtype, " without overflow");
+}
+
 template <class T>
 void write_integer(const char* op, void* element, Scalar value) {
   using Limits = std::numeric_limits<T>;
@@ -67,7 +72,7 @@ void write_integer(const char* op, void* element, Scalar value) {
   const double real = value.to_double();
   const bool convertible = !value.is_floating() || (real >= -0x1p63 && real < 0x1p63);
   if (!convertible || value.to_int() < lowest || value.to_int() > Limits::max()) {
-    fail(op, ": the value ", value, " cannot be converted to ", dtype_of<T>, " without overflow");
+    fail_overflow(op, value, dtype_of<T>);
   }
   write(element, static_cast<T>(value.to_int()));
 }
@@ -104,6 +109,16 @@ void store_scalar(const char* op, void* element, DType dtype, Scalar value) {
     case DType::BFloat16: return write(element, to_bfloat16(single()));
     case DType::Float32: return write(element, single());
     case DType::Float64: return write(element, value.to_double());
+  }
+}
+
+void check_range(const char* op, Scalar value, DType dtype) {
+  if (is_floating(dtype)) {
+    const double size = std::fabs(value.to_double());
+    if (size > largest_finite(dtype) && !std::isinf(size)) fail_overflow(op, value, dtype);
+  } else {
+    std::int64_t element = 0;
+    store_scalar(op, &element, dtype, value);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "steppe/core/number_range.h"
 #include "steppe/dispatch/host_storage.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/dispatch/observer.h"
@@ -123,6 +124,7 @@ Ref<Storage> allocate_host_storage(std::size_t bytes) {
 Tensor number(Scalar value) { return number_as("number", value, value.dtype()); }
 
 Tensor number_as(const char* op, Scalar value, DType dtype) {
+  if (is_floating(dtype) && dtype != DType::Float64) check_range(op, value, dtype);
   auto impl = make_ref<TensorImpl>(InlineStorage::make(sizeof(double)), dtype);
   impl->is_number = true;
   std::memset(impl->storage->data(), 0, sizeof(double));  // recordings compare all its bytes

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "steppe/backend/math/formulas.h"
+#include "steppe/core/number_range.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/ops/layer_parts.h"
 #include "steppe/ops/softmax.h"
@@ -106,12 +107,20 @@ Tensor setting_for(const char* op, const Tensor& input, Scalar value) {
   return is_floating(input.dtype()) ? number(value) : number_as(op, value, input.dtype());
 }
 
+// Nor does a bound, but clamp takes one that is out of range.
+Scalar bound_for(const Tensor& input, Scalar value) {
+  return is_floating(input.dtype()) ? value : item(number_as("hardtanh", value, DType::Int64));
+}
+
 Tensor celu_alpha(double alpha) {
   if (alpha == 0) fail("celu: ZeroDivisionError: alpha cannot be 0");
   return number(alpha);
 }
 
-void check_bounds(Scalar min_val, Scalar max_val) {
+void check_bounds(const Tensor& input, Scalar min_val, Scalar max_val) {
+  if (is_floating(input.dtype())) {
+    for (const Scalar bound : {min_val, max_val}) check_range("hardtanh", bound, input.dtype());
+  }
   if (min_val.to_double() > max_val.to_double()) {
     fail<ErrorKind::Value>("hardtanh: min_val ", min_val, " is greater than max_val ", max_val);
   }
@@ -146,25 +155,25 @@ Tensor leaky_relu_(const Tensor& input, double negative_slope) {
 }
 
 Tensor hardtanh(const Tensor& input, Scalar min_val, Scalar max_val) {
-  check_bounds(min_val, max_val);
+  check_bounds(input, min_val, max_val);
   if (has_one_bound(input, min_val, max_val)) return kHardtanh({input, number(max_val)});
-  return clamp(input, setting_for("hardtanh", input, min_val),
-               setting_for("hardtanh", input, max_val));
+  return clamp(input, bound_for(input, min_val), bound_for(input, max_val));
 }
 Tensor hardtanh_(const Tensor& input, Scalar min_val, Scalar max_val) {
-  check_bounds(min_val, max_val);
+  check_bounds(input, min_val, max_val);
   if (has_one_bound(input, min_val, max_val)) {
     return kHardtanh.into(input, {input, number(max_val)});
   }
-  return clamp_(input, setting_for("hardtanh", input, min_val),
-                setting_for("hardtanh", input, max_val));
+  return clamp_(input, bound_for(input, min_val), bound_for(input, max_val));
 }
 
 Tensor threshold(const Tensor& input, Scalar limit, Scalar value) {
+  check_range("threshold", value, input.dtype());
   return kThreshold(
       {input, setting_for("threshold", input, limit), setting_for("threshold", input, value)});
 }
 Tensor threshold_(const Tensor& input, Scalar limit, Scalar value) {
+  check_range("threshold", value, input.dtype());
   return kThreshold.into(input, {input, setting_for("threshold", input, limit),
                                  setting_for("threshold", input, value)});
 }

@@ -1,5 +1,6 @@
 // Elementwise arithmetic on two or three arguments, each beside its gradient.
 
+#include "steppe/core/number_range.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/ops/copy.h"
 #include "steppe/ops/elementwise.h"
@@ -141,10 +142,15 @@ constexpr Pointwise kClamp{"clamp", Formula::clamp, Promotion::NoBool, "ClampBac
       return;
     }
     const Tensor raised = maximum(input, low);
+    // Equal bounds share nothing: an input that lies on them takes all, or else the bound it passes.
+    const Tensor pinned = (low == high) & (input <= low);
     const Tensor raised_grad = share(lt, b.grad(), raised, high);
-    if (b.wants(0)) b.give(0, share(gt, raised_grad, input, low));
-    if (b.wants(1)) b.give(1, share(gt, raised_grad, low, input));
-    if (b.wants(2)) b.give(2, share(lt, b.grad(), high, raised));
+    const auto part = [&](const Tensor& takes_all, const Tensor& own, const Tensor& rival) {
+      return where(pinned, where(takes_all, b.grad(), 0), share(gt, raised_grad, own, rival));
+    };
+    if (b.wants(0)) b.give(0, part(input == low, input, low));
+    if (b.wants(1)) b.give(1, part(input < low, low, input));
+    if (b.wants(2)) b.give(2, where(pinned, 0, share(lt, b.grad(), high, raised)));
   }};
 // clang-format on
 
@@ -215,12 +221,22 @@ Tensor add_scaled(const Tensor* target, const Tensor& a, const Tensor& b, Scalar
   return run(kAddScaled, target, {a, b, number(alpha)});
 }
 
+// A bound that no value of an integer dtype can pass has no effect. Any other must fit.
+void check_limit(const Tensor& input, const Tensor& limit, bool is_low) {
+  if (!limit.defined() || !limit.impl().is_number) return;
+  const Scalar value = item(limit);
+  const DType dtype = common_dtype({input, limit});
+  if (is_integer(dtype) && (is_low ? value.to_int() <= 0 : value.to_int() >= 0)) return;
+  if (dtype == DType::UInt8 && value.to_int() < 0) {  // which a fill would wrap around
+    fail("clamp: the value ", value, " cannot be converted to uint8 without overflow");
+  }
+  check_range("clamp", value, dtype);
+}
+
 Tensor bound(const Tensor* target, const Tensor& input, const Tensor& low, const Tensor& high) {
   if (!low.defined() && !high.defined()) fail("clamp: at least one of min and max must be given");
-  for (const Tensor& limit : {low, high}) {
-    if (!limit.defined() || !limit.impl().is_number) continue;
-    number_as("clamp", item(limit), common_dtype({input, limit}));  // throws if it does not fit
-  }
+  check_limit(input, low, true);
+  check_limit(input, high, false);
   if (!high.defined()) return run(kClampMin, target, {input, low});
   if (!low.defined()) return run(kClampMax, target, {input, high});
   return run(kClamp, target, {input, low, high});

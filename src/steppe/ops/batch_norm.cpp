@@ -123,6 +123,7 @@ Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor&
     fail<ErrorKind::NotImplemented>(kOp, ": expected a floating input, but got ", input.dtype());
   }
   if (!(eps >= 0)) fail<ErrorKind::Value>(kOp, ": expected eps of 0 or more, but got ", eps);
+  if (training && eps == 0) fail<ErrorKind::Value>(kOp, ": expected a positive eps when training");
   check_per_channel("weight", weight, input);
   check_per_channel("bias", bias, input);
   check_statistics(input, running_mean, running_var, training);

@@ -4,6 +4,7 @@
 #include <array>
 #include <bitset>
 
+#include "steppe/ops/copy.h"
 #include "steppe/ops/elementwise.h"
 #include "steppe/ops/matmul.h"
 #include "steppe/ops/reduce.h"
@@ -88,6 +89,20 @@ class Contraction {
       }
     }
     for (Term& term : terms_) drop_broadcast_dims(term);
+  }
+
+  // A sum over the labels that only one term has is in int64, as `sum` is, and so is all that
+  // follows.
+  Contraction& widen_integer_sums() {
+    if (is_floating(terms_[0].tensor.dtype())) return *this;
+    bool sums = false;
+    for (std::size_t i = 0; i < terms_.size(); ++i) {
+      sums |= volume(set_of(terms_[i].labels) & ~needed_without(i, i)) != 1;
+    }
+    for (Term& term : terms_) {
+      if (sums && !is_floating(term.tensor.dtype())) term.tensor = to(term.tensor, DType::Int64);
+    }
+    return *this;
   }
 
   Tensor result() {
@@ -258,7 +273,8 @@ Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands) {
            "' is repeated, or belongs to no operand");
     }
   }
-  const Tensor result = Contraction("einsum", std::move(terms), output.labels(widest)).result();
+  const Tensor result =
+      Contraction("einsum", std::move(terms), output.labels(widest)).widen_integer_sums().result();
   return result.is_same(operands[0]) ? view(result, result.sizes()) : result;
 }
 

@@ -4,6 +4,7 @@
 #include "steppe/dispatch/graph.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/dispatch/observer.h"
+#include "steppe/ops/fill_value.h"
 #include "steppe/ops/inplace.h"
 #include "steppe/ops/view.h"
 #include "steppe/ops/window.h"
@@ -75,7 +76,7 @@ Tensor fill_(const Tensor& target, const TensorOrScalar& value) {
     fail("fill_: expected a number or a 0-d tensor, but got a tensor of shape ", source.sizes());
   }
   if (!source.impl().is_number) return fill("fill_", "FillBackward1", target, source);
-  const Tensor element = number_as("fill_", item(source), target.dtype());
+  const Tensor element = fill_value_for("fill_", item(source), target);
   return fill("fill_", "FillBackward0", target, element);
 }
 

@@ -7,11 +7,13 @@
 #include <vector>
 
 #include "steppe/backend/calls/elementwise.h"
+#include "steppe/core/number_range.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/graph.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/dispatch/observer.h"
 #include "steppe/ops/copy.h"
+#include "steppe/ops/fill_value.h"
 #include "steppe/ops/view.h"
 
 namespace steppe {
@@ -68,7 +70,7 @@ Tensor make_like(const char* op, const Tensor& model, TensorOptions options) {
 }
 
 Tensor filled(const char* op, Tensor result, Scalar value, const TensorOptions& options) {
-  launch(Kernel::copy, NoParams{}, {result}, {number_as(op, value, result.dtype())});
+  launch(Kernel::copy, NoParams{}, {result}, {fill_value_for(op, value, result)});
   return finish_factory(std::move(result), options);
 }
 
@@ -136,15 +138,26 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
   if (options.dtype == DType::Bool) fail<ErrorKind::NotImplemented>("arange: cannot count in bool");
   Tensor result = make("arange", {static_cast<std::int64_t>(std::ceil(steps))}, options,
                        integral ? DType::Int64 : default_dtype());
-  const ArangeParams params{integral, integral ? start.to_int() : 0, integral ? step.to_int() : 0,
-                            first, stride};
+  // As in PyTorch and NumPy, an integer result has a whole start and a whole step.
+  const bool whole = integral || is_integer(result.dtype());
+  if (whole) {
+    for (const Scalar value : {start, step}) check_range("arange", value, DType::Int64);
+  }
+  const ArangeParams params{whole, whole ? start.to_int() : 0, whole ? step.to_int() : 0, first,
+                            stride};
   launch(Kernel::arange, params, {result}, {});
   return finish_factory(std::move(result), options);
 }
 
 Tensor linspace(double start, double end, std::int64_t steps, const TensorOptions& options) {
   Tensor result = make("linspace", {steps}, options, default_dtype());
+  check_range("linspace", start, result.dtype());
+  if (steps > 1) check_range("linspace", end, result.dtype());
   if (steps < 2) return filled("linspace", std::move(result), start, options);
+  if (is_integer(result.dtype())) {
+    start = std::trunc(start);
+    end = std::trunc(end);
+  }
   fill_range(result, start, (end - start) / static_cast<double>(steps - 1));
   fill_(select(result, 0, -1), end);  // exactly, whatever the step's rounding
   return finish_factory(std::move(result), options);

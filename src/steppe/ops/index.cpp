@@ -1,6 +1,7 @@
 #include "steppe/ops/index.h"
 
 #include "steppe/backend/calls/index.h"
+#include "steppe/core/number_range.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/graph.h"
 #include "steppe/dispatch/launch.h"
@@ -171,6 +172,7 @@ Tensor write_elements(const char* op, Write write, Target kind, const Tensor& in
                       std::int64_t dim, const Tensor& index, const Tensor& source) {
   const Addressing how = address_elements(op, input, dim, index);
   const Tensor positions = prepare_index(op, index, input);
+  if (source.impl().is_number) check_range(op, item(source), input.dtype());
   Tensor values = source.impl().is_number ? repeated(item(source), positions.sizes(), input)
                                           : with_rank(source);
   check_source_dtype(op, input, values);
@@ -192,6 +194,7 @@ Tensor write_elements(const char* op, Write write, Target kind, const Tensor& in
 
 Tensor scaled(const Tensor& source, Scalar alpha) {
   if (alpha.to_double() == 1) return source;
+  check_range("index_add", alpha, source.dtype());
   return mul(source, full({}, alpha, {.dtype = source.dtype(), .device = source.device()}));
 }
 

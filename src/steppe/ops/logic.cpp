@@ -1,9 +1,13 @@
 // Comparisons, logical and bitwise ops, and selection by a mask.
+#include <cmath>
+
+#include "steppe/core/number_range.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/grad_mode.h"
 #include "steppe/ops/copy.h"
 #include "steppe/ops/elementwise.h"
 #include "steppe/ops/factory.h"
+#include "steppe/ops/fill_value.h"
 #include "steppe/ops/pointwise.h"
 
 namespace steppe {
@@ -54,10 +58,22 @@ Tensor fill_value(const Tensor& input, const Tensor& mask, const Tensor& value) 
   if (value.dim() != 0) {
     fail("masked_fill: expected a number or a 0-d tensor, but got shape ", value.sizes());
   }
-  if (!value.impl().is_number) return to(value, input.dtype());
+  if (!value.impl().is_number) {
+    check_fill_tensor("masked_fill", value, input.dtype());
+    return to(value, input.dtype());
+  }
   Tensor converted = number_as("masked_fill", item(value), input.dtype());
   converted.impl().is_number = false;  // a float number would promote to the default dtype
   return converted;
+}
+
+// A number that `where` may choose must fit the result. As in PyTorch, half precision rounds it.
+void check_choice(const Tensor& choice, const Tensor& rival) {
+  if (!choice.impl().is_number) return;
+  const Scalar value = load_scalar(choice.data_ptr(), choice.dtype());
+  if (std::fabs(value.to_double()) <= INT8_MAX) return;
+  const DType dtype = common_dtype({choice, rival});
+  if (!is_half(dtype)) check_range("where", value, dtype);
 }
 
 }  // namespace
@@ -129,6 +145,8 @@ Tensor where(const Tensor& condition, const TensorOrScalar& input, const TensorO
   if (condition.dtype() > DType::UInt8) {
     fail("where: expected a bool condition, but got ", condition.dtype());
   }
+  check_choice(input.tensor(), other.tensor());
+  check_choice(other.tensor(), input.tensor());
   return kWhere({condition, input.tensor(), other.tensor()});
 }
 

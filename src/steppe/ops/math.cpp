@@ -4,6 +4,7 @@
 #include <limits>
 #include <numbers>
 
+#include "steppe/core/number_range.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/graph.h"
 #include "steppe/ops/layer_parts.h"
@@ -171,15 +172,6 @@ Factors divisible(const Tensor& input, const Tensor& tensor1, const Tensor& tens
   return {input, tensor1, tensor2};
 }
 
-double largest(DType dtype) {
-  switch (dtype) {
-    case DType::Float16: return 0x1.ffcp15;
-    case DType::BFloat16: return 0x1.fep127;
-    case DType::Float32: return std::numeric_limits<float>::max();
-    default: return std::numeric_limits<double>::max();
-  }
-}
-
 Tensor floating(const Tensor& input) {
   return is_floating(input.dtype()) ? input : to(input, default_dtype());
 }
@@ -275,7 +267,7 @@ Tensor fmin(const Tensor& input, const Tensor& other) { return kFmin({input, oth
 Tensor nan_to_num(const Tensor& input, std::optional<double> nan, std::optional<double> posinf,
                   std::optional<double> neginf) {
   if (!is_floating(input.dtype())) return clone(input);
-  const double limit = largest(input.dtype());
+  const double limit = largest_finite(input.dtype());
   if (posinf.value_or(limit) == -neginf.value_or(-limit)) {
     return kNanToNum({input, number(nan.value_or(0)), number(posinf.value_or(limit))});
   }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "steppe/backend/calls/random.h"
+#include "steppe/core/number_range.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/graph.h"
 #include "steppe/dispatch/launch.h"
@@ -31,15 +32,6 @@ std::uint64_t entropy() {
 void check_floating(const char* op, DType dtype) {
   if (!is_floating(dtype)) {
     fail<ErrorKind::NotImplemented>(op, ": expected a floating dtype, but got ", dtype);
-  }
-}
-
-double largest_finite(DType dtype) {
-  switch (dtype) {
-    case DType::Float16: return 65504;
-    case DType::BFloat16: return 0x1.FEp127;
-    case DType::Float32: return std::numeric_limits<float>::max();
-    default: return std::numeric_limits<double>::max();
   }
 }
 

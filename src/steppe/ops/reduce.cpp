@@ -66,7 +66,8 @@ Tensor sum(const Tensor& input, IntList dims, bool keepdim, std::optional<DType>
 }
 
 Tensor sum_to_size(const Tensor& input, IntList sizes) {
-  if (input.sizes() == sizes) return input;
+  // As in PyTorch, an empty size always sums, which makes integers int64.
+  if (input.sizes() == sizes && (!sizes.empty() || is_floating(input.dtype()))) return input;
   if (!broadcasts_to(sizes, input.sizes())) {
     fail("sum_to_size: expected sizes that broadcast to the input's shape ", input.sizes(),
          ", but got ", sizes);

@@ -8,6 +8,7 @@
 #include "steppe/ops/reduce.h"
 #include "steppe/ops/reduced_dims.h"
 #include "steppe/ops/view.h"
+#include "steppe/ops/window.h"
 
 namespace steppe {
 
@@ -47,6 +48,14 @@ Tensor dispersion(const char* op, const Tensor& input, IntList dims, double corr
            const Tensor scale = take_root ? divide_or_zero(grad, b.saved(1)) : grad * 2;
            b.give(0, over.restore(scale / divisor, x.sizes()) * (x - mean(x, over.list(), true)));
          });
+  return result;
+}
+
+Tensor count_norm(const Tensor& input, ReducedDims over, DType dtype) {
+  Tensor result = over.reduce(Reduction::Sum, ne(input, 0), dtype);
+  if (!wants_grad(input)) return result;
+  record("LinalgVectorNormBackward0", {result}, {input}, {},
+         [](Backward& b) { b.give(0, zero_gradient(b.input_type(0))); });
   return result;
 }
 
@@ -101,7 +110,7 @@ Tensor norm(const Tensor& input, double p, IntList dims, bool keepdim, std::opti
   if ((p < 0 || std::isinf(p)) && over.term_count(input.sizes()) == 0) {
     fail("norm: order ", p, " expects some elements, but the input has shape ", input.sizes());
   }
-  if (p == 0) return over.reduce(Reduction::Sum, ne(input, 0), type);
+  if (p == 0) return count_norm(input, over, type);
   if (p == 1) return sum(abs(input), dims, keepdim, type);
   if (std::isinf(p)) return to((p > 0 ? amax : amin)(abs(input), dims, keepdim), type);
   return to(power_norm(to(input, compute_type(type)), p, over), type);

@@ -170,6 +170,9 @@ Tensor group_norm(const Tensor& input, std::int64_t num_groups, const Tensor& we
   const char* op = "group_norm";
   if (input.dim() < 2)
     fail(op, ": expected an input of shape (N, C, ...), but got ", input.sizes());
+  if (checked_numel(op, input.sizes().subspan(1)) == 0) {
+    fail(op, ": expected some elements in each group, but got shape ", input.sizes());
+  }
   const RowNormParams params = over_groups(op, input, num_groups, eps);
   const bool channels_last = (input.dim() == 4 || input.dim() == 5) &&
                              suggests_channels_last(input.sizes(), input.strides());

@@ -243,6 +243,10 @@ void set_item(const Tensor& target, std::span<const Subscript> subscripts, const
     return;
   }
   const Selection selection = apply_basic(target, subscripts);
+  if (selection.dims.empty() && value.impl().is_number) {
+    fill_(selection.view, value);
+    return;
+  }
   if (selection.dims.empty()) {
     const Tensor fitted = fit_value(value, selection.view.sizes(), target.dtype());
     fitted.dim() == 0 ? fill_(selection.view, fitted) : copy_(selection.view, fitted);

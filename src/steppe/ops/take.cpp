@@ -4,6 +4,7 @@
 #include "steppe/dispatch/graph.h"
 #include "steppe/ops/copy.h"
 #include "steppe/ops/factory.h"
+#include "steppe/ops/fill_value.h"
 #include "steppe/ops/index.h"
 #include "steppe/ops/rearrange.h"
 #include "steppe/ops/subscript.h"
@@ -67,6 +68,7 @@ Tensor index_fill_(const Tensor& input, std::int64_t dim, const Tensor& index,
          given.sizes());
   }
   check_integers(op, index);
+  check_fill_tensor(op, given, input.dtype());
   const int d = wrap_dim(op, dim, input.dim());
   const Tensor target = atleast_1d(input);
   if (wants_grad(given)) {  // through a mask, a repeated index adds to the value's gradient once

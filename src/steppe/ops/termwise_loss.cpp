@@ -3,10 +3,12 @@
 #include <limits>
 #include <numbers>
 
+#include "steppe/backend/math/density_list.h"
 #include "steppe/backend/math/formulas.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/graph.h"
 #include "steppe/ops/activation.h"
+#include "steppe/ops/density.h"
 #include "steppe/ops/layer_parts.h"
 #include "steppe/ops/similarity.h"
 #include "steppe/ops/view.h"
@@ -137,6 +139,18 @@ Tensor variance_for(const Tensor& input, const Tensor& var) {
   return var;
 }
 
+// Checked as a Normal's scale, by a kernel, so that no GPU is awaited and a replay checks it too.
+// Zero and NaN pass.
+void check_variance(const Tensor& var) {
+  Tensor parameters[] = {number(0), where(var < 0, var, 1)};
+  try {
+    prepare_parameters(Density::Normal, parameters, true);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Value) throw;
+    fail<ErrorKind::Value>("gaussian_nll_loss: var has a negative entry");
+  }
+}
+
 void check_same_rank(const char* op, const Tensor& a, const Tensor& b, const Tensor& c) {
   if (a.dim() != b.dim() || a.dim() != c.dim()) {
     fail(op, ": expected three tensors with one number of dimensions, but got shapes ", a.sizes(),
@@ -174,6 +188,11 @@ Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Ten
     fail(kBce.name, ": expected a target of the input's dtype ", input.dtype(), ", but got ",
          target.dtype());
   }
+  if (!input.device().is_cpu()) {  // the CPU's kernel checks as it goes
+    for (Tensor probs : {detach(input), detach(target)}) {
+      prepare_parameters(Density::Bernoulli, {&probs, 1}, true);
+    }
+  }
   return reduced(weighted(kBce({input, target}), weight), reduction);
 }
 
@@ -198,10 +217,10 @@ Tensor kl_div(const Tensor& input, const Tensor& target, Reduce reduction, bool 
 Tensor gaussian_nll_loss(const Tensor& input, const Tensor& target, const Tensor& var, bool full,
                          double eps, Reduce reduction) {
   const Tensor given = variance_for(check_floating("gaussian_nll_loss", input), var);
-  // The floor passes gradients on, so that a variance below it can still grow. A negative one stays
-  // negative, and makes its term NaN.
   const Tensor plain = detach(given);
-  const Tensor variance = where(plain < 0, plain, clamp(plain, eps)) + (given - plain);
+  if (!var.impl().is_number) check_variance(plain);
+  // The floor passes gradients on, so that a variance below it can still grow.
+  const Tensor variance = clamp(plain, eps) + (given - plain);
   const Tensor terms = (log(variance) + square(input - target) / variance) * 0.5;
   return reduced(full ? terms + 0.5 * std::log(2 * std::numbers::pi) : terms, reduction);
 }
@@ -229,7 +248,7 @@ Tensor hinge_embedding_loss(const Tensor& input, const Tensor& target, double ma
 Tensor margin_ranking_loss(const Tensor& input1, const Tensor& input2, const Tensor& target,
                            double margin, Reduce reduction) {
   check_same_rank("margin_ranking_loss", input1, input2, target);
-  return reduced(relu(margin - target * (input1 - input2)), reduction);
+  return reduced(relu(target * (input2 - input1) + margin), reduction);
 }
 
 Tensor cosine_embedding_loss(const Tensor& input1, const Tensor& input2, const Tensor& target,
@@ -240,7 +259,8 @@ Tensor cosine_embedding_loss(const Tensor& input1, const Tensor& input2, const T
   }
   const auto length = [](const Tensor& x) { return sqrt(sum(square(x), {-1}) + 1e-12); };
   const Tensor cosine = sum(input1 * input2, {-1}) / (length(input1) * length(input2));
-  return reduced(where(target == 1, 1 - cosine, where(target == -1, relu(cosine - margin), 0)),
+  const Tensor unlike = target == (target.dtype() == DType::UInt8 ? UINT8_MAX : -1);
+  return reduced(where(target == 1, 1 - cosine, where(unlike, relu(cosine - margin), 0)),
                  reduction);
 }
 
