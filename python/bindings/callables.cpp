@@ -2,6 +2,9 @@
 
 #include <structmember.h>
 
+#include <algorithm>
+#include <string_view>
+
 #include "interpreter.h"
 #include "steppe/autograd/autograd.h"
 #include "steppe/ops/copy.h"
@@ -39,7 +42,32 @@ bool is_out(PyObject* self, PyObject* keyword) {
   return as_callable(self)->module && is_named(keyword, "out");
 }
 
-void check_out(const char* op, nb::handle out, nb::handle result) {
+bool is_one_of(PyObject* self, std::initializer_list<std::string_view> names) {
+  return std::ranges::any_of(
+      names, [self](std::string_view name) { return is_named(as_callable(self)->name, name); });
+}
+
+// Factories and sums compute in their `dtype`, which defaults to that of `out`.
+bool takes_dtype_of_out(PyObject* self) {
+  return is_one_of(
+      self, {"arange", "cumprod", "cumsum", "empty", "eye", "full", "linspace", "mean", "nanmean",
+             "nansum", "ones", "prod", "rand", "randint", "randn", "randperm", "sum", "zeros"});
+}
+
+// These give chosen elements or their positions, which a cast to `out` would change.
+bool selects(PyObject* self) {
+  return is_one_of(self, {"amax", "amin", "argmax", "argmin", "argsort", "gather", "index_select",
+                          "masked_select", "multinomial", "nonzero", "take", "take_along_dim"});
+}
+
+// Columns of one matrix interleave, and yet are apart.
+bool surely_overlap(const Tensor& a, const Tensor& b) {
+  if (a.is_same(b)) return true;
+  return detail::may_overlap(a, b) &&
+         (a.data_ptr() == b.data_ptr() || (a.is_contiguous() && b.is_contiguous()));
+}
+
+void check_out(const char* op, nb::handle out, nb::handle result, bool may_cast) {
   if (!is_tensor(out.ptr()) || !is_tensor(result.ptr())) {
     detail::fail<ErrorKind::Type>(op, ": out= expected ", Py_TYPE(result.ptr())->tp_name,
                                   ", as the result is, but got ", Py_TYPE(out.ptr())->tp_name);
@@ -48,7 +76,8 @@ void check_out(const char* op, nb::handle out, nb::handle result) {
   if (is_grad_enabled() && (target.requires_grad() || values.requires_grad())) {
     detail::fail(op, ": out= does not support gradients, but an argument requires grad");
   }
-  if (detail::category(values.dtype()) > detail::category(target.dtype())) {
+  if (may_cast ? detail::category(values.dtype()) > detail::category(target.dtype())
+               : values.dtype() != target.dtype()) {
     detail::fail(op, ": result type ", values.dtype(), " can't be cast to out's type ",
                  target.dtype());
   }
@@ -76,11 +105,18 @@ nb::object write_out(PyObject* self, nb::handle out, nb::handle result) {
                        (PyTuple_Check(out.ptr()) || PyList_Check(out.ptr())) &&
                        nb::len(out) == nb::len(result);
   if (!several) {
-    check_out(op, out, result);
+    check_out(op, out, result, !selects(self));
     fill_out(out, result);
     return nb::borrow(out);
   }
-  for (std::size_t i = 0; i < nb::len(out); ++i) check_out(op, out[i], result[i]);
+  for (std::size_t i = 0; i < nb::len(out); ++i) {
+    check_out(op, out[i], result[i], false);
+    for (std::size_t j = 0; j < i; ++j) {
+      if (surely_overlap(unwrap(out[i].ptr()), unwrap(out[j].ptr()))) {
+        detail::fail<ErrorKind::Value>(op, ": the tensors in out must not overlap");
+      }
+    }
+  }
   for (std::size_t i = 0; i < nb::len(out); ++i) fill_out(out[i], result[i]);
   return nb::hasattr(result, "_make") ? result.attr("_make")(out) : nb::tuple(out);
 }
@@ -93,15 +129,32 @@ nb::object write_out(PyObject* self, nb::handle out, nb::handle result) {
     values.append({args, count});
     nb::list names;
     nb::handle out = nb::none();
+    nb::object dtype;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(keywords); ++i) {
       PyObject* keyword = PyTuple_GET_ITEM(keywords, i);
       if (is_out(self, keyword)) {
         out = args[count + i];
         continue;
       }
+      if (is_named(keyword, "dtype") && takes_dtype_of_out(self)) {
+        if (args[count + i] != Py_None) dtype = nb::borrow(args[count + i]);
+        continue;
+      }
       const char* spelling = our_spelling(keyword);
       names.append(spelling ? checked(PyUnicode_InternFromString(spelling)) : nb::borrow(keyword));
       values.push_back(args[count + i]);
+    }
+    if (is_tensor(out.ptr()) && takes_dtype_of_out(self)) {
+      const nb::object own = out.attr("dtype");
+      if (dtype.is_valid() && !dtype.is(own)) {
+        detail::fail(PyUnicode_AsUTF8(as_callable(self)->name), ": dtype is ",
+                     nb::repr(dtype).c_str(), ", but out has ", nb::repr(own).c_str());
+      }
+      dtype = own;
+    }
+    if (dtype.is_valid()) {
+      names.append(checked(PyUnicode_InternFromString("dtype")));
+      values.push_back(dtype.ptr());
     }
     const nb::tuple kept(names);
     nb::object result =
