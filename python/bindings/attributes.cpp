@@ -6,6 +6,7 @@
 #include "steppe/autograd/data_alias.h"
 #include "steppe/dispatch/observer.h"
 #include "steppe/ops/view.h"
+#include "user_warnings.h"
 
 namespace steppe::python {
 namespace {
@@ -43,7 +44,12 @@ PyObject* mark_gradient(PyObject* object) {
   return object;
 }
 
-PyObject* get_grad(const Tensor& self) { return mark_gradient(wrap(grad_of(self))); }
+PyObject* get_grad(const Tensor& self) {
+  if (!self.impl().leaf && !is_leaf(self)) {
+    warn("grad: the tensor is not a leaf, so backward leaves it None. Call retain_grad() first.");
+  }
+  return mark_gradient(wrap(grad_of(self)));
+}
 
 void assign_grad(const Tensor& self, PyObject* value) {
   set_grad(self, value == Py_None ? kUndefined : expect_tensor("grad", value));

@@ -8,6 +8,7 @@
 #include "steppe/dispatch/observer.h"
 #include "steppe/ops/copy.h"
 #include "steppe/ops/view.h"
+#include "user_warnings.h"
 
 namespace steppe::python {
 namespace {
@@ -42,6 +43,11 @@ bool is_nested(nb::handle item) {
   return PySequence_Check(item.ptr()) && !PyUnicode_Check(item.ptr()) && !PyBytes_Check(item.ptr());
 }
 
+void warn_of_copy(const Tensor& source) {
+  warn_if_history_is_lost("tensor", source,
+                          "Use stack() or clone() to keep its history, or detach() to drop it.");
+}
+
 class NestedReader {
  public:
   explicit NestedReader(nb::handle data) : data_(data) {
@@ -62,6 +68,7 @@ class NestedReader {
     visit(data_, 0);
     if (auto* seen_by = detail::observer(); seen_by && has_numbers_)
       seen_by->filled_by_host(result_);
+    if (with_history_.defined() && is_floating(result_.dtype())) warn_of_copy(with_history_);
     return result_;
   }
 
@@ -95,8 +102,11 @@ class NestedReader {
   void visit(nb::handle item, std::size_t depth) {
     const IntList expected = IntList(sizes_).subspan(depth);
     const bool plain = PyFloat_CheckExact(item.ptr()) || PyLong_Check(item.ptr());
-    if (const Tensor block = plain ? Tensor() : block_of(item); block.defined())
+    if (const Tensor block = plain ? Tensor() : block_of(item); block.defined()) {
+      if (is_tensor(item.ptr()) && unwrap(item.ptr()).requires_grad())
+        with_history_ = unwrap(item.ptr());
       return take(block, expected);
+    }
     if (expected.empty()) {
       if (std::optional<Scalar> number; read_number(item.ptr(), number)) return take(*number);
       if (plain && result_.defined() && is_floating(result_.dtype()))
@@ -122,6 +132,7 @@ class NestedReader {
   detail::Dims sizes_;
   std::optional<DType> seen_;
   Tensor result_;
+  Tensor with_history_;  // any item that requires grad
   std::int64_t written_ = 0;
   bool has_numbers_ = false;
 };
@@ -158,10 +169,8 @@ Tensor tensor_from_data(nb::handle data, const TensorOptions& options, bool copy
   if (!values.defined()) {
     values = NestedReader(data).read(options.dtype);
     copy = false;
-  } else if (copy && values.dtype() == DType::Bool && is_numpy_array(data.ptr())) {
-    // NumPy takes any byte but 0 as true (Pillow stores 255), and kernels expect 1.
-    values = to(array_values(data.attr("view")("uint8")), DType::Bool);
-    copy = false;
+  } else if (copy && is_tensor(data.ptr()) && is_floating(options.dtype.value_or(values.dtype()))) {
+    warn_of_copy(unwrap(data.ptr()));
   }
   return detail::finish_factory(
       to(values, options.device.value_or(values.device()), options.dtype.value_or(values.dtype()),

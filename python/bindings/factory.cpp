@@ -1,6 +1,9 @@
+#include <cmath>
+
 #include "arguments.h"
 #include "binder.h"
 #include "data.h"
+#include "user_warnings.h"
 
 namespace steppe::python {
 namespace {
@@ -104,6 +107,10 @@ STEPPE_BINDINGS(bind) {
       "arange",
       [](Scalar start, Scalar end, Scalar step, MaybeDType dtype, MaybeDevice device,
          bool requires_grad) {
+        if (dtype && detail::is_integer(*dtype) &&
+            std::trunc(step.to_double()) != step.to_double()) {
+          warn(detail::join({"arange: the step ", step, " loses its fraction in ", *dtype}));
+        }
         return arange(start, end, step, tensor_options(dtype, device, requires_grad));
       },
       "start"_a, "end"_a, "step"_a = 1, STEPPE_OPTIONS);

@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "binder.h"
+#include "user_warnings.h"
 
 namespace steppe::python {
 namespace {
@@ -41,10 +42,6 @@ Tensor bound_cross_entropy(const Tensor& input, const Tensor& target, const Tens
 
 Reduce reduction_from(const char* op, std::string_view name) {
   return reduction_from(op, {}, {}, name);
-}
-
-void warn(const std::string& message) {
-  if (PyErr_WarnEx(PyExc_UserWarning, message.c_str(), 1) < 0) throw nb::python_error();
 }
 
 // Passes the loss on.

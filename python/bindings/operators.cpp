@@ -5,6 +5,7 @@
 #include "steppe/ops/copy.h"
 #include "steppe/ops/math.h"
 #include "steppe/ops/matmul.h"
+#include "user_warnings.h"
 
 namespace steppe::python {
 namespace {
@@ -109,7 +110,12 @@ PyObject* to_int(PyObject* self) {
 }
 
 PyObject* to_float(PyObject* self) {
-  return guarded([&] { return PyFloat_FromDouble(only_element("float", self).to_double()); });
+  return guarded([&] {
+    const double value = only_element("float", self).to_double();
+    // Python's `math` and every op with a float argument convert a tensor through this slot.
+    warn_if_history_is_lost("float", unwrap(self), "Use item() if a plain number is meant.");
+    return PyFloat_FromDouble(value);
+  });
 }
 
 PyObject* to_index(PyObject* self) {

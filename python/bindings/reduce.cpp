@@ -9,6 +9,7 @@
 #include "binder.h"
 #include "steppe/ops/elementwise.h"
 #include "steppe/ops/view.h"
+#include "user_warnings.h"
 
 namespace steppe::python {
 namespace {
@@ -48,22 +49,24 @@ Tensor reduce_truth(const Tensor& input, IntList dims, bool keepdim) {
 
 template <Tensor (*dispersion)(const Tensor&, IntList, double, bool)>
 void bind_dispersion(Binder& bind, const char* name, const char* doc) {
+  const auto op = [name](const Tensor& input, IntList dims, double correction, bool keepdim) {
+    return warn_of_few_terms(name, input, correction, dispersion(input, dims, correction, keepdim));
+  };
   // First, or `x.var(False)` would read the flag as a dimension.
   bind.function_and_method(
-      name,
-      [](const Tensor& input, bool unbiased) { return dispersion(input, {}, unbiased, false); },
+      name, [op](const Tensor& input, bool unbiased) { return op(input, {}, unbiased, false); },
       "input"_a, "unbiased"_a.noconvert(), doc);
   bind.function_and_method(
       name,
-      [](const Tensor& input, IntList dims, std::optional<double> correction, bool keepdim) {
-        return dispersion(input, dims, correction.value_or(1), keepdim);
+      [op](const Tensor& input, IntList dims, std::optional<double> correction, bool keepdim) {
+        return op(input, dims, correction.value_or(1), keepdim);
       },
       "input"_a, "dim"_a = nb::none(), nb::kw_only(), "correction"_a = nb::none(),
       "keepdim"_a = false, doc);
   bind.function_and_method(
       name,
-      [](const Tensor& input, IntList dims, bool unbiased, bool keepdim) {
-        return dispersion(input, dims, unbiased, keepdim);
+      [op](const Tensor& input, IntList dims, bool unbiased, bool keepdim) {
+        return op(input, dims, unbiased, keepdim);
       },
       "input"_a, "dim"_a.none(), "unbiased"_a, "keepdim"_a = false, doc);
 }

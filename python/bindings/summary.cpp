@@ -1,11 +1,17 @@
 #include "steppe/ops/summary.h"
 
 #include "binder.h"
+#include "user_warnings.h"
 
 namespace steppe::python {
 namespace {
 
-void bind_moments(Binder& bind, const char* name, decltype(&var_mean) op, const char* doc) {
+void bind_moments(Binder& bind, const char* name, decltype(&var_mean) moments, const char* doc) {
+  const auto op = [=](const Tensor& input, IntList dims, double correction, bool keepdim) {
+    auto result = moments(input, dims, correction, keepdim);
+    warn_of_few_terms(name, input, correction, result.first);
+    return result;
+  };
   // First, or `var_mean(x, False)` would read the flag as a dimension.
   bind.function(
       name, [op](const Tensor& input, bool unbiased) { return op(input, {}, unbiased, false); },
