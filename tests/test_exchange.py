@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import operator
 import weakref
 
 import numpy as np
@@ -188,3 +189,98 @@ def test_a_copied_mask_takes_any_nonzero_byte_as_true(step):
     mask = np.arange(256, dtype="uint8").view("bool")[::step]
     assert steppe.tensor(mask).sum().item() == len(mask) - 1
     assert steppe.tensor(mask, dtype=steppe.float32).tolist() == mask.tolist()
+
+
+@pytest.mark.parametrize("share", [steppe.from_numpy, steppe.as_tensor, steppe.from_dlpack])
+@pytest.mark.parametrize("key", [..., np.s_[:, 1::2], np.s_[1]])
+def test_a_shared_mask_takes_any_nonzero_byte_as_true(share, key):
+    counts = np.array([[0, 1, 1, 0], [0, 255, 1, 2]], "uint8")
+    mask = share(counts.view("bool")[key])
+    assert (~mask).tolist() == (counts[key] == 0).tolist()
+    assert mask.sum().item() == np.count_nonzero(counts[key])
+    with pytest.raises(RuntimeError, match="read-only"):
+        mask.zero_()
+    assert counts.sum() == 260
+
+
+def test_a_large_byte_is_found_anywhere_in_a_mask():
+    for place in range(19):
+        counts = np.ones(19, "uint8")
+        counts[place] = 2
+        assert steppe.from_numpy(counts.view("bool")).sum().item() == 19
+
+
+def test_a_mask_that_owns_its_bytes_is_still_shared():
+    array = np.array([0, 255, 2], "uint8").view("bool").copy()
+    mask = steppe.from_numpy(array)
+    mask[0] = True
+    assert (mask.sum().item(), array.tolist()) == (3, [True] * 3)
+
+
+OPERATORS = ["add", "sub", "mul", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"]
+
+
+@pytest.mark.parametrize("name", [*OPERATORS, "truediv", "matmul"])
+def test_an_operator_in_place_writes_to_the_array(name):
+    dtype = "int64" if name in OPERATORS else "float64"
+    array, other = np.array([[7, 5], [3, 9]], dtype), np.array([[2, 3], [1, 2]], dtype)
+    expected = getattr(operator, f"__{name}__")(array, other)
+    assert getattr(operator, f"i{name}")(array, steppe.tensor(other)) is array
+    assert array.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("name", [*OPERATORS, "truediv", "eq", "ne", "lt", "le", "gt", "ge"])
+@pytest.mark.parametrize("left", [np.array([8, 2, 1]), np.int64(2)])
+def test_an_operator_with_numpy_on_the_left_gives_a_tensor(name, left):
+    apply, right = getattr(operator, f"__{name}__"), np.array([4, 2, 2])
+    result = apply(left, steppe.tensor(right))
+    assert (type(result), result.tolist()) == (steppe.Tensor, apply(left, right).tolist())
+
+
+def test_ufuncs_keep_a_history_or_refuse_it():
+    array, x = np.ones(2, "float32"), steppe.ones(2, requires_grad=True)
+    assert (array * x).requires_grad
+    assert (np.float64(0.1) == steppe.tensor(0.1)).item()
+    with pytest.raises(RuntimeError, match="requires grad"):
+        array += x
+    x = x.detach()
+    assert [type(y) for y in (np.exp(x), *np.modf(x))] == [steppe.Tensor] * 3
+    assert np.add(array, 1, out=array, where=x > 0) is array
+    assert (array.tolist(), np.add.reduce(x)) == ([2, 2], 2)
+    with pytest.raises(TypeError):
+        np.exp(array, out=x)
+
+
+def test_a_numpy_scalar_on_the_left_compiles():
+    rate = np.float64(0.5)
+    scaled = steppe.compile(lambda x: (rate * x, rate < x), fullgraph=True)
+    for value in range(5):
+        assert [y.item() for y in scaled(steppe.tensor(float(value)))] == [value / 2, value > 0]
+
+
+def test_read_only_memory_is_exported_only_with_its_flag():
+    tensor = steppe.from_numpy(np.frombuffer(bytes(8), "float32"))
+    for export in (steppe.Tensor.__dlpack__, steppe.utils.dlpack.to_dlpack):
+        with pytest.raises(BufferError, match="read-only"):
+            export(tensor[1:])
+    assert not np.from_dlpack(tensor).flags.writeable
+    with pytest.raises(RuntimeError, match="read-only"):
+        steppe.from_dlpack(tensor).add_(1)
+    for copied in (steppe.from_dlpack(tensor, copy=True), tensor.__dlpack__(copy=True)):
+        assert steppe.from_dlpack(copied).add_(1).tolist() == [1, 1]
+    assert tensor.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("make", [np.zeros, steppe.zeros, torch.zeros])
+def test_dlpack_copies_exactly_when_asked(make):
+    source = make(2)
+    steppe.from_dlpack(source, copy=True).add_(1)
+    steppe.from_dlpack(source.__dlpack__(), copy=True).add_(2)
+    steppe.from_dlpack(source, device="cpu", copy=False).add_(4)
+    assert source.tolist() == [4, 4]
+
+
+@pytest.mark.parametrize("make", [np.zeros, steppe.zeros])
+def test_a_copied_capsule_says_so(make):
+    with pytest.raises(BufferError, match="made a copy"):
+        steppe.from_dlpack(make(2).__dlpack__(max_version=(1, 0), copy=True), copy=False)

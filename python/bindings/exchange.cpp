@@ -1,6 +1,7 @@
 // Memory shared with NumPy and, through DLPack, with other libraries.
 #include <nanobind/ndarray.h>
 
+#include <cstring>
 #include <memory>
 #include <string_view>
 
@@ -77,6 +78,66 @@ nb::object to_numpy(const Tensor& self, bool force) {
   return export_array<nb::numpy>(self);
 }
 
+// The bits that are set in any byte of a strided array.
+std::uint8_t union_of_bytes(const std::uint8_t* data, IntList sizes, IntList strides) {
+  std::uint8_t bits = 0;
+  if (detail::is_dense(sizes, strides)) {
+    const std::int64_t count = detail::extent(sizes, strides);
+    std::uint64_t words = 0;
+    std::int64_t i = 0;
+    for (std::uint64_t word = 0; i + 8 <= count; i += 8, words |= word)
+      std::memcpy(&word, data + i, 8);
+    for (; words != 0; words >>= 8) bits |= static_cast<std::uint8_t>(words);
+    for (; i < count; ++i) bits |= data[i];
+  } else if (sizes.size() == 1) {
+    for (std::int64_t i = 0; i < sizes[0]; ++i) bits |= data[i * strides[0]];
+  } else {
+    for (std::int64_t i = 0; i < (strides[0] == 0 ? 1 : sizes[0]); ++i) {
+      bits |= union_of_bytes(data + i * strides[0], sizes.subspan(1), strides.subspan(1));
+    }
+  }
+  return bits;
+}
+
+// NumPy takes any byte but 0 as true (Pillow stores 255), and kernels expect 1.
+bool has_other_truth_values(const Tensor& shared) {
+  if (shared.dtype() != DType::Bool || !shared.device().is_cpu() || shared.numel() == 0)
+    return false;
+  const auto* bytes = static_cast<const std::uint8_t*>(shared.data_ptr());
+  return union_of_bytes(bytes, shared.sizes(), shared.strides()) > 1;
+}
+
+// Such memory is rewritten if it is only ever read as bool. Otherwise the result is a copy, which
+// refuses the writes that could not reach the original.
+Tensor with_ones_for_true(const Tensor& shared, bool may_rewrite) {
+  const Tensor bytes = detail::alias(shared);
+  bytes.impl().dtype = DType::UInt8;
+  Tensor truths = to(bytes, DType::Bool);
+  if (may_rewrite) return copy_(shared, truths);
+  truths.impl().storage->mark_read_only();
+  return truths;
+}
+
+// The flags of DLPack's DLManagedTensorVersioned, or null for a capsule from before version 1.
+std::uint64_t* dlpack_flags(nb::handle capsule) {
+  struct Header {
+    std::uint32_t major, minor;
+    void* context;
+    void (*deleter)(void*);
+    std::uint64_t flags;
+  };
+  constexpr const char* kName = "dltensor_versioned";
+  if (!PyCapsule_IsValid(capsule.ptr(), kName)) return nullptr;
+  auto* header = static_cast<Header*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+  if (header->major != 1) {
+    throw nb::buffer_error(
+        detail::join({"from_dlpack: expected DLPack 1, but got version ", header->major}).c_str());
+  }
+  return &header->flags;
+}
+
+constexpr std::uint64_t kIsCopied = 1 << 1;
+
 template <class Array>
 Tensor import_array(const Array& array) {
   int found = 0;
@@ -98,7 +159,7 @@ Tensor import_array(const Array& array) {
                               {array.stride_ptr(), array.ndim()}, static_cast<DType>(found), device,
                               [array] {});
   if (Array::ReadOnly) result.impl().storage->mark_read_only();
-  return result;
+  return has_other_truth_values(result) ? with_ones_for_true(result, false) : result;
 }
 
 }  // namespace
@@ -142,7 +203,8 @@ Tensor tensor_from_array(nb::handle array) {
   Tensor result =
       from_memory(buffer.buf, sizes, strides, *dtype, Device{}, [held = HeldObject(array)] {});
   if (buffer.readonly) result.impl().storage->mark_read_only();
-  return result;
+  if (!has_other_truth_values(result)) return result;
+  return with_ones_for_true(result, !buffer.readonly && array.attr("base").is_none());
 }
 
 STEPPE_BINDINGS(bind) {
@@ -152,6 +214,15 @@ STEPPE_BINDINGS(bind) {
               nb::sig("def numpy(self, *, force: bool = False) -> NDArray[typing.Any]"),
               "An array that shares the tensor's memory. `force` detaches and moves it first.");
   bind.root().def("_dlpack_exporter", export_array<nb::array_api>);
+  bind.root().def("_is_read_only",
+                  [](const Tensor& tensor) { return tensor.impl().storage->is_read_only(); });
+  bind.root().def("_dlpack_is_copied", [](nb::handle capsule) {
+    const std::uint64_t* flags = dlpack_flags(capsule);
+    return flags && (*flags & kIsCopied) != 0;
+  });
+  bind.root().def("_dlpack_mark_copied", [](nb::handle capsule) {
+    if (std::uint64_t* flags = dlpack_flags(capsule)) *flags |= kIsCopied;
+  });
   bind.root().def("_from_dlpack", import_array<nb::ndarray<>>);
   bind.root().def("_from_dlpack", import_array<nb::ndarray<nb::ro>>);
 }

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
-from steppe import _C, _dlpack, _legacy, _pickling
+from steppe import _C, _dlpack, _legacy, _numpy, _pickling
 from steppe._C import Tensor
-from steppe._C._functions import as_tensor
 
 
 def _repr(self: Tensor) -> str:
@@ -19,19 +16,6 @@ def _repr(self: Tensor) -> str:
 
 def _format(self: Tensor, spec: str) -> str:
     return format(self.item(), spec) if self.ndim == 0 else object.__format__(self, spec)
-
-
-def _array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
-    if copy:
-        return np.array(self.numpy(), dtype)
-    array = self.numpy()
-    if copy is False and dtype is not None and array.dtype != dtype:
-        raise ValueError(f"__array__: converting {self.dtype} to {dtype} needs a copy")
-    return np.asarray(array, dtype)
-
-
-def _array_wrap(self: Tensor, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-    return as_tensor(array)
 
 
 def _contains(self: Tensor, element: Any) -> bool:
@@ -55,9 +39,9 @@ def _make_subclass(cls: type, data: Tensor, requires_grad: bool = False) -> Any:
 MEMBERS: dict[str, Any] = {
     "__repr__": _repr,
     "__format__": _format,
-    "__array__": _array,
-    "__array_wrap__": _array_wrap,
-    "__array_priority__": 1000,  # so that `array + tensor` is the tensor's operation
+    "__array__": _numpy.to_array,
+    "__array_wrap__": _numpy.wrap_array,
+    "__array_ufunc__": _numpy.apply_ufunc,
     "__contains__": _contains,
     "__reversed__": _reversed,
     "__copy__": _copy,
