@@ -1,6 +1,6 @@
 """Activations."""
 
-from typing import ClassVar
+from typing import ClassVar, SupportsIndex
 
 import steppe
 from steppe import Tensor
@@ -275,6 +275,8 @@ class PReLU(Module):
 
 class _AlongDim(Module):
     def __init__(self, dim: int | None = None) -> None:
+        if isinstance(dim, bool) or not isinstance(dim, SupportsIndex | None):
+            raise TypeError(f"{type(self).__name__}: expected an integer dim, but got {dim!r}")
         super().__init__()
         self.dim = dim
 

@@ -1,5 +1,7 @@
 """Losses. `reduction` is "none", "mean" or "sum"; the older `size_average` and `reduce` set it."""
 
+from typing import SupportsFloat
+
 from steppe import Tensor
 from steppe.nn import functional as F
 from steppe.nn.modules.module import Module
@@ -102,6 +104,8 @@ class HuberLoss(_Loss):
     """Half the squared error within `delta` of zero, continued by straight lines."""
 
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
+        if not isinstance(delta, SupportsFloat):
+            raise TypeError(f"HuberLoss: expected a real delta, but got {delta!r}")
         super().__init__(reduction=reduction)
         self.delta = delta
 
