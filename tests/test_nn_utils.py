@@ -38,6 +38,19 @@ def test_clipping(name, arguments):
     np.testing.assert_allclose(outcome(steppe), outcome(torch), rtol=1e-14)
 
 
+@pytest.mark.parametrize("dtype", [steppe.float16, steppe.bfloat16])
+@pytest.mark.parametrize("order", [1, 2, math.inf])
+@pytest.mark.parametrize("limit", [1.0, 0.1])
+def test_clipping_half_precision_uses_a_float32_norm(dtype, order, limit):
+    parameters = [steppe.zeros(size, dtype=dtype) for size in (300, 100)]
+    for parameter in parameters:
+        parameter.grad = steppe.full_like(parameter, 2.0**15)
+    total = steppe.nn.utils.clip_grad_norm_(parameters, limit, order, error_if_nonfinite=True)
+    share = 400 ** (1 / order)
+    assert (total.dtype, total.item()) == (steppe.float32, pytest.approx(2**15 * share))
+    assert parameters[1].grad.tolist() == pytest.approx([limit / share] * 100, rel=2**-8)
+
+
 def test_a_norm_that_is_not_finite_is_refused_before_any_write():
     parameters = with_grads(steppe)
     parameters[1].grad.fill_(math.inf)

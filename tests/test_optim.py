@@ -1,12 +1,15 @@
 """The optimizers, against PyTorch's."""
 
 import copy
+import importlib
+import pickle
 
 import numpy as np
 import pytest
 import torch
 
 import steppe
+from comparing import like_pytorch, raised
 from harness import TOLERANCES, assert_close, to_numpy
 
 CONFIGURATIONS = [
@@ -122,16 +125,132 @@ def test_loaded_state_resumes_and_is_not_shared(kind, options):
         assert value.data_ptr() != second.state[q][key].data_ptr()
 
 
-def test_loaded_state_takes_the_parameters_dtype():
+@pytest.mark.parametrize(("dtype", "kept"), [("float16", "float32"), ("float64", "float64")])
+def test_loaded_state_suits_the_parameters_dtype(dtype, kept):
     _, source = one_parameter(steppe.optim.Adam)
     source.step()
-    parameter = steppe.zeros(1, dtype=steppe.float16)
+    parameter = steppe.zeros(1, dtype=getattr(steppe, dtype))
     target = steppe.optim.Adam([parameter])
     target.load_state_dict(source.state_dict())
-    assert target.state[parameter]["exp_avg"].dtype == steppe.float16
+    assert target.state[parameter]["exp_avg"].dtype == getattr(steppe, kept)
     assert target.state[parameter]["step"].dtype == steppe.float32
     with pytest.raises(ValueError, match="groups"):
         steppe.optim.Adam([parameter, steppe.zeros(1)]).load_state_dict(source.state_dict())
+
+
+def moments(optimizer):
+    states = optimizer.state_dict()["state"].values()
+    return [value for state in states for key, value in state.items() if key != "step"]
+
+
+@pytest.mark.parametrize(("name", "options"), CONFIGURATIONS[1:])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_precision_state_is_float32_and_resumes_exactly(name, options, dtype):
+    options = {**options, "weight_decay": 0}  # so the state depends on the gradients alone
+    half, single = (train(steppe, name, options, dtype=each) for each in (dtype, "float32"))
+    resumed = train(steppe, name, options, dtype=dtype, steps=0)
+    resumed.load_state_dict(half.state_dict())
+    for optimizer in (half, resumed, pickle.loads(pickle.dumps(half))):
+        for got, want in zip(moments(optimizer), moments(single), strict=True):
+            assert (got.dtype, got.tolist()) == (steppe.float32, want.tolist())
+
+
+@pytest.mark.parametrize("name", ["Adam", "AdamW", "RMSprop", "Adagrad"])
+def test_small_float16_gradients_step_as_in_float64(name):
+    def end(t, dtype):
+        parameter = t.zeros(3, dtype=dtype)
+        optimizer = getattr(t.optim, name)([parameter], lr=1e-3)
+        for gradient in [2.0**-14] * 4 + [0.0]:
+            parameter.grad = t.tensor([gradient, -gradient, 0], dtype=dtype)
+            optimizer.step()
+        return parameter.tolist()
+
+    assert end(steppe, steppe.float16) == pytest.approx(end(torch, torch.float64), rel=3e-3)
+
+
+def test_state_in_half_precision_is_widened():
+    parameter = steppe.zeros(2, dtype=steppe.float16)
+    parameter.grad = steppe.ones_like(parameter)
+    optimizer = steppe.optim.SGD([parameter], lr=1, momentum=0.5)
+    optimizer.state[parameter]["momentum_buffer"] = steppe.full_like(parameter, 4)
+    loaded = copy.deepcopy(optimizer)
+    optimizer.step()
+    assert parameter.tolist() == [-3, -3]
+    assert [moments(each)[0].dtype for each in (optimizer, loaded)] == [steppe.float32] * 2
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "RMSprop", "Adadelta", "Adagrad"])
+def test_a_pickle_from_before_most_options_steps_on(name):
+    old, want = (train(steppe, name, {"lr": 0.1}, shapes=[(5,)]) for _ in range(2))
+    del old.defaults
+    (group,) = old.param_groups
+    for newer in group.keys() - {"params", "lr", "weight_decay"}:
+        del group[newer]
+    state = {key: value | {"step": int(value["step"])} for key, value in old.state.items() if value}
+    loaded = type(old).__new__(type(old))
+    loaded.__setstate__({"state": state, "param_groups": old.param_groups})
+    for optimizer in (loaded, want):
+        optimizer.step()
+        optimizer.add_param_group({"params": [steppe.zeros(1)]})
+    assert (
+        loaded.param_groups[0]["params"][0].tolist() == want.param_groups[0]["params"][0].tolist()
+    )
+
+
+@like_pytorch
+def test_step_hooks(t):
+    class Custom(t.optim.Optimizer):
+        def step(self, size=1):
+            log.append(("step", size))
+            return size
+
+    def note(label):
+        return lambda optimizer, args, kwargs: log.append((label, len(args), kwargs))
+
+    log, shared = [], importlib.import_module(f"{t.__name__}.optim.optimizer")
+    for optimizer in Custom([t.zeros(1)], {}), t.optim.AdamW([t.zeros(1)]):
+        with (
+            optimizer.register_step_post_hook(note("after")),
+            optimizer.register_step_pre_hook(note("before")),
+            shared.register_optimizer_step_pre_hook(note("before all")),
+            shared.register_optimizer_step_post_hook(note("after all")),
+        ):
+            log.append(optimizer.step())
+            log.append(len(copy.deepcopy(optimizer)._optimizer_step_pre_hooks))
+        log.append(optimizer.step())
+    optimizer = Custom([t.zeros(1)], {})
+    with optimizer.register_step_pre_hook(lambda _, args, kwargs: (args, {"size": 7})):
+        log.append(optimizer.step())
+    optimizer.register_step_pre_hook(lambda *args: 3)
+    return log, raised(optimizer.step)
+
+
+def test_step_hooks_run_once_around_an_override():
+    class Twice(steppe.optim.SGD):
+        def step(self):
+            super().step()
+            super().step()
+
+    one_parameter(steppe.optim.SGD)
+    (parameter, optimizer), seen = one_parameter(Twice, lr=1), []
+    optimizer.register_step_post_hook(lambda *args: seen.append(parameter.item()))
+    optimizer.step()
+    assert seen == [-2]
+
+
+@like_pytorch
+def test_state_dict_hooks(t):
+    optimizer, log = t.optim.SGD([t.zeros(1)], lr=1), []
+    optimizer.register_state_dict_pre_hook(lambda _: log.append("second"))
+    optimizer.register_state_dict_pre_hook(lambda _: log.append("first"), prepend=True)
+    optimizer.register_state_dict_post_hook(lambda _, state: state | {"rate": 5})
+    optimizer.register_load_state_dict_pre_hook(
+        lambda _, state: state["param_groups"][0].update(lr=state.pop("rate"))
+    )
+    optimizer.register_load_state_dict_post_hook(lambda o: log.append(o.param_groups[0]["lr"]))
+    state = optimizer.state_dict()
+    optimizer.load_state_dict(state)
+    return log, list(state)
 
 
 def test_a_deep_copy_keeps_its_state():

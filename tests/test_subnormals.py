@@ -32,7 +32,7 @@ def full(shape, value, dtype="float32"):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("optimizer", ["SGD", "Adam", "AdamW"])
-def test_optimizer_steps_flush_weights_and_state(optimizer, dtype, mode):
+def test_optimizer_steps_flush_tiny_weights_only_when_asked(optimizer, dtype, mode):
     weight = full(1 << 18, tiny(dtype), dtype).requires_grad_()
     weight.grad = full(1 << 18, tiny(dtype), dtype)
     options = {"momentum": 0.9} if optimizer == "SGD" else {"eps": 1.0}
@@ -41,7 +41,7 @@ def test_optimizer_steps_flush_weights_and_state(optimizer, dtype, mode):
         stepper.step()
     average = stepper.state[weight]["momentum_buffer" if optimizer == "SGD" else "exp_avg"]
     for tensor in weight, average:
-        assert (tensor.detach().numpy() != 0).mean() == (mode is False)
+        assert (tensor.detach().numpy() != 0).mean() == (mode is not True)
 
 
 def test_other_ops_flush_only_when_asked(mode):

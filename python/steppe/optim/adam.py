@@ -3,10 +3,10 @@
 from typing import Any
 
 from steppe import _C, Tensor
-from steppe.optim.optimizer import Closure, Optimizer, ParamsT, _evaluate, _refuse
+from steppe.optim.optimizer import Closure, ParamsT, _BuiltIn, _evaluate, _refuse
 
 
-class Adam(Optimizer):
+class Adam(_BuiltIn):
     """Steps along the gradient's running mean, divided by its running root mean square.
 
     A step is always one fused kernel call for each group, whatever `foreach` and `fused` say.
@@ -87,5 +87,5 @@ class AdamW(Adam):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         # The groups may have been saved by Adam.
-        for group in self.param_groups:
+        for group in (self.defaults, *self.param_groups):
             group["decoupled_weight_decay"] = True

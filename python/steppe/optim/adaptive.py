@@ -7,10 +7,10 @@ from typing import Any
 
 import steppe
 from steppe import _C, Tensor
-from steppe.optim.optimizer import Closure, Optimizer, ParamsT, _evaluate, _refuse
+from steppe.optim.optimizer import Closure, ParamsT, _BuiltIn, _evaluate, _refuse, _state_dtype
 
 
-class RMSprop(Optimizer):
+class RMSprop(_BuiltIn):
     """Divides by the gradient's running root mean square, or if `centered` its deviation."""
 
     def __init__(
@@ -49,7 +49,7 @@ class RMSprop(Optimizer):
         return loss
 
 
-class Adadelta(Optimizer):
+class Adadelta(_BuiltIn):
     """Scales the gradient by the running root mean square of past steps over that of its own."""
 
     def __init__(
@@ -85,7 +85,7 @@ class Adadelta(Optimizer):
         return loss
 
 
-class Adagrad(Optimizer):
+class Adagrad(_BuiltIn):
     """Divides by the root of the sum of all squared gradients so far."""
 
     def __init__(
@@ -119,9 +119,10 @@ class Adagrad(Optimizer):
         # PyTorch's Adagrad expects to find state for every parameter in what it loads.
         for group in self.param_groups:
             for parameter in group["params"]:
+                start, dtype = group["initial_accumulator_value"], _state_dtype(parameter.dtype)
                 self.state[parameter] = {
                     "step": steppe.zeros((), dtype=steppe.float32, device="cpu"),
-                    "sum": steppe.full_like(parameter, group["initial_accumulator_value"]),
+                    "sum": steppe.full_like(parameter, start, dtype=dtype),
                 }
 
     def step(self, closure: Closure | None = None) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import steppe
 from steppe import Tensor
 from steppe.optim._line_search import Point, strong_wolfe
-from steppe.optim.optimizer import Closure, Optimizer, ParamsT, _evaluate
+from steppe.optim.optimizer import Closure, ParamsT, _BuiltIn, _evaluate, _widened
 
 # A pair with less curvature than this would spoil the estimate of the Hessian.
 _LEAST_CURVATURE = 1e-10
@@ -54,7 +54,7 @@ class _Objective:
             self.first_result = result
         self.evaluations += 1
         grads = [steppe.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
-        grad = steppe.cat([part.reshape(-1) for part in grads])
+        grad = _widened(steppe.cat([part.reshape(-1) for part in grads]))
         return (-float(result), -grad) if self.maximize else (float(result), grad)
 
     def move(self, direction: Tensor, step: float) -> None:
@@ -76,7 +76,7 @@ class _Objective:
         return strong_wolfe(evaluate_at, start, step, _largest(direction), retries)
 
 
-class LBFGS(Optimizer):
+class LBFGS(_BuiltIn):
     """A quasi-Newton method for one group of parameters. `step` needs a closure.
 
     Each `step` runs up to `max_iter` iterations and about `max_eval` evaluations, and ends early

@@ -1,13 +1,16 @@
 """The base class of optimizers."""
 
 import copy
+import functools
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
+from typing import Any, ClassVar, TypeAlias
 
 import steppe
 from steppe import _C, Tensor
+from steppe._hooks import Hook, Hooks, RemovableHandle, add_hook
 
 ParamsT: TypeAlias = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
 Closure: TypeAlias = Callable[[], Any]
@@ -33,22 +36,118 @@ def _refuse(optimizer: str, **options: bool) -> None:
             raise NotImplementedError(f"{optimizer}: {name}=True is not supported")
 
 
-def _copied_for(parameter: Tensor, value: Any, key: object = None) -> Any:
-    """A copy of saved state, on the parameter's device and in its dtype and layout."""
-    if isinstance(value, Tensor):
-        value = value.detach()
-        if key == "step":
-            return value.clone()
-        both_floating = value.is_floating_point() and parameter.is_floating_point()
-        dtype = parameter.dtype if both_floating else value.dtype
-        if value.shape == parameter.shape:
-            return steppe.empty_like(parameter, dtype=dtype).copy_(value)
-        return value.to(parameter.device, dtype, copy=True)
+def _state_dtype(dtype: steppe.dtype) -> steppe.dtype:
+    """In half precision, squares underflow and running means stall."""
+    return steppe.float32 if dtype in (steppe.float16, steppe.bfloat16) else dtype
+
+
+def _mapped(convert: Callable[[Any], Any], value: Any, key: object = None) -> Any:
+    """Converts each leaf of a parameter's state, and copies its step count as it is."""
     if isinstance(value, dict):
-        return {name: _copied_for(parameter, item, name) for name, item in value.items()}
+        return {name: _mapped(convert, item, name) for name, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(_copied_for(parameter, item) for item in value)
-    return copy.deepcopy(value)
+        return type(value)(_mapped(convert, item) for item in value)
+    return value.detach().clone() if key == "step" and isinstance(value, Tensor) else convert(value)
+
+
+def _copied_for(parameter: Tensor, value: Any) -> Any:
+    """A copy of saved state, on the parameter's device and in its layout."""
+    if not isinstance(value, Tensor):
+        return copy.deepcopy(value)
+    value, dtype = value.detach(), value.dtype
+    if value.is_floating_point() and parameter.is_floating_point() and dtype != parameter.dtype:
+        dtype = _state_dtype(parameter.dtype)
+    if value.shape == parameter.shape:
+        return steppe.empty_like(parameter, dtype=dtype).copy_(value)
+    return value.to(parameter.device, dtype, copy=True)
+
+
+def _widened(value: Any) -> Any:
+    return value.to(_state_dtype(value.dtype)) if isinstance(value, Tensor) else value
+
+
+_global_optimizer_pre_hooks: Hooks = OrderedDict()
+_global_optimizer_post_hooks: Hooks = OrderedDict()
+_NO_HOOKS: Mapping[int, Hook] = MappingProxyType({})
+_HOOK_TABLES = (
+    "_optimizer_step_pre_hooks",
+    "_optimizer_step_post_hooks",
+    "_optimizer_state_dict_pre_hooks",
+    "_optimizer_state_dict_post_hooks",
+    "_optimizer_load_state_dict_pre_hooks",
+    "_optimizer_load_state_dict_post_hooks",
+)
+
+
+def register_optimizer_step_pre_hook(hook: Hook) -> RemovableHandle:
+    """As `Optimizer.register_step_pre_hook` for every optimizer, ahead of its own hooks."""
+    return add_hook(_global_optimizer_pre_hooks, hook)
+
+
+def register_optimizer_step_post_hook(hook: Hook) -> RemovableHandle:
+    """As `Optimizer.register_step_post_hook` for every optimizer, after its own hooks."""
+    return add_hook(_global_optimizer_post_hooks, hook)
+
+
+def _step_with_hooks(step: Hook, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    optimizer = args[0]
+    for hook in (
+        *_global_optimizer_pre_hooks.values(),
+        *optimizer._optimizer_step_pre_hooks.values(),
+    ):
+        if (changed := hook(optimizer, args, kwargs)) is None:
+            continue
+        if not isinstance(changed, tuple) or len(changed) != 2:
+            raise RuntimeError(
+                f"a step pre-hook must return (args, kwargs) or None, but returned {changed!r}"
+            )
+        args, kwargs = changed
+    result = step(*args, **kwargs)
+    for hook in (
+        *optimizer._optimizer_step_post_hooks.values(),
+        *_global_optimizer_post_hooks.values(),
+    ):
+        hook(optimizer, args, kwargs)
+    return result
+
+
+def _hook_step(cls: type["Optimizer"]) -> None:
+    """Wraps the class's `step`, whoever wrote it, in one that runs the hooks."""
+    step = cls.step
+    if getattr(step, "hooked", False):
+        return
+
+    @functools.wraps(step)
+    def wrapper(self: Optimizer, /, *args: Any, **kwargs: Any) -> Any:
+        if (
+            self._optimizer_step_pre_hooks
+            or self._optimizer_step_post_hooks
+            or _global_optimizer_pre_hooks
+            or _global_optimizer_post_hooks
+        ) and self._hooked_step is step:  # and not again in `super().step()`
+            return _step_with_hooks(step, (self, *args), kwargs)
+        return step(self, *args, **kwargs) if args or kwargs else step(self)
+
+    vars(wrapper)["hooked"] = True
+    cls.step = wrapper  # type: ignore[method-assign,assignment]
+    cls._hooked_step = staticmethod(step)
+
+
+def _prepare_hooks(optimizer: "Optimizer") -> dict[str, Hooks]:
+    attributes = vars(optimizer)
+    for name in _HOOK_TABLES:
+        attributes.setdefault(name, OrderedDict())
+    _hook_step(type(optimizer))
+    return attributes
+
+
+def _through(
+    hooks: Mapping[int, Hook], optimizer: "Optimizer", state_dict: dict[str, Any]
+) -> dict[str, Any]:
+    for hook in tuple(hooks.values()):
+        if (changed := hook(optimizer, state_dict)) is not None:
+            state_dict = changed
+    return state_dict
 
 
 class Optimizer:
@@ -59,9 +158,16 @@ class Optimizer:
     may be changed between steps.
     """
 
+    _hooked_step: ClassVar[Any]  # the outermost `step`, without its wrapper
+    # These stand in for the tables of a wrapper that never calls `__init__`.
+    _optimizer_step_pre_hooks = _optimizer_step_post_hooks = _NO_HOOKS
+    _optimizer_state_dict_pre_hooks = _optimizer_state_dict_post_hooks = _NO_HOOKS
+    _optimizer_load_state_dict_pre_hooks = _optimizer_load_state_dict_post_hooks = _NO_HOOKS
+
     def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
             raise TypeError("optimizer: expected an iterable of tensors or dicts, but got a Tensor")
+        _prepare_hooks(self)
         self.defaults = defaults
         self.state: defaultdict[Tensor, Any] = defaultdict(dict)
         self.param_groups: list[dict[str, Any]] = []
@@ -118,11 +224,43 @@ class Optimizer:
             raise ValueError("optimizer: expected names for all the parameters or for none")
         return list(members.values())
 
+    def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
+        """Calls `hook(optimizer, args, kwargs)` before a step. It may return new (args, kwargs)."""
+        return add_hook(_prepare_hooks(self)["_optimizer_step_pre_hooks"], hook)
+
+    def register_step_post_hook(self, hook: Hook) -> RemovableHandle:
+        """Calls `hook(optimizer, args, kwargs)` after a step."""
+        return add_hook(_prepare_hooks(self)["_optimizer_step_post_hooks"], hook)
+
+    def register_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Calls `hook(optimizer)` before the state is taken."""
+        return add_hook(_prepare_hooks(self)["_optimizer_state_dict_pre_hooks"], hook, prepend)
+
+    def register_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Calls `hook(optimizer, state_dict)` on the result. It may return another."""
+        return add_hook(_prepare_hooks(self)["_optimizer_state_dict_post_hooks"], hook, prepend)
+
+    def register_load_state_dict_pre_hook(
+        self, hook: Hook, prepend: bool = False
+    ) -> RemovableHandle:
+        """Calls `hook(optimizer, state_dict)` before loading. It may return another."""
+        return add_hook(_prepare_hooks(self)["_optimizer_load_state_dict_pre_hooks"], hook, prepend)
+
+    def register_load_state_dict_post_hook(
+        self, hook: Hook, prepend: bool = False
+    ) -> RemovableHandle:
+        """Calls `hook(optimizer)` after loading."""
+        return add_hook(
+            _prepare_hooks(self)["_optimizer_load_state_dict_post_hooks"], hook, prepend
+        )
+
     def state_dict(self) -> dict[str, Any]:
         """Gives the groups and the state, with a number in place of each parameter.
 
         As in PyTorch, its tensors are the optimizer's own and not copies.
         """
+        for hook in tuple(self._optimizer_state_dict_pre_hooks.values()):
+            hook(self)
         numbers: dict[int, int] = {}
         groups = [
             {key: value for key, value in group.items() if key != "params"}
@@ -133,10 +271,12 @@ class Optimizer:
             numbers[id(key)] if isinstance(key, Tensor) else key: value
             for key, value in self.state.items()
         }
-        return {"state": state, "param_groups": groups}
+        result = {"state": state, "param_groups": groups}
+        return _through(self._optimizer_state_dict_post_hooks, self, result)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Takes a copy of what `state_dict` gave."""
+        state_dict = _through(self._optimizer_load_state_dict_pre_hooks, self, dict(state_dict))
         saved_groups = copy.deepcopy(state_dict["param_groups"])
         sizes = [len(group["params"]) for group in self.param_groups]
         saved_sizes = [len(group["params"]) for group in saved_groups]
@@ -155,16 +295,21 @@ class Optimizer:
         state: defaultdict[Any, Any] = defaultdict(dict)
         for key, value in state_dict["state"].items():
             if key in parameters:
-                state[parameters[key]] = _copied_for(parameters[key], value)
+                state[parameters[key]] = _mapped(
+                    functools.partial(_copied_for, parameters[key]), value
+                )
             else:
                 state[key] = copy.deepcopy(value)
         self.__setstate__({"state": state, "param_groups": saved_groups})
+        for hook in tuple(self._optimizer_load_state_dict_post_hooks.values()):
+            hook(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        _prepare_hooks(self)
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]
@@ -172,3 +317,24 @@ class Optimizer:
             lines += [""] * (i > 0) + [f"Parameter Group {i}"]
             lines += [f"    {key}: {group[key]}" for key in sorted(group) if key != "params"]
         return "\n".join([*lines, ")"])
+
+
+class _BuiltIn(Optimizer):
+    """Our own optimizers, which know how to bring older state up to date."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        import inspect  # which is slow, and seldom needed
+
+        super().__setstate__(state)
+        # An option's default is what held before the option existed.
+        ours = next(base for base in type(self).__mro__ if _BuiltIn in base.__bases__)
+        options = list(inspect.signature(ours).parameters.values())[1:]
+        attributes = vars(self)
+        for group in (attributes.setdefault("defaults", {}), *self.param_groups):
+            for option in options:
+                group.setdefault(option.name, option.default)
+        if not isinstance(self.state, defaultdict):
+            attributes["state"] = defaultdict(dict, self.state)
+        for parameter, saved in self.state.items():
+            if isinstance(parameter, Tensor) and _state_dtype(parameter.dtype) != parameter.dtype:
+                self.state[parameter] = _mapped(_widened, saved)

@@ -3,10 +3,10 @@
 from typing import Any
 
 from steppe import _C, Tensor
-from steppe.optim.optimizer import Closure, Optimizer, ParamsT, _evaluate, _refuse
+from steppe.optim.optimizer import Closure, ParamsT, _BuiltIn, _evaluate, _refuse
 
 
-class SGD(Optimizer):
+class SGD(_BuiltIn):
     """Gradient descent, with optional momentum and weight decay.
 
     A step is always one fused kernel call for each group, whatever `foreach` and `fused` say.

@@ -2,3 +2,4 @@
 
 from steppe.utils import data as data
 from steppe.utils import dlpack as dlpack
+from steppe.utils import hooks as hooks

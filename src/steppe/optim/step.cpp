@@ -21,13 +21,13 @@ void check_not_negative(const char* op, const char* name, double value) {
   }
 }
 
-void check_matches(const char* op, const char* name, const Tensor& tensor,
-                   const Tensor& parameter) {
-  if (tensor.sizes() != parameter.sizes() || tensor.dtype() != parameter.dtype() ||
+void check_matches(const char* op, const char* name, const Tensor& tensor, const Tensor& parameter,
+                   DType dtype) {
+  if (tensor.sizes() != parameter.sizes() || tensor.dtype() != dtype ||
       tensor.device() != parameter.device()) {
-    fail(op, ": expected ", name, " like its parameter, ", parameter.dtype(), " ",
-         parameter.sizes(), " on ", parameter.device(), ", but got ", tensor.dtype(), " ",
-         tensor.sizes(), " on ", tensor.device());
+    fail(op, ": expected ", name, " to suit its parameter, as ", dtype, " ", parameter.sizes(),
+         " on ", parameter.device(), ", but got ", tensor.dtype(), " ", tensor.sizes(), " on ",
+         tensor.device());
   }
 }
 
@@ -40,18 +40,20 @@ void prepare_grad(const char* op, const Tensor& parameter, Tensor& grad) {
     fail(op, ": expected floating parameters, but got ", parameter.dtype());
   }
   check_elements_distinct(op, parameter);
-  check_matches(op, "grad", grad, parameter);
+  check_matches(op, "grad", grad, parameter, parameter.dtype());
   if (may_overlap(parameter, grad)) grad = clone(detach(grad));
 }
 
-void check_state(const char* op, const char* name, const Tensor& state, const Tensor& parameter) {
-  check_matches(op, name, state, parameter);
-  check_elements_distinct(op, state);
-}
-
-void prepare_moment(const char* op, const char* name, Tensor& moment, const Tensor& parameter) {
-  if (!moment.defined()) moment = zeros_like(parameter);
-  check_state(op, name, moment, parameter);
+// State is at least float32: in half precision, squares underflow and running means stall.
+void prepare_moment(const char* op, const char* name, Tensor& moment, const Tensor& parameter,
+                    double initial = 0) {
+  const DType dtype = compute_type(parameter.dtype());
+  if (!moment.defined()) moment = full_like(parameter, initial, {.dtype = dtype});
+  if (moment.dtype() == parameter.dtype() && moment.dtype() != dtype) {
+    moment = to(detach(moment), dtype);
+  }
+  check_matches(op, name, moment, parameter, dtype);
+  check_elements_distinct(op, moment);
 }
 
 void prepare_count(const char* op, Tensor& step) {
@@ -158,8 +160,7 @@ void run_step(const SgdOptions& options, std::span<Update<SgdState>> updates) {
   for (auto& [parameter, grad, state] : updates) {
     prepare_grad("SGD", parameter, grad);
     is_first.push_back(has_momentum && !state.momentum_buffer.defined());
-    if (is_first.back()) state.momentum_buffer = allocate_like(parameter);
-    if (has_momentum) check_state("SGD", "momentum_buffer", state.momentum_buffer, parameter);
+    if (has_momentum) prepare_moment("SGD", "momentum_buffer", state.momentum_buffer, parameter);
   }
   const SgdSettings settings{options.lr, options.momentum, options.dampening, options.weight_decay};
   const Tensor absent;
@@ -242,8 +243,7 @@ void run_step(const AdagradOptions& options, std::span<Update<AdagradState>> upd
   for (auto& [parameter, grad, state] : updates) {
     prepare_grad("Adagrad", parameter, grad);
     prepare_count("Adagrad", state.step);
-    if (!state.sum.defined()) state.sum = full_like(parameter, options.initial_accumulator_value);
-    check_state("Adagrad", "sum", state.sum, parameter);
+    prepare_moment("Adagrad", "sum", state.sum, parameter, options.initial_accumulator_value);
   }
   Batch batch(Kernel::adaptive_step, AdaptiveParams{AdaptiveRule::Adagrad, options.maximize},
               AdaptiveSettings{.lr = options.lr,

@@ -20,20 +20,28 @@ def _grads_of(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     return [grad for parameter in listed if (grad := parameter.grad) is not None]
 
 
+def _widened(tensor: Tensor) -> Tensor:
+    """A norm soon overflows half precision, and its reciprocal underflows."""
+    return tensor.float() if tensor.dtype in (steppe.float16, steppe.bfloat16) else tensor
+
+
 def get_total_norm(
     tensors: Tensor | Iterable[Tensor],
     norm_type: float = 2.0,
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
 ) -> Tensor:
-    """The norm of the tensors' norms. It is read on the host only if `error_if_nonfinite`."""
+    """The norm of the tensors' norms, in float32 or wider.
+
+    It is read on the host only if `error_if_nonfinite`.
+    """
     listed, order = _listed(tensors), float(norm_type)
     if not listed:
         return steppe.tensor(0.0)
     device = listed[0].device
     with steppe.no_grad():
-        norms = [x.norm(order) if x.device == device else x.norm(order).to(device) for x in listed]
-        total = steppe.stack(norms).norm(order)
+        norms = [_widened(x).norm(order) for x in listed]
+        total = steppe.stack([x if x.device == device else x.to(device) for x in norms]).norm(order)
     if error_if_nonfinite and not math.isfinite(total):
         raise RuntimeError(f"clip_grad_norm_: the total norm of order {order} is non-finite")
     return total
@@ -41,7 +49,7 @@ def get_total_norm(
 
 def _scale_down(grads: list[Tensor], max_norm: float, total_norm: Tensor) -> None:
     with steppe.no_grad():
-        scale = (float(max_norm) / (total_norm + 1e-6)).clamp_(max=1.0)
+        scale = (float(max_norm) / (_widened(total_norm) + 1e-6)).clamp_(max=1.0)
         device = scale.device
         for grad in grads:
             grad *= scale if grad.device == device else scale.to(grad.device)

@@ -5,8 +5,9 @@
 namespace steppe::detail {
 
 // One call updates any number of parameters in place, by PyTorch's formulas. A parameter's operands
-// share its shape and floating dtype, but not always its strides. The last input holds the
-// settings, as float64 on the host, so that a new learning rate is data and not a new call.
+// share its shape, but not always its strides. Its grad has its floating dtype, and its state has
+// the compute type: float32 for half precision. The last input holds the settings, as float64 on
+// the host, so that a new learning rate is data and not a new call.
 
 // Kernel::sgd_step. Outputs, for each parameter: parameter, momentum buffer (optional).
 // Inputs: each parameter's grad, then the settings.
@@ -16,7 +17,7 @@ struct SgdSettings {
 struct SgdParams {
   bool nesterov;
   bool maximize;
-  bool first_step;  // the momentum buffers are unwritten, and start as the gradient
+  bool first_step;  // the momentum buffers are zeros, and start as the gradient
 };
 
 // Kernel::adam_step. Outputs, for each parameter: parameter, exp_avg, exp_avg_sq, max_exp_avg_sq

@@ -106,7 +106,7 @@ struct AdaptiveStep {
     V variance = squares;
     const auto centre = [&](V& mean) {
       mean = mean + V(new_share) * (grad - mean);
-      variance = squares - mean * mean;
+      variance = max_or_nan(squares - mean * mean, V(T{0}));  // rounding can make it negative
     };
     if (params.centered && params.has_momentum) centre(third);
     if (params.centered && !params.has_momentum) centre(second);

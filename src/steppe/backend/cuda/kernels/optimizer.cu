@@ -12,7 +12,7 @@ constexpr int kMostParameters = 64;
 constexpr int kMostStates = 3;
 constexpr int kPerThread = 4;
 
-// A parameter's operands are dense, and laid out alike.
+// A parameter's operands are dense, and laid out alike. Its states have the compute type.
 struct Member {
   void* parameter;
   void* grad;
@@ -54,24 +54,25 @@ __global__ void __launch_bounds__(kThreads) step_kernel(const __grid_constant__ 
   const unsigned first_block = which == 0 ? 0 : batch.block_ends[which - 1];
   const int64_t first = first_item(kPerThread) - int64_t{first_block} * (kThreads * kPerThread);
 
-  S parameters[kPerThread], grads[kPerThread], states[kPerThread][kMostStates] = {};
+  S parameters[kPerThread], grads[kPerThread];
+  T states[kPerThread][kMostStates] = {};
   STEPPE_FOR(i, kPerThread) {
     const int64_t at = lesser(first + i * kThreads, member.count - 1);
     parameters[i] = static_cast<S*>(member.parameter)[at];
     grads[i] = static_cast<S*>(member.grad)[at];
     STEPPE_FOR(s, kMostStates) {
-      if (member.states[s]) states[i][s] = static_cast<S*>(member.states[s])[at];
+      if (member.states[s]) states[i][s] = static_cast<T*>(member.states[s])[at];
     }
   }
   STEPPE_FOR(i, kPerThread) {
     const int64_t at = first + i * kThreads;
     if (at >= member.count) return;
     Number<T> parameter(cast<T>(parameters[i])), state[kMostStates];
-    STEPPE_FOR(s, kMostStates) state[s].value = cast<T>(states[i][s]);
+    STEPPE_FOR(s, kMostStates) state[s].value = states[i][s];
     update(batch.step, member, parameter, Number<T>(cast<T>(grads[i])), state);
     static_cast<S*>(member.parameter)[at] = cast<S>(parameter.value);
     STEPPE_FOR(s, kMostStates) {
-      if (member.states[s]) static_cast<S*>(member.states[s])[at] = cast<S>(state[s].value);
+      if (member.states[s]) static_cast<T*>(member.states[s])[at] = state[s].value;
     }
   }
 }
