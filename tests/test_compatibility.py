@@ -56,4 +56,6 @@ def test_each_layer_is_in_the_module_that_pytorch_has_it_in():
         for t in (steppe, torch)
     ]
     assert homes[0] == homes[1]
-    assert all(hasattr(steppe.nn.modules, name) for name in layers if name != "Parameter")
+    assert all(
+        hasattr(steppe.nn.modules, name) for name in layers if name not in ("Buffer", "Parameter")
+    )

@@ -1,5 +1,6 @@
 """A compiled function never gives a stale answer: it replays, records again, or runs eagerly."""
 
+import contextlib
 import itertools
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -211,6 +212,11 @@ REPLACEMENTS = {
     "entry of an attribute": lambda net: net.sizes.__setitem__(1, 5.0),
     "forward": lambda net: setattr(net.body[2], "forward", steppe.tanh),
     "hook": lambda net: net.body.register_forward_hook(lambda module, inputs, output: -output),
+    "pre-hook": lambda net: net.body[0].register_forward_pre_hook(lambda module, args: -args[0]),
+    "entry of a table": lambda net: net._buffers.update(shift=steppe.ones(4)),
+    "whole table": lambda net: setattr(net, "_buffers", {"shift": steppe.ones(4)}),
+    "attribute over a member": lambda net: vars(net).update(shift=3.0),
+    "_call_impl": lambda net: setattr(net.body[2], "_call_impl", steppe.tanh),
     "eval": lambda net: net.eval(),
     "eval of one layer": lambda net: net.body[1].eval(),
     "requires_grad_": lambda net: net.requires_grad_(False),
@@ -235,6 +241,72 @@ def test_new_values_need_no_new_recording(entry, captured):
 @pytest.mark.parametrize("captured", [False, True], ids=["module", "closure"])
 def test_a_changed_module(entry, captured):
     assert_change_takes_effect(changing_a_net(entry, captured))
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda net: getattr(net, "late", 1),
+        lambda net: net.get_parameter("body.0.bias"),
+        lambda net: sum(net.buffers(recurse=False)),
+    ],
+)
+def test_a_member_that_is_not_read_as_an_attribute(read):
+    def set_up():
+        net = Net()
+
+        def change():
+            net.register_buffer("late", steppe.randn(4))
+            net.body[0].bias = nn.Parameter(steppe.randn(4))
+
+        return lambda x: x * read(net), change
+
+    assert_change_takes_effect(set_up)
+
+
+def test_a_member_that_is_not_read_may_change():
+    def scenario(compile):
+        net = Net()
+        run = compile(lambda x: net(x))
+        for x in batches(6, 4):
+            net.register_buffer("latest", x)
+            yield run(x)
+
+    assert_replays(scenario)
+
+
+@pytest.mark.parametrize("change", ["global hook", "__call__"])
+def test_a_change_to_the_call_of_many_modules(change):
+    def scenario(compile):
+        class Layer(nn.Tanh):
+            pass
+
+        model = nn.Sequential(Layer())
+        run = compile(lambda x: model(x))
+        yield from map(run, batches(4))
+        with contextlib.ExitStack() as stack:
+            if change == "__call__":
+                Layer.__call__ = lambda self, x: x * 3
+            else:
+                register = nn.modules.module.register_module_forward_hook
+                stack.enter_context(register(lambda module, args, output: output + 1))
+            yield from map(run, batches(4))
+        yield from map(run, batches(4))
+
+    assert_replays(scenario, at_least=CALLS)
+
+
+def test_backward_hooks_run_for_every_call():
+    def scenario(compile):
+        model, seen = nn.Sequential(nn.Linear(4, 4), nn.Tanh()), []
+        run = compile(model)
+        for call, x in enumerate(batches(4, calls=10)):
+            if call == 4:
+                model[1].register_full_backward_hook(lambda _, into, out: seen.append(into[0]))
+            run(x).sum().backward()
+            yield seen[-1:]
+
+    assert_falls_back(scenario)
 
 
 def test_train_and_eval_in_turn():
@@ -413,6 +485,10 @@ def reload_optimizer(job):
     job.optimizer.load_state_dict(saved)
 
 
+def halve_the_first_parameter(optimizer, args, kwargs):
+    optimizer.param_groups[0]["params"][0].detach().mul_(0.5)
+
+
 TRAINING_CHANGES = {
     "weight_decay": lambda job: job.optimizer.param_groups[0].update(weight_decay=0.5),
     "betas": lambda job: job.optimizer.param_groups[0].update(betas=(0.5, 0.9)),
@@ -421,6 +497,7 @@ TRAINING_CHANGES = {
     "frozen parameter": lambda job: job.model[0].weight.requires_grad_(False),
     "data": lambda job: setattr(job.model[0].weight, "data", steppe.randn(6, 4)),
     "eager step": lambda job: job.optimizer.step(),
+    "step hook": lambda job: job.optimizer.register_step_post_hook(halve_the_first_parameter),
 }
 
 
@@ -430,6 +507,17 @@ def test_a_change_between_training_steps(entry):
         job = training(compile)
         yield from job.train()
         entry(job)
+        yield from job.train()
+
+    assert_replays(scenario, at_least=CALLS, tolerance=1e-4)
+
+
+def test_a_hook_for_every_optimizer():
+    def scenario(compile):
+        job = training(compile)
+        yield from job.train()
+        with optim.optimizer.register_optimizer_step_pre_hook(halve_the_first_parameter):
+            yield from job.train()
         yield from job.train()
 
     assert_replays(scenario, at_least=CALLS, tolerance=1e-4)

@@ -6,27 +6,10 @@ import weakref
 from collections import OrderedDict
 
 import pytest
-import torch
 
 import steppe
+from comparing import like_pytorch, raised
 from steppe import nn
-
-
-def like_pytorch(program):
-    """Makes a test that `program(library)` gives the same on steppe and on PyTorch."""
-
-    def test():
-        assert program(steppe) == program(torch)
-
-    return test
-
-
-def raised(action, *args):
-    try:
-        action(*args)
-    except Exception as error:
-        return type(error)
-    return None
 
 
 def make_model(t):
@@ -174,32 +157,13 @@ def test_loading_state(t):
     return log, model.scale.data_ptr() == partial["scale"].data_ptr(), repr(model.scale)
 
 
-def test_a_refused_state_dict_loads_nothing():
+@pytest.mark.parametrize("bad", [steppe.zeros(3), [0.0, 0.0]])
+def test_a_value_that_does_not_fit_is_named_and_the_rest_is_loaded(bad):
     model = make_model(steppe)
-    for bad in (steppe.zeros(3), [0.0, 0.0]):
-        state = model.state_dict() | {"scale": steppe.zeros(2), "body.0.bias": bad}
-        with pytest.raises(RuntimeError, match=r"body\.0\.bias"):
-            model.load_state_dict(state)
-        assert model.scale.tolist() == [1, 1]
-
-
-@like_pytorch
-def test_hooks(t):
-    layer, log = t.nn.Identity(), []
-    handles = [
-        layer.register_forward_pre_hook(lambda _, args: args[0] + 1),
-        layer.register_forward_pre_hook(lambda _, args: args[0] * 2, prepend=True),
-        layer.register_forward_pre_hook(lambda _, a, k: ((), {"input": a[0]}), with_kwargs=True),
-        layer.register_forward_hook(lambda _, *rest: log.append(rest), with_kwargs=True),
-        layer.register_forward_hook(lambda _, args, output: -output),
-    ]
-    for handle in handles:
-        log.append(layer(5))
-        handle.remove()
-        handle.remove()
-    with layer.register_forward_hook(lambda _, *rest: log.append(rest), always_call=True):
-        log.append(raised(layer, 1, 2))
-    return log, layer(5)
+    state = model.state_dict() | {"scale": steppe.zeros(2), "body.0.bias": bad}
+    with pytest.raises(RuntimeError, match=r"body\.0\.bias"):
+        model.load_state_dict(state, strict=False)
+    assert model.scale.tolist() == [0, 0]
 
 
 @like_pytorch
@@ -240,8 +204,101 @@ def test_a_copy_is_independent_and_keeps_its_ties():
     assert (model.scale.tolist(), model.count.item(), twin.count) == ([1, 1], 3, None)
 
 
+@like_pytorch
+def test_a_copy_has_no_gradients(t):
+    model = make_model(t)
+    model.scale.sum().backward()
+    return copy.deepcopy(model).scale.grad, copy.copy(model).scale is model.scale
+
+
+@like_pytorch
+def test_a_buffer_by_assignment(t):
+    model = t.nn.Module()
+    model.kept = t.nn.Buffer(t.ones(2))
+    model.unsaved = t.nn.Buffer(t.ones(1), persistent=False)
+    log = [isinstance(x, t.nn.Buffer) for x in (model.kept, t.ones(1), 3)]
+    model.kept, model.unsaved = t.zeros(2), t.zeros(1)
+    twin = copy.deepcopy(model.double())
+    return log, names(twin.named_buffers()), list(twin.state_dict()), twin.kept.element_size()
+
+
+@like_pytorch
+def test_members_live_in_their_tables_alone(t):
+    model = make_model(t)
+    replica = type(model).__new__(type(model))
+    replica.__dict__ = vars(model) | {"_parameters": OrderedDict(scale=3), "_modules": {}}
+    return [
+        sorted(vars(model)),
+        [name in dir(model) for name in ("scale", "count", "body")],
+        replica.scale,
+        hasattr(replica, "body"),
+        model.__getattr__("scale") is model.scale,
+        raised(model.__getattr__, "training"),
+    ]
+
+
+@like_pytorch
+def test_overrides_of_lookup_and_call(t):
+    class Wrapper(t.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = t.nn.Flatten(2)
+
+        def __getattr__(self, name):
+            try:
+                return super().__getattr__(name)
+            except AttributeError:
+                return getattr(self.inner, name)
+
+        def _call_impl(self, x):
+            return x + 1
+
+    class Plain(t.nn.Identity):
+        @property
+        def broken(self):
+            return self.absent
+
+    wrapper, plain = Wrapper(), Plain()
+    log = [wrapper.start_dim, wrapper(1), hasattr(wrapper, "absent"), hasattr(plain, "broken")]
+    plain._call_impl = lambda x: 2 * x
+    log.append(plain(5))
+    Plain.__call__ = lambda self, x: 3 * x
+    Plain.__getattr__ = lambda self, name: name
+    return log, plain(5), plain.anything
+
+
+@like_pytorch
+def test_every_conversion_goes_through_apply(t):
+    class Holder(t.nn.Module):
+        held = t.ones(1)
+
+        def _apply(self, fn, recurse=True):
+            self.held = fn(self.held)
+            return super()._apply(fn, recurse)
+
+    model = t.nn.Sequential(Holder())
+    steps = model.half, model.double, model.float, lambda: model.type(t.int16)
+    sizes = [step()[0].held.element_size() for step in steps]
+    return sizes, model.to_empty(device="cpu")[0].held.shape[0]
+
+
+@like_pytorch
+def test_set_submodule(t):
+    model, new = make_model(t), t.nn.Tanh()
+    model.set_submodule("body.1", new)
+    model.set_submodule("heads.c", new)
+    return [
+        repr(model),
+        raised(model.set_submodule, "heads.d", new, True),
+        raised(model.set_submodule, "scale", new),
+        raised(model.set_submodule, "", new),
+    ]
+
+
 def test_a_model_is_freed_without_the_cycle_collector():
     model = make_model(steppe)
+    model.register_load_state_dict_pre_hook(lambda *args: None)
+    model.load_state_dict(model.state_dict())
     references = [weakref.ref(model), weakref.ref(model.body[0])]
     del model
     assert [reference() for reference in references] == [None, None]

@@ -21,6 +21,7 @@ enum class Kind : std::uint8_t {
   Cell,        // nothing, and the content
   Function,    // nothing, and (code, defaults, keyword defaults)
   Field,       // a descriptor written in C, and its value
+  Members,     // a module's table of members: as for Attributes
 };
 
 struct Check {
@@ -190,6 +191,7 @@ bool holds(Check& check, PyObject*& culprit) {
     case Kind::Cell: return same(PyCell_GET(subject), check.expected);
     case Kind::Function: return same_function(check);
     case Kind::Field: return same_field(check);
+    case Kind::Members: return dict_holds<same_attributes>(check, subject, culprit);
   }
   return false;
 }

@@ -58,7 +58,8 @@ class CompiledModule(Module):
         return text
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._orig_mod, name)
+        module = super().__getattr__("_orig_mod")
+        return module if name == "_orig_mod" else getattr(module, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._orig_mod, name, value)

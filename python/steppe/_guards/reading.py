@@ -138,6 +138,10 @@ class Reading:
     def _refuse_effects(self) -> None:
         if "steppe.random" in self.modules or not _SEEDING.isdisjoint(self.names):
             raise Unguardable("it seeds a random generator, or reads or sets its state")
+        if (
+            "BackwardHookFunction" in self.names
+        ):  # as for a tensor's hooks, their effects are the point
+            raise Unguardable("it calls a module that has backward hooks")
         for module in self.modules:
             if module.startswith(_FILE_MODULES):
                 raise Unguardable(f"it reads or writes a file with {module}")

@@ -27,7 +27,8 @@ from steppe._C import (
 from steppe._guards.origins import Origin, Unguardable, is_impure, origin_of
 from steppe._guards.reading import Reading, reads_of
 from steppe.nn import Module
-from steppe.optim import Optimizer
+from steppe.nn.modules import _calling, _members
+from steppe.optim import Optimizer, optimizer
 
 #: Past this many values, checking them would cost more than a replay saves.
 MAX_VALUES = 20_000
@@ -47,6 +48,7 @@ class Kind(enum.IntEnum):
     CELL = 5
     FUNCTION = 6
     FIELD = 7
+    MEMBERS = 8
 
 
 _ABSENT, _ANY_NUMBER, _ANY_POSITIVE = _guard_wildcards()
@@ -104,6 +106,7 @@ class Survey:
 
     def __init__(self, reading: Reading, steps: Iterable[Step]) -> None:
         self._reading = reading
+        self._names_and_tables = reading.names.union(_members.TABLES)
         self._live: set[int] = set()
         for group, stepped in steps:
             self._live.add(id(group))
@@ -216,7 +219,8 @@ class Survey:
             self._reach(kind, kind.__name__)
         if kind.__dictoffset__ or _is_python_class(kind):
             names = self._names_for(kind)
-            visitors.append(lambda value, path: self._attributes(value, path, names))
+            visit = self._layer if issubclass(kind, Module) else self._attributes
+            visitors.append(lambda value, path: visit(value, path, names))
         return visitors
 
     # Variables
@@ -247,6 +251,9 @@ class Survey:
     def _settings(self) -> None:
         """The state that steppe's own Python code keeps."""
         self._reach(Tensor, "Tensor")
+        for scope in map(vars, (_calling, _members, optimizer)):  # which have global hooks
+            read = scope.keys() & self._reading.names
+            self._entries(scope, [name for name in read if "global_" in name.lower()], "")
         module = sys.modules.get("steppe.distributions.distribution")
         if module and "_validate_args" in self._reading.names:
             self._reach(module.Distribution, "Distribution")
@@ -380,6 +387,21 @@ class Survey:
             if follows is None or follows(name, value):
                 self._reach(value, f"{path}.{name}")
 
+    def _layer(self, layer: Module, path: str, names: frozenset[str] | None) -> None:
+        """A module's members count as attributes, since C looks them up in its tables."""
+        with_tables = None if names is None else self._names_and_tables
+        self._attributes(layer, path, with_tables, lambda name, _: names is None or name in names)
+        for kind in _members.TABLES:
+            table = _own_attributes(layer).get(kind)
+            if not isinstance(table, dict) or type(table) not in (dict, OrderedDict):
+                self._reach(table, f"{path}.{kind}")
+                continue
+            found = {name: table[name] for name in table if names is None or name in names}
+            self._check(Kind.MEMBERS, table, names, (None, found), path)
+            self._count(len(found), path)
+            for name, member in found.items():
+                self._reach(member, f"{path}.{name}")
+
     def _slots(self, base: type) -> list[Callable[[Any, str], None]]:
         names = self._names_for(base)
         return [
@@ -493,6 +515,8 @@ class Survey:
         self._check(Kind.ITEMS, group, tuple(values), tuple(values.values()), path)
 
     def _ordered_dict(self, container: OrderedDict[Any, Any], path: str) -> None:
+        if dict.__len__(container) < 2:  # as most tables of hooks are
+            return
         # It keeps an order of its own, and hashes each key as it iterates.
         if any(type(key).__hash__.__class__ is types.FunctionType for key in dict.keys(container)):
             raise Unguardable(f"{path} is an OrderedDict whose keys are hashed by Python code")

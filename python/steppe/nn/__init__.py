@@ -4,4 +4,5 @@ from steppe.nn import functional as functional
 from steppe.nn import init as init
 from steppe.nn import utils as utils
 from steppe.nn.modules import *  # noqa: F403
+from steppe.nn.parameter import Buffer as Buffer
 from steppe.nn.parameter import Parameter as Parameter

@@ -24,8 +24,8 @@ def modern(module: str, name: str) -> tuple[str, str]:
 
 def set_state(target: Any, state: Any) -> Any:
     """Restores an object's attributes, by pickle's rules."""
-    if isinstance(target, nn.Module) and isinstance(state, dict) and "_hooks" not in state:
-        state = _our_defaults(type(target), state) | _from_pytorch_module(state)
+    if isinstance(target, nn.Module) and isinstance(state, dict):
+        state = _our_defaults(type(target), state) | state
     if hasattr(type(target), "__setstate__"):
         target.__setstate__(state)
         return target
@@ -42,20 +42,13 @@ def set_state(target: Any, state: Any) -> Any:
 def _our_defaults(cls: type, state: dict[str, Any]) -> dict[str, Any]:
     """Some of our layers have options that PyTorch's lack, such as LPPool2d's padding."""
     ours = next(base for base in cls.__mro__ if base.__module__.startswith("steppe."))
-    members = {"device", "dtype", *state.get("_parameters", ()), *state.get("_modules", ())}
+    tables = (state.get(name, ()) for name in ("_parameters", "_buffers", "_modules"))
+    members = {"device", "dtype"}.union(*tables)
     return {
         name: option.default
         for name, option in inspect.signature(ours).parameters.items()
         if option.default is not option.empty and name not in members and not hasattr(cls, name)
     }
-
-
-def _from_pytorch_module(state: dict[str, Any]) -> dict[str, Any]:
-    tables = [name for name in state if name.startswith("_") and name.endswith("_hooks")]
-    if used := [name for name in tables if state[name]]:
-        raise NotImplementedError(f"a module has PyTorch's {used[0]}, which cannot be restored")
-    kept = {name: value for name, value in state.items() if name not in tables}
-    return {"_non_persistent_buffers_set": set()} | kept | {"_hooks": []}
 
 
 def _tensor(

@@ -1,70 +1,15 @@
-"""The tables in which a module keeps its members and its hooks."""
+"""Modules that were pickled with all their hooks in one list. Such pickles name these classes."""
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, MutableMapping
-from typing import Any, NamedTuple, Self, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-T = TypeVar("T")
-
-
-class Registry(dict[str, T]):
-    """A dict whose entries are also attributes of its owner.
-
-    `self.weight` is then an ordinary attribute, several times cheaper than a call of
-    `__getattr__`, and code that writes to `_parameters` directly still takes effect.
-    """
-
-    __slots__ = ("_owner",)
-
-    def __init__(self, owner: object) -> None:
-        # Weak, so that a model's memory is freed without waiting for the cycle collector.
-        self._owner = weakref.ref(owner)
-
-    def __setitem__(self, name: str, value: T) -> None:
-        super().__setitem__(name, value)
-        owner = self._owner()
-        # A member must not hide a method.
-        if owner is not None and not hasattr(type(owner), name):
-            vars(owner)[name] = value
-
-    def __delitem__(self, name: str) -> None:
-        super().__delitem__(name)
-        owner = self._owner()
-        if owner is not None:
-            vars(owner).pop(name, None)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (), None, None, iter(self.items())
-
-    # dict's own versions of the rest would pass by the two methods above.
-
-    def pop(self, name: str, *default: Any) -> Any:
-        if default and name not in self:
-            return default[0]
-        value = self[name]
-        del self[name]
-        return value
-
-    def popitem(self) -> tuple[str, T]:
-        if not self:
-            raise KeyError("popitem(): dictionary is empty")
-        name = next(reversed(self))
-        return name, self.pop(name)
-
-    def __ior__(self, other: Any) -> Self:  # type: ignore[override,misc]
-        self.update(other)
-        return self
-
-    clear = MutableMapping.clear
-    setdefault = MutableMapping.setdefault
-    update = MutableMapping.update
+if TYPE_CHECKING:
+    from steppe.nn.modules.module import Module
 
 
 class Hook(NamedTuple):
-    """A function that runs before or after `forward`."""
-
     function: Callable[..., Any]
     before: bool
     with_kwargs: bool
@@ -72,18 +17,30 @@ class Hook(NamedTuple):
 
 
 class RemovableHandle:
-    """Removes a hook, by `remove()` or at the end of a `with` block."""
-
-    def __init__(self, hooks: list[Hook], hook: Hook) -> None:
-        self._hooks = hooks
-        self._hook = hook
+    _hook: Hook
+    _hooks: list[Any]  # `adopt` leaves pairs of a hook and its new handle here
 
     def remove(self) -> None:
         """Removes the hook. A second call does nothing."""
-        self._hooks[:] = [hook for hook in self._hooks if hook is not self._hook]
+        for hook, handle in self._hooks:
+            if hook is self._hook:
+                handle.remove()
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.remove()
+def adopt(module: Module) -> None:
+    """Moves the hooks to their tables, and drops the attributes that doubled for members."""
+    state = vars(module)
+    for name in (*module._parameters, *module._buffers, *module._modules):
+        state.pop(name, None)
+    hooks = state["_hooks"]
+    if not isinstance(hooks, list) or not all(isinstance(hook, Hook) for hook in hooks):
+        return
+    state["_hooks"] = []
+    for i, hook in enumerate(hooks):
+        if hook.before:
+            handle = module.register_forward_pre_hook(hook.function, with_kwargs=hook.with_kwargs)
+        else:
+            handle = module.register_forward_hook(
+                hook.function, with_kwargs=hook.with_kwargs, always_call=hook.always_call
+            )
+        hooks[i] = hook, handle

@@ -13,6 +13,7 @@ from steppe.nn.parameter import Parameter
 class _NormBase(Module):
     """The parameters and running statistics of a norm for each channel."""
 
+    _version = 2  # which added num_batches_tracked
     _ranks: ClassVar[tuple[int, ...]]
 
     weight: Parameter | None
@@ -70,6 +71,26 @@ class _NormBase(Module):
             raise ValueError(
                 f"{type(self).__name__}: expected {ranks} input, but got shape {tuple(input.shape)}"
             )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not hasattr(self, "num_batches_tracked"):
+            mean = self._buffers.get("running_mean")
+            count = None if mean is None else mean.new_zeros((), dtype=steppe.int64)
+            self.register_buffer("num_batches_tracked", count)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        *rest: Any,
+        **options: Any,
+    ) -> None:
+        count = self._buffers.get("num_batches_tracked")
+        if (local_metadata.get("version") or 0) < 2 and count is not None:
+            state_dict.setdefault(prefix + "num_batches_tracked", count)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest, **options)
 
     def extra_repr(self) -> str:
         return (

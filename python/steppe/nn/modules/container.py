@@ -9,7 +9,7 @@ from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Va
 from typing import Any, Self, SupportsIndex, overload
 
 from steppe import Tensor
-from steppe.nn.modules.module import Module
+from steppe.nn.modules.module import Module, _describe
 from steppe.nn.parameter import Parameter
 
 
@@ -127,7 +127,7 @@ class ModuleList(_ModuleSequence):
     def __add__(self, other: Iterable[Module]) -> ModuleList:
         return ModuleList([*self, *other])
 
-    def _child_lines(self) -> list[str]:
+    def __repr__(self) -> str:
         lines, first = [], 0
         for text, run in itertools.groupby(map(repr, self)):
             count = len(list(run))
@@ -136,7 +136,7 @@ class ModuleList(_ModuleSequence):
                 f"({first}-{last}): {count} x {text}" if count > 1 else f"({first}): {text}"
             )
             first += count
-        return lines
+        return _describe(self, lines)
 
 
 class ModuleDict(Module):
@@ -243,8 +243,9 @@ class ParameterList(Module):
             self.append(value)
         return self
 
-    def _child_lines(self) -> list[str]:
-        return [
+    def __repr__(self) -> str:
+        lines = [
             f"({i}): Parameter containing: [{p.dtype} of size {'x'.join(map(str, p.shape))}]"
             for i, p in enumerate(self)
         ]
+        return _describe(self, lines)

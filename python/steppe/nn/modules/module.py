@@ -1,139 +1,181 @@
-"""The base class of layers and models."""
+"""The base class of layers and models. Packages build on its private names, which are PyTorch's."""
 
 from __future__ import annotations
 
+import functools
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, ClassVar, Self
 
 import steppe
-from steppe import Tensor
-from steppe.nn.modules._registry import Hook, Registry, RemovableHandle
-from steppe.nn.parameter import Parameter
-
-_REGISTRIES = ("_parameters", "_buffers", "_modules")
-
-
-class _IncompatibleKeys(NamedTuple):
-    missing_keys: list[str]
-    unexpected_keys: list[str]
-
-    def __repr__(self) -> str:
-        if not self.missing_keys and not self.unexpected_keys:
-            return "<All keys matched successfully>"
-        return (
-            f"_IncompatibleKeys(missing_keys={self.missing_keys}, "
-            f"unexpected_keys={self.unexpected_keys})"
-        )
+from steppe import _C, Tensor
+from steppe._hooks import Hook, Hooks, Marks, RemovableHandle, add_hook
+from steppe.nn.modules import _calling, _members, _state
+from steppe.nn.modules._calling import (  # noqa: F401
+    _global_backward_hooks,
+    _global_backward_pre_hooks,
+    _global_forward_hooks,
+    _global_forward_hooks_always_called,
+    _global_forward_hooks_with_kwargs,
+    _global_forward_pre_hooks,
+    register_module_backward_hook,
+    register_module_forward_hook,
+    register_module_forward_pre_hook,
+    register_module_full_backward_hook,
+    register_module_full_backward_pre_hook,
+)
+from steppe.nn.modules._members import (  # noqa: F401
+    _global_buffer_registration_hooks,
+    _global_module_registration_hooks,
+    _global_parameter_registration_hooks,
+    register_module_buffer_registration_hook,
+    register_module_module_registration_hook,
+    register_module_parameter_registration_hook,
+)
+from steppe.nn.modules._state import _EXTRA_STATE_KEY_SUFFIX, _IncompatibleKeys, _WrappedHook
+from steppe.nn.parameter import Buffer, Parameter
 
 
 def _join(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
-def _no_forward(self: Module, *args: Any, **kwargs: Any) -> Any:
+def _describe(module: Module, children: list[str]) -> str:
+    settings = module.extra_repr().splitlines()
+    if len(settings) <= 1 and not children:
+        return f"{module._get_name()}({''.join(settings)})"
+    body = "\n".join(settings + children).replace("\n", "\n  ")
+    return f"{module._get_name()}(\n  {body}\n)"
+
+
+def _floats_to(dtype: steppe.dtype) -> Callable[[Tensor], Tensor]:
+    return lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor
+
+
+def _forward_unimplemented(self: Module, *args: Any, **kwargs: Any) -> Any:
     raise NotImplementedError(f'Module [{type(self).__name__}] has no "forward" method')
 
 
 class Module:
     """A layer or a model. Subclass it, assign its parts in `__init__`, and define `forward`."""
 
+    #: Saved with the state, so that `_load_from_state_dict` can tell an older layout.
+    _version: ClassVar[int] = 1
+    #: Whether `__init__` passes its arguments on to the next base class.
+    call_super_init: ClassVar[bool] = False
+
     training: bool
     _parameters: dict[str, Parameter | None]
     _buffers: dict[str, Tensor | None]
     _modules: dict[str, Module | None]
     _non_persistent_buffers_set: set[str]
-    _hooks: list[Hook]
+    _is_full_backward_hook: bool | None
+    _backward_pre_hooks: Hooks
+    _backward_hooks: Hooks
+    _forward_hooks: Hooks
+    _forward_hooks_with_kwargs: Marks
+    _forward_hooks_always_called: Marks
+    _forward_pre_hooks: Hooks
+    _forward_pre_hooks_with_kwargs: Marks
+    _state_dict_hooks: Hooks
+    _state_dict_pre_hooks: Hooks
+    _load_state_dict_pre_hooks: Hooks
+    _load_state_dict_post_hooks: Hooks
 
-    forward: Callable[..., Any] = _no_forward
+    forward: Callable[..., Any] = _forward_unimplemented
 
-    def __init__(self) -> None:
-        vars(self).update(
-            {name: Registry(self) for name in _REGISTRIES},
-            training=True,
-            _non_persistent_buffers_set=set(),
-            _hooks=[],
-        )
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        _C._add_module_shortcuts(cls)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._hooks:
-            return self._call_with_hooks(args, kwargs)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if (args or kwargs) and not self.call_super_init:
+            raise TypeError(f"{type(self).__name__}.__init__() takes no arguments")
+        vars(self).update(_members.initial_state())
+        if self.call_super_init:
+            super().__init__(*args, **kwargs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self).copy()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _members.complete(self)
+
+    # bindings/modules.cpp has shortcuts for `__call__` and `__getattr__`, which must agree.
+
+    def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (
+            self._forward_pre_hooks
+            or self._forward_hooks
+            or self._backward_pre_hooks
+            or self._backward_hooks
+            or any(_calling.GLOBAL_HOOKS)
+        ):
+            return _calling.call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call_impl(*args, **kwargs)
+
+    _wrapped_call_impl = __call__
 
     # Members
 
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
+    def __getattr__(self, name: str) -> Any:
+        state = vars(self)
+        for kind in ("_parameters", "_buffers", "_modules"):
+            if name in state.get(kind, ()):
+                return state[kind][name]
+        if name in _members.LATER_TABLES and "_parameters" in state:
+            _members.complete(self)  # the class has a `__setstate__` that passed ours by
+            return state[name]
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
         state = vars(self)
         if isinstance(value, Parameter):
-            self._claim(name, "_parameters")
+            _members.claim(self, "_parameters", name)
             self.register_parameter(name, value)
         elif name in state.get("_parameters", ()):
             self.register_parameter(name, value)
         elif isinstance(value, Module):
-            self._claim(name, "_modules")
-            self._modules[name] = value
+            _members.claim(self, "_modules", name)
+            _members.store(self, "_modules", name, value, Module)
         elif name in state.get("_modules", ()):
-            self.add_module(name, value)
-        elif name in state.get("_buffers", ()):
-            self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
-        elif name in _REGISTRIES and name in state:
-            members = dict(value)
-            state[name].clear()
-            state[name].update(members)
+            _members.store(self, "_modules", name, value, Module)
+        elif isinstance(value, Tensor) and isinstance(value, Buffer):
+            self.register_buffer(name, value, value.persistent)
+        elif name not in state.get("_buffers", ()):
+            super().__setattr__(name, value)
+        elif name in self._non_persistent_buffers_set:
+            self.register_buffer(name, value, persistent=False)
         else:
-            object.__setattr__(self, name, value)
+            self.register_buffer(name, value)
 
     def __delattr__(self, name: str) -> None:
-        for kind in _REGISTRIES:
+        for kind in _members.TABLES:
             if name in vars(self).get(kind, ()):
                 del vars(self)[kind][name]
                 self._non_persistent_buffers_set.discard(name)
                 return
-        object.__delattr__(self, name)
+        super().__delattr__(name)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        for kind in _REGISTRIES:
-            vars(self)[kind] = Registry(self)
-            vars(self)[kind].update(state[kind])
-
-    def _registry(self, kind: str) -> dict[str, Any]:
-        if kind not in vars(self):
-            raise AttributeError(f"cannot assign {kind[1:]} before Module.__init__() call")
-        registry: dict[str, Any] = vars(self)[kind]
-        return registry
-
-    def _claim(self, name: str, kind: str) -> None:
-        """Frees a name that anything but a member of this kind holds."""
-        if name not in self._registry(kind) and name in vars(self):
-            delattr(self, name)
-
-    def _register(self, kind: str, name: str, value: Any, expected: type) -> None:
-        registry = self._registry(kind)
-        if not isinstance(name, str):
-            raise TypeError(f"expected a string as a member's name, but got {type(name).__name__}")
-        if not name or "." in name:
-            raise KeyError(f"a member's name must not be empty or contain a dot, but got {name!r}")
-        if name not in registry and hasattr(self, name):
-            raise KeyError(f"attribute {name!r} already exists")
-        if value is not None and not isinstance(value, expected):
-            raise TypeError(
-                f"cannot assign a {type(value).__name__} as {kind[1:-1]} {name!r}: "
-                f"expected a {expected.__name__} or None"
-            )
-        registry[name] = value
+    def __dir__(self) -> list[str]:
+        members = (name for kind in _members.TABLES for name in vars(self).get(kind, ()))
+        return sorted({*super().__dir__(), *(name for name in members if not name[0].isdigit())})
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Adds a parameter. None holds the place of an absent one."""
-        self._register("_parameters", name, param, Parameter)
+        _members.check_name(self, "_parameters", name)
+        if isinstance(param, Parameter) and not param.is_leaf:
+            raise ValueError(f"cannot assign a tensor that is not a leaf as parameter {name!r}")
+        _members.store(self, "_parameters", name, param, Parameter)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Adds state that is not learned. It moves with the module, and is saved if persistent."""
-        self._register("_buffers", name, tensor, Tensor)
+        _members.check_name(self, "_buffers", name)
+        _members.store(self, "_buffers", name, tensor, Tensor)
         if persistent:
             self._non_persistent_buffers_set.discard(name)
         else:
@@ -141,31 +183,47 @@ class Module:
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Adds a child."""
-        self._register("_modules", name, module, Module)
+        _members.check_name(self, "_modules", name)
+        _members.store(self, "_modules", name, module, Module)
 
-    register_module = add_module
-
-    def _find(self, target: str, kind: str) -> Any:
-        path, _, name = target.rpartition(".")
-        owner = self.get_submodule(path)
-        member = owner._registry(kind).get(name)
-        if member is None:
-            raise AttributeError(f"{owner._get_name()} has no {kind[1:-1]} {name!r}")
-        return member
+    def register_module(self, name: str, module: Module | None) -> None:
+        """Another name for `add_module`."""
+        self.add_module(name, module)
 
     def get_submodule(self, target: str) -> Module:
         """The module at a dotted path."""
-        module: Module = self._find(target, "_modules") if target else self
+        module: Module = self
+        for name in target.split(".") if target else ():
+            module = _members.find(module, name, "_modules", Module)
         return module
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Puts a module at a dotted path. With `strict`, one must be there already."""
+        if not target or not isinstance(module, Module):
+            raise ValueError(
+                "set_submodule: expected a path and a module, "
+                f"but got {target!r} and a {type(module).__name__}"
+            )
+        path, _, name = target.rpartition(".")
+        owner = self.get_submodule(path)
+        if strict or hasattr(owner, name):
+            owner.get_submodule(name)
+        setattr(owner, name, module)
 
     def get_parameter(self, target: str) -> Parameter:
         """The parameter at a dotted path."""
-        parameter: Parameter = self._find(target, "_parameters")
+        path, _, name = target.rpartition(".")
+        owner = self.get_submodule(path)
+        parameter: Parameter = _members.find(owner, name, "_parameters", Parameter)
         return parameter
 
     def get_buffer(self, target: str) -> Tensor:
         """The buffer at a dotted path."""
-        buffer: Tensor = self._find(target, "_buffers")
+        path, _, name = target.rpartition(".")
+        owner = self.get_submodule(path)
+        if name not in owner._buffers:
+            raise AttributeError(f"{owner._get_name()} has no buffer {name!r}")
+        buffer: Tensor = getattr(owner, name)
         return buffer
 
     # Walking the tree
@@ -201,12 +259,18 @@ class Module:
         return (module for _, module in self.named_modules())
 
     def _named_members(
-        self, kind: str, prefix: str, recurse: bool, remove_duplicate: bool
+        self,
+        get_members_fn: Callable[[Module], Iterable[tuple[str, Any]]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
     ) -> Iterator[tuple[str, Any]]:
         seen = set()
-        owners = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
+        owners: Iterable[tuple[str, Module]] = [(prefix, self)]
+        if recurse:
+            owners = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate)
         for path, owner in owners:
-            for name, member in vars(owner)[kind].items():
+            for name, member in get_members_fn(owner):
                 if member is not None and id(member) not in seen:
                     if remove_duplicate:
                         seen.add(id(member))
@@ -216,7 +280,9 @@ class Module:
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """The parameters with their dotted paths."""
-        return self._named_members("_parameters", prefix, recurse, remove_duplicate)
+        return self._named_members(
+            lambda m: m._parameters.items(), prefix, recurse, remove_duplicate
+        )
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """The parameters, each once."""
@@ -226,7 +292,7 @@ class Module:
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """The buffers with their dotted paths."""
-        return self._named_members("_buffers", prefix, recurse, remove_duplicate)
+        return self._named_members(lambda m: m._buffers.items(), prefix, recurse, remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         """The buffers, each once."""
@@ -271,19 +337,16 @@ class Module:
 
     # Hooks
 
-    def _add_hook(self, hook: Hook, prepend: bool) -> RemovableHandle:
-        self._hooks.insert(0 if prepend else len(self._hooks), hook)
-        return RemovableHandle(self._hooks, hook)
-
     def register_forward_pre_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Calls `hook(module, args[, kwargs])` before `forward`. It may return new arguments."""
-        return self._add_hook(Hook(hook, True, with_kwargs), prepend)
+        marks = self._forward_pre_hooks_with_kwargs, with_kwargs
+        return add_hook(self._forward_pre_hooks, hook, prepend, marks)
 
     def register_forward_hook(
         self,
-        hook: Callable[..., Any],
+        hook: Hook,
         *,
         prepend: bool = False,
         with_kwargs: bool = False,
@@ -293,33 +356,56 @@ class Module:
 
         With `always_call` it runs even if `forward` raises.
         """
-        return self._add_hook(Hook(hook, False, with_kwargs, always_call), prepend)
+        return add_hook(
+            self._forward_hooks,
+            hook,
+            prepend,
+            (self._forward_hooks_with_kwargs, with_kwargs),
+            (self._forward_hooks_always_called, always_call),
+        )
 
-    def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        output = None
-        pending = (hook for hook in tuple(self._hooks) if not hook.before)
+    def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Calls `hook(module, grad_output)` as those gradients arrive. It may return others."""
+        return add_hook(self._backward_pre_hooks, hook, prepend)
 
-        def run(hook: Hook, *rest: Any) -> Any:
-            return hook.function(self, *((args, kwargs) if hook.with_kwargs else (args,)), *rest)
+    def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Calls `hook(module, grad_input, grad_output)`, which may return a new `grad_input`.
 
-        try:
-            for hook in tuple(self._hooks):
-                if not hook.before or (changed := run(hook)) is None:
-                    continue
-                if hook.with_kwargs:
-                    args, kwargs = changed
-                else:
-                    args = changed if isinstance(changed, tuple) else (changed,)
-            output = self.forward(*args, **kwargs)
-            for hook in pending:
-                if (changed := run(hook, output)) is not None:
-                    output = changed
-        except Exception:
-            for hook in pending:
-                if hook.always_call:
-                    run(hook, output)
-            raise
-        return output
+        That has an entry for each positional argument. The module's inputs and outputs cannot then
+        be changed in place.
+        """
+        return _calling.add_backward_hook(self, hook, prepend, is_full=True)
+
+    def register_backward_hook(self, hook: Hook) -> RemovableHandle:
+        """As `register_full_backward_hook`, but on copies, which may be changed in place."""
+        _calling.warn_of_older_hook("register_backward_hook")
+        return _calling.add_backward_hook(self, hook, False, is_full=False)
+
+    def register_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
+        """Calls `hook(module, prefix, keep_vars)` before the module's state is taken."""
+        return add_hook(self._state_dict_pre_hooks, hook)
+
+    def _register_state_dict_hook(self, hook: Hook) -> RemovableHandle:
+        """As `register_state_dict_post_hook`, but the hook may return a new state dict."""
+        return add_hook(self._state_dict_hooks, hook)
+
+    def register_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
+        """Calls `hook(module, state_dict, prefix, local_metadata)`, which may change the dict."""
+        return add_hook(self._state_dict_hooks, functools.partial(_state.call_in_place, hook))
+
+    def _register_load_state_dict_pre_hook(
+        self, hook: Hook, with_module: bool = False
+    ) -> RemovableHandle:
+        wrapped = _WrappedHook(hook, self if with_module else None)
+        return add_hook(self._load_state_dict_pre_hooks, wrapped)
+
+    def register_load_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
+        """Calls `hook` before loading, with the arguments of `_load_from_state_dict`."""
+        return self._register_load_state_dict_pre_hook(hook, with_module=True)
+
+    def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
+        """Calls `hook(module, incompatible_keys)` after loading. It may change the two lists."""
+        return add_hook(self._load_state_dict_post_hooks, hook)
 
     # Moving and converting
 
@@ -328,13 +414,17 @@ class Module:
             for child in self.children():
                 child._apply(fn)
         with steppe.no_grad():
-            for parameter in self.parameters(recurse=False):
-                # The object stays, so that an optimizer that holds it goes on working.
+            for parameter in self._parameters.values():
+                if parameter is None:
+                    continue
+                # The objects stay, so that an optimizer that holds them goes on working.
                 grad, converted = parameter.grad, fn(parameter)
+                if grad is not None and (converted_grad := fn(grad)) is not grad:
+                    grad.data = converted_grad
                 if converted is not parameter:
                     parameter.grad = None
                     parameter.data = converted
-                    parameter.grad = None if grad is None else fn(grad)
+                    parameter.grad = grad
         for name, buffer in self._buffers.items():
             if buffer is not None:
                 self._buffers[name] = fn(buffer)
@@ -361,9 +451,17 @@ class Module:
 
         return self._apply(convert)
 
+    def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
+        """Gives every member new memory on a device, without its values."""
+        return self._apply(lambda x: steppe.empty_like(x, device=device), recurse=recurse)
+
+    def type(self, dst_type: Any) -> Self:
+        """Converts every member, floating-point or not."""
+        return self._apply(lambda tensor: tensor.type(dst_type))
+
     def cpu(self) -> Self:
         """Moves the module to the CPU."""
-        return self.to("cpu")
+        return self._apply(lambda tensor: tensor.cpu())
 
     def cuda(self, device: Any = None) -> Self:
         """Moves the module to a GPU."""
@@ -371,85 +469,105 @@ class Module:
 
     def float(self) -> Self:
         """Converts floating-point members to float32."""
-        return self.to(steppe.float32)
+        return self._apply(_floats_to(steppe.float32))
 
     def double(self) -> Self:
         """Converts floating-point members to float64."""
-        return self.to(steppe.float64)
+        return self._apply(_floats_to(steppe.float64))
 
     def half(self) -> Self:
         """Converts floating-point members to float16."""
-        return self.to(steppe.float16)
+        return self._apply(_floats_to(steppe.float16))
 
     def bfloat16(self) -> Self:
         """Converts floating-point members to bfloat16."""
-        return self.to(steppe.bfloat16)
+        return self._apply(_floats_to(steppe.bfloat16))
 
     # State
 
-    def _saved_members(self, prefix: str = "") -> Iterator[tuple[str, Module, str, Tensor]]:
-        """The key, owner, name and value of each member that a state dict holds."""
-        for path, owner in self.named_modules(remove_duplicate=False):
-            for name, member in (owner._parameters | owner._buffers).items():
-                if member is not None and name not in owner._non_persistent_buffers_set:
-                    yield prefix + _join(path, name), owner, name, member
+    def get_extra_state(self) -> Any:
+        """Override this and `set_extra_state` to put anything that pickles in the state dict."""
+        raise RuntimeError(f"{self._get_name()} does not define get_extra_state")
+
+    def set_extra_state(self, state: Any) -> None:
+        """Takes back what `get_extra_state` gave."""
+        raise RuntimeError(f"{self._get_name()} does not define set_extra_state")
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        """Adds this module's own state, without its children's."""
+        for name, member in _state.saved_members(self).items():
+            destination[prefix + name] = member if keep_vars else member.detach()
+        if type(self).get_extra_state is not Module.get_extra_state:
+            destination[prefix + _EXTRA_STATE_KEY_SUFFIX] = self.get_extra_state()
 
     def state_dict(
-        self,
-        *,
-        destination: dict[str, Any] | None = None,
-        prefix: str = "",
-        keep_vars: bool = False,
+        self, destination: Any = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
-        """The parameters and persistent buffers by dotted path. They share the module's memory."""
-        state = OrderedDict() if destination is None else destination
-        for key, _, _, member in self._saved_members(prefix):
-            state[key] = member if keep_vars else member.detach()
-        return state
+        """The parameters, persistent buffers and extra state by dotted path.
+
+        The tensors share the module's memory. The dict's `_metadata` has each module's version.
+        """
+        state: Any = destination
+        if state is None:
+            state = OrderedDict()
+            state._metadata = OrderedDict()
+        local_metadata = {"version": self._version}
+        if hasattr(state, "_metadata"):
+            state._metadata[prefix[:-1]] = local_metadata
+        for hook in tuple(self._state_dict_pre_hooks.values()):
+            hook(self, prefix, keep_vars)
+        self._save_to_state_dict(state, prefix, keep_vars)
+        for name, child in self._modules.items():
+            if child is not None:
+                child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        for hook in tuple(self._state_dict_hooks.values()):
+            if (changed := hook(self, state, prefix, local_metadata)) is not None:
+                state = changed
+        result: dict[str, Any] = state
+        return result
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Loads this module's own state, and adds what is wrong to the three lists."""
+        faults = missing_keys, unexpected_keys, error_msgs
+        for hook in tuple(self._load_state_dict_pre_hooks.values()):
+            hook(state_dict, prefix, local_metadata, strict, *faults)
+        members = _state.saved_members(self)
+        assign = local_metadata.get("assign_to_params_buffers", False)
+        for name in members:
+            if (key := prefix + name) in state_dict:
+                error_msgs += _state.load_member(self, name, key, state_dict[key], assign)
+        expected = dict.fromkeys(members)
+        if type(self).set_extra_state is not Module.set_extra_state:
+            expected[_EXTRA_STATE_KEY_SUFFIX] = None
+            if (key := prefix + _EXTRA_STATE_KEY_SUFFIX) in state_dict:
+                self.set_extra_state(state_dict[key])
+        if not strict:
+            return
+        missing_keys += [prefix + name for name in expected if prefix + name not in state_dict]
+        for key in state_dict:
+            name, dot, _ = key[len(prefix) :].partition(".")
+            if key.startswith(prefix) and name not in (self._modules if dot else expected):
+                unexpected_keys.append(key)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> _IncompatibleKeys:
         """Copies a state dict in, or with `assign` adopts its tensors.
 
-        With `strict` the keys must match exactly. If anything is wrong, nothing is loaded.
+        With `strict` the keys must match exactly. What fits is loaded before any error is raised.
         """
-        if not isinstance(state_dict, Mapping):
-            raise TypeError(
-                f"load_state_dict: expected a dict, but got {type(state_dict).__name__}"
-            )
-        members = {entry[0]: entry for entry in self._saved_members()}
-        missing = [key for key in members if key not in state_dict]
-        unexpected = [key for key in state_dict if key not in members]
-        found = [entry for key, entry in members.items() if key in state_dict]
-
-        faults = [
-            f"{kind} key(s) in state_dict: {', '.join(map(repr, keys))}."
-            for kind, keys in (("Missing", missing), ("Unexpected", unexpected))
-            if strict and keys
-        ]
-        for key, _, _, member in found:
-            value = state_dict[key]
-            if not isinstance(value, Tensor):
-                faults.append(f"expected a tensor for {key}, but got {type(value).__name__}.")
-            elif value.shape != member.shape:
-                faults.append(
-                    f"size mismatch for {key}: the model has shape {tuple(member.shape)}, "
-                    f"but the state_dict has {tuple(value.shape)}."
-                )
-        if faults:
-            heading = f"Error(s) in loading state_dict for {self._get_name()}:"
-            raise RuntimeError("\n\t".join([heading, *faults]))
-
-        with steppe.no_grad():
-            for key, owner, name, member in found:
-                if not assign:
-                    member.copy_(state_dict[key])
-                elif isinstance(member, Parameter):
-                    setattr(owner, name, Parameter(state_dict[key], member.requires_grad))
-                else:
-                    setattr(owner, name, state_dict[key])
-        return _IncompatibleKeys(missing, unexpected)
+        return _state.load_tree(self, state_dict, strict, assign)
 
     # Printing
 
@@ -460,12 +578,8 @@ class Module:
         """The settings to show between the parentheses of `repr`."""
         return ""
 
-    def _child_lines(self) -> list[str]:
-        return [f"({name}): {child!r}" for name, child in self._modules.items()]
-
     def __repr__(self) -> str:
-        settings, children = self.extra_repr().splitlines(), self._child_lines()
-        if len(settings) <= 1 and not children:
-            return f"{self._get_name()}({''.join(settings)})"
-        body = "\n".join(settings + children).replace("\n", "\n  ")
-        return f"{self._get_name()}(\n  {body}\n)"
+        return _describe(self, [f"({name}): {child!r}" for name, child in self._modules.items()])
+
+
+_C._define_module(Module, *_calling.GLOBAL_HOOKS)
