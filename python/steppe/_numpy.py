@@ -69,7 +69,7 @@ def apply_ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options: 
         if operator := _ARITHMETIC.get(ufunc):
             return operator(self, first)
         if operator := _COMPARISONS.get(ufunc):
-            return operator(self, first[()])  # a scalar arrives as a 0-d array
+            return operator(self, inputs[0][()])  # a scalar arrives as a 0-d array
     targets = (first,) if method == "at" else options.get("out", ())
     if any(isinstance(target, Tensor) for target in targets):
         return NotImplemented  # autograd would not see the write
