@@ -136,6 +136,16 @@ def test_results_keep_their_types_and_identities():
     assert counts_of(compiled).replays == CALLS - 2
 
 
+def test_plans_for_different_shapes_take_turns_in_one_arena():
+    def scenario(compile):
+        run = compile(lambda x: (chain(x @ x.t()).softmax(0) @ x).sum(0))
+        for largest in (2, 40, 300):
+            for _ in range(3):
+                yield from (run(steppe.randn(rows, 5)) for rows in (2, largest))
+
+    assert assert_replays(scenario, at_least=12, tolerance=1e-4).counts.plans == 3
+
+
 def test_results_stay_valid_after_later_calls():
     def scenario(compile):
         run = compile(lambda x: (chain(x), chain(x)[1:].t(), x.sum()))
@@ -472,14 +482,6 @@ def test_backward_refuses_an_argument_that_has_changed():
         with pytest.raises(RuntimeError, match=r"in-?place|in place"):
             total.backward()
     assert counts_of(compiled).replays >= 3
-
-
-def test_create_graph_through_a_replay_is_refused():
-    compiled = steppe.compile(chain)
-    for x in batches(4, requires_grad=True):
-        y = compiled(x)
-    with pytest.raises(RuntimeError, match="create_graph"):
-        steppe.autograd.grad(y.sum(), x, create_graph=True)
 
 
 def test_a_compiled_function_inside_another_is_inlined():

@@ -3,12 +3,13 @@
 import random
 import warnings
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 import steppe
-from compiling import CALLS, assert_replays, counts_of
-from harness import Case, Trial, assert_same_outcome, noting
+from compiling import CALLS, assert_falls_back, assert_replays, counts_of
+from harness import Case, Trial, assert_same_outcome, map_leaves, noting
 from ops import all_ops
 
 SMOOTH = ["neg", "tanh", "sigmoid", "square", "clone", "contiguous", "double", "float"]
@@ -128,7 +129,7 @@ def with_gradients_inside(program):
 
 
 def with_gradients_outside(program):
-    # Differentiable results that share memory would run eagerly.
+    # A differentiable view of an argument would run eagerly.
     return lambda *arguments: [x.clone() for x in results_of(interpret(program, arguments))]
 
 
@@ -161,6 +162,120 @@ def test_random_programs(make, shapes, seeds):
 
         with noting(f"seed {seed}", shape, program):
             assert_replays(scenario, tolerance=2e-4)
+
+
+class Reversed(steppe.autograd.Function):
+    """Its backward reads a factor that is set after the forward, and notes what it is given."""
+
+    @staticmethod
+    def forward(ctx, x, state):
+        ctx.state = state
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        ctx.state.seen.append(gradient)
+        return gradient * ctx.state.factor, None
+
+
+def with_hooks(results, arguments):
+    seen = {}
+    for i, result in enumerate(results[::2]):
+        result.register_hook(lambda gradient, i=i: seen.setdefault(i, gradient * -2))
+    loss_of(results[-2:]).backward()
+    return sorted(seen.items())
+
+
+def with_retained_gradients(results, arguments):
+    for result in results:
+        result.retain_grad()
+    loss_of(results[::-2]).backward()
+    return [result.grad for result in results]
+
+
+def by_results(results, arguments):
+    return steppe.autograd.grad(loss_of(results[-2:]), results, allow_unused=True)
+
+
+def one_by_one(results, arguments):
+    for result in results:
+        result.sum().backward(retain_graph=True)
+
+
+def twice_differentiated(results, arguments):
+    inputs = [*results, *arguments[1:]]
+    slopes = steppe.autograd.grad(results[-1].sum(), inputs, create_graph=True, allow_unused=True)
+    loss = loss_of([results[0], *(slope for slope in slopes if slope is not None)])
+    return steppe.autograd.grad(loss, inputs, allow_unused=True)
+
+
+def after_a_write(results, arguments):
+    results[len(results) // 2].mul_(arguments[-1])
+    loss_of(results).backward()
+
+
+def freed_in_turn(results, arguments):
+    results[0].sum().backward()
+    results[-1].sum().backward()
+
+
+USES = [with_hooks, with_retained_gradients, by_results, one_by_one, twice_differentiated]
+USES_THAT_MAY_FAIL = [after_a_write, freed_in_turn]
+
+
+@pytest.mark.parametrize("use", USES + USES_THAT_MAY_FAIL)
+def test_random_programs_whose_results_feed_one_another(use):
+    for seed in range(40):
+        steppe.manual_seed(seed)
+        shape = [(3, 3), (4, 5), (9, 33)][seed % 3]
+        program = draw_program(random.Random(seed), shape, True)
+
+        def function(*arguments, program=program, step=1 + seed % 3):
+            values = interpret(program, [x.clone() for x in arguments])
+            return [values[1], *values[:-9:-step][::-1]]
+
+        def scenario(compile, shape=shape, function=function):
+            run = compile(function)
+            for _ in range(CALLS):
+                arguments = make_arguments(*shape, True)
+                results = run(*arguments)
+                try:
+                    seen = use([x for x in results if x.requires_grad], arguments)
+                except RuntimeError as error:
+                    if use not in USES_THAT_MAY_FAIL:
+                        raise
+                    yield "second time" in str(error)
+                else:
+                    seen = map_leaves(lambda x: x.clone() if steppe.is_tensor(x) else x, seen)
+                    yield results, seen, [argument.grad for argument in arguments]
+
+        with noting(f"seed {seed}", shape, program):
+            assert_replays(scenario, tolerance=2e-4)
+
+
+def test_random_programs_with_a_custom_backward():
+    for seed in range(10):
+        steppe.manual_seed(seed)
+        program = draw_program(random.Random(seed), (4, 5), True)
+
+        def scenario(compile, program=program):
+            state = SimpleNamespace()
+
+            @compile
+            def run(first, second, *rest):
+                values = interpret(program, [first, Reversed.apply(second, state), *rest])
+                return values[1], *(x.clone() for x in results_of(values))
+
+            for call in range(CALLS):
+                arguments = make_arguments(4, 5, True)
+                state.factor, state.seen = 0, []
+                results = run(*arguments)
+                state.factor = -call
+                loss_of(results).backward()
+                yield results, state.seen, [argument.grad for argument in arguments]
+
+        with noting(f"seed {seed}", program):
+            assert_falls_back(scenario)
 
 
 # These read values, or give a shape that depends on them.

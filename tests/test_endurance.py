@@ -26,6 +26,24 @@ def test_memory_stays_flat(loop, steps):
     assert int(printed) < (4_000_000 if loop == "changing_shapes" else 500_000)
 
 
+MANY_SHAPES = """
+import steppe
+from benchmarks.soak import resident_bytes
+
+run = steppe.compile(lambda x: (x @ x.t()).softmax(0).sum(0), fullgraph=True)
+for rows in range(1024, 1000, -1):
+    for _ in range(3):
+        run(steppe.ones(rows, 2))
+    print(resident_bytes())
+"""
+
+
+def test_plans_for_many_shapes_share_their_memory():
+    command = [sys.executable, "-c", MANY_SHAPES]
+    first, *_, last = subprocess.check_output(command, cwd=Path(__file__).parents[1]).split()
+    assert int(last) - int(first) < 16_000_000  # two arenas
+
+
 @pytest.fixture
 def press_ctrl_c():
     """A function in C that leaves the signal pending, where `raise_signal` would handle it."""

@@ -8,6 +8,7 @@
 #include "steppe/autograd/autograd.h"
 #include "steppe/autograd/custom_node.h"
 #include "steppe/dispatch/graph.h"
+#include "steppe/dispatch/observer.h"
 
 namespace steppe::python {
 namespace {
@@ -17,6 +18,11 @@ using detail::Node;
 using detail::Ref;
 
 struct NodeObject {
+  const Node& read() const {
+    detail::note_unrepeatable("reads the autograd graph");
+    return *node;
+  }
+
   Ref<Node> node;
 };
 
@@ -41,10 +47,10 @@ struct PythonHook {
   HeldObject callable;
 };
 
-class PythonNode final : public Node {
+class PythonNode final : public detail::CustomNode {
  public:
   PythonNode(nb::handle context_object, const nb::str& node_name, bool materialize)
-      : Node(node_name.c_str()),
+      : CustomNode(node_name.c_str()),
         context(context_object),
         name_(node_name),
         materialize_(materialize) {}
@@ -221,11 +227,11 @@ int visit_history(const Tensor& tensor, visitproc visit, void* arg) {
 
 STEPPE_BINDINGS(bind) {
   nb::class_<NodeObject>(bind.root(), "Node", "A recorded op: one step of the backward pass.")
-      .def("name", [](const NodeObject& self) { return self.node->name; })
+      .def("name", [](const NodeObject& self) { return self.read().name; })
       .def_prop_ro("next_functions",
                    [](const NodeObject& self) {
                      nb::list edges;
-                     for (const detail::Edge& edge : self.node->edges) {
+                     for (const detail::Edge& edge : self.read().edges) {
                        edges.append(nb::make_tuple(node_object(edge.node.get()), edge.output));
                      }
                      return nb::tuple(edges);
@@ -237,7 +243,7 @@ STEPPE_BINDINGS(bind) {
       .def("__hash__",
            [](const NodeObject& self) { return reinterpret_cast<std::intptr_t>(self.node.get()); })
       .def("__repr__", [](const NodeObject& self) {
-        return detail::join({"<", self.node->name, ">"});
+        return detail::join({"<", self.read().name, ">"});
       });
 
   nb::class_<HookHandle>(bind.root(), "HookHandle", "Removes a tensor's hook.")

@@ -5,6 +5,12 @@
 // What custom functions in C++ and in Python share.
 namespace steppe::detail {
 
+// A node whose gradient is the user's code, which may keep state and have effects.
+class CustomNode : public Node {
+ public:
+  using Node::Node;
+};
+
 // What a custom forward did. Entries of `inputs` and `outputs` that are not tensors are undefined.
 struct CustomCall {
   using Tensors = SmallVector<Tensor, 4>;

@@ -4,7 +4,6 @@
 
 #include "steppe/autograd/accumulate.h"
 #include "steppe/autograd/autograd.h"
-#include "steppe/autograd/bounded_pass.h"
 #include "steppe/dispatch/graph.h"
 #include "steppe/dispatch/interrupt.h"
 #include "steppe/dispatch/observer.h"
@@ -23,8 +22,6 @@ class Pass final : public Backward {
   void add_outputs(std::span<const Tensor> outputs, std::span<const Tensor> gradients);
   // Runs only what leads to these. With `results`, their gradients go there and not to `.grad`.
   void restrict_to(std::span<const Tensor> inputs, Tensor* results);
-  // The same for edges, beyond which it does not go. It runs no hooks.
-  void stop_at(std::span<const Edge> boundary, Tensor* results);
   void run();
 
   void give(std::size_t input, Tensor gradient) override {
@@ -66,7 +63,6 @@ class Pass final : public Backward {
   const char* op_;
   bool keeps_graph_;
   bool restricted_ = false;
-  bool bounded_ = false;
   std::uint64_t earliest_needed_ = 0;
   SmallVector<Ref<Node>, 4> held_;  // a hook may rewrite the history of the tensors given
   SmallVector<Task, 32> tasks_;
@@ -152,26 +148,16 @@ void Pass::restrict_to(std::span<const Tensor> inputs, Tensor* results) {
   }
 }
 
-void Pass::stop_at(std::span<const Edge> boundary, Tensor* results) {
-  restricted_ = bounded_ = true;
-  for (const Edge& edge : boundary) {
-    Task& task = tasks_[task_for(edge.node.get())];
-    requests_.push_back({edge.output, task.first_request, results++, nullptr});
-    task.first_request = static_cast<std::int32_t>(requests_.size()) - 1;
-  }
-}
-
 void Pass::discover() {
-  Observer* seen_by = bounded_ ? nullptr : observer();
+  Observer* seen_by = observer();
   for (std::size_t i = 0; i < tasks_.size(); ++i) {
     const Node& node = *tasks_[i].node;
     tasks_[i].first_target = static_cast<std::uint32_t>(edge_targets_.size());
     order_.push_back(static_cast<std::int32_t>(i));
     if (seen_by) seen_by->visiting(node);
-    const bool is_boundary = bounded_ && tasks_[i].first_request >= 0;
     for (const Edge& edge : node.edges) {
       // Nothing older than the oldest input can lead to one.
-      const bool follow = !is_boundary && edge.node && edge.node->sequence >= earliest_needed_;
+      const bool follow = edge.node && edge.node->sequence >= earliest_needed_;
       const std::int32_t target = follow ? task_for(edge.node.get()) : -1;
       edge_targets_.push_back(target);
       // A leaf comes straight after its last user, while its gradient is still in the cache.
@@ -199,7 +185,7 @@ void Pass::prune() {
 // Shows a node's finished gradients to its hooks, and then to whoever asked for them.
 void Pass::deliver(const Task& task, Tensor* grads) {
   Node& node = *task.node;
-  if (node.hooks && !bounded_) {
+  if (node.hooks) {
     run_hooks(node, grads);
     for (const auto& [output, holder] : node.hooks->retained) add_to_leaf(*holder, grads[output]);
   }
@@ -237,18 +223,6 @@ void Pass::run() {
 }
 
 }  // namespace
-
-std::vector<Tensor> grad_up_to(std::span<const Edge> boundary, std::span<const Tensor> outputs,
-                               std::span<const Tensor> gradients) {
-  const NoGrad no_grad;
-  std::vector<Tensor> results(boundary.size());
-  Pass pass("backward", {.retain_graph = true});
-  pass.add_outputs(outputs, gradients);
-  pass.stop_at(boundary, results.data());
-  pass.run();
-  return results;
-}
-
 }  // namespace detail
 
 void backward(const Tensor& output, const Tensor& gradient, const BackwardOptions& options) {

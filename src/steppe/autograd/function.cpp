@@ -38,10 +38,10 @@ Refs refs_of(std::span<const Tensor> tensors) {
   return refs;
 }
 
-class FunctionNode final : public Node {
+class FunctionNode final : public CustomNode {
  public:
   explicit FunctionNode(const CustomFunction& function)
-      : Node("CustomFunctionBackward"), backward_(function.backward) {}
+      : CustomNode("CustomFunctionBackward"), backward_(function.backward) {}
 
   void apply(Backward& b) override {
     std::vector<Tensor> gradients;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "steppe/compile/workspace.h"
+
 namespace steppe::detail {
 namespace {
 
@@ -12,6 +14,9 @@ constexpr std::size_t kMostEvents = 64;
 constexpr std::int64_t kReplaysPerForgottenRecording = 8;
 
 }  // namespace
+
+PlanCache::PlanCache(bool fullgraph)
+    : fullgraph_(fullgraph), workspace_(std::make_shared<Workspace>()) {}
 
 std::shared_ptr<const PlanCache::Entries> PlanCache::snapshot() const {
   const std::lock_guard lock(mutex_);
@@ -119,7 +124,7 @@ void PlanCache::record(Invocation& invocation, const Entry* earlier) {
       difference = "does different work in each call";
     }
     if (earlier && difference.empty()) {
-      entry.replay = std::make_shared<Replay>(std::move(recording));
+      entry.replay = std::make_shared<Replay>(std::move(recording), workspace_);
     } else {
       entry.disagreements = earlier ? earlier->disagreements + 1 : 0;
       if (entry.disagreements == kMostDisagreements) throw Refusal(difference);

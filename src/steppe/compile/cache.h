@@ -51,7 +51,7 @@ class PlanCache {
     std::shared_ptr<const HostState> state = {};  // of a replay
   };
 
-  explicit PlanCache(bool fullgraph) : fullgraph_(fullgraph) {}
+  explicit PlanCache(bool fullgraph);
 
   Outcome call(Invocation& invocation, Results& results);
   std::string explain() const;
@@ -79,6 +79,7 @@ class PlanCache {
   static std::string why_new(Invocation& invocation, const Entries& entries);
 
   const bool fullgraph_;
+  const std::shared_ptr<Workspace> workspace_;
   mutable std::mutex mutex_;  // never held while a front end's code runs
   std::shared_ptr<const Entries> entries_ = std::make_shared<Entries>();
   std::vector<std::string> events_;

@@ -62,9 +62,6 @@ class DeviceFrame final : public Frame {
       : trace_(trace),
         placement_(placement),
         prologue_(prologue),
-        host_arena_(allocate_aligned(placement.arena_bytes)),
-        arena_(allocate_bytes(static_cast<std::int64_t>(placement.device_arena_bytes),
-                              placement.device)),
         visits_(placement.places.size()),
         operands_(trace.calls.size()) {
     for (std::size_t i = 0; i < trace.calls.size(); ++i) survey(i);
@@ -78,7 +75,9 @@ class DeviceFrame final : public Frame {
     if (trace.calls.size() < prologue + 2) obstacle_ = "there is too little for one";
   }
 
-  void run(void* const* addresses) override {
+  void run(void* const* addresses, Scratch scratch) override {
+    if (scratch.device != scratch_.device) graph_.reset();
+    scratch_ = scratch;
     for (std::size_t i = 0; i < prologue_; ++i) run_alone(i, addresses);
     if (!obstacle_ && prepare_graph(addresses)) return graph_->launch();
     for (std::size_t i = prologue_; i < trace_.calls.size(); ++i) run_alone(i, addresses);
@@ -130,8 +129,8 @@ class DeviceFrame final : public Frame {
     const auto [region, position] = placement_.places[buffer];
     switch (region) {
       case Region::Constants: return placement_.constants.get() + position;
-      case Region::Arena: return host_arena_.get() + position;
-      case Region::DeviceArena: return static_cast<std::byte*>(arena_.data_ptr()) + position;
+      case Region::Arena: return scratch_.host + position;
+      case Region::DeviceArena: return scratch_.device + position;
       case Region::Caller: break;
     }
     return in_graph && visits_[buffer].bytes() > 0 ? visits_[buffer].in_graph : addresses[position];
@@ -283,8 +282,7 @@ class DeviceFrame final : public Frame {
   const Trace& trace_;
   const Placement& placement_;
   std::size_t prologue_;
-  AlignedMemory host_arena_;
-  Tensor arena_;
+  Scratch scratch_ = {};
   std::vector<Visit> visits_;  // for each buffer
   std::vector<std::size_t> visited_, varying_;
   std::vector<std::vector<Operand>> operands_;  // for each call

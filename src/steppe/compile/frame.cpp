@@ -16,7 +16,6 @@ namespace {
 using Region = Placement::Place::Region;
 
 constexpr std::size_t kAlignment = 64;
-constexpr std::size_t kBlockBytes = kTinyCount * sizeof(double);
 constexpr std::size_t kMaxStepsOfCall = std::max(kMaxArity + 2, kMaxDensityOperands);
 
 bool is_tiny_block(const Access& access) {
@@ -68,9 +67,7 @@ Placement::Placement(Trace& trace) {
   for (Buffer& buffer : trace.buffers) buffer.initial = std::vector<std::byte>();
 }
 
-HostFrame::HostFrame(const Trace& trace, const Placement& placement)
-    : placement_(placement),
-      memory_(allocate_aligned(placement.arena_bytes + (kMaxArity + 1) * kBlockBytes)) {
+HostFrame::HostFrame(const Trace& trace, const Placement& placement) : placement_(placement) {
   std::size_t operand_count = 0;
   for (const Call& call : trace.calls) operand_count += call.outputs.size() + call.inputs.size();
   operands_.reserve(operand_count);
@@ -85,7 +82,10 @@ HostFrame::HostFrame(const Trace& trace, const Placement& placement)
   }
 }
 
-void HostFrame::run(void* const* addresses) {
+void HostFrame::run(void* const* addresses, Scratch scratch) {
+  if (std::exchange(arena_, scratch.host) != scratch.host) {
+    for (const ArenaPatch& patch : arena_patches_) *patch.pointer = scratch.host + patch.offset;
+  }
   for (const Patch& patch : patches_) {
     *patch.pointer = static_cast<std::byte*>(addresses[patch.address]) + patch.offset;
   }
@@ -100,8 +100,14 @@ std::string HostFrame::describe() const {
 void HostFrame::point(void*& pointer, const Access& access) {
   const auto [region, position] = placement_.places[access.buffer];
   if (region == Region::Caller) return patches_.push_back({&pointer, position, access.offset});
-  std::byte* base = region == Region::Arena ? memory_.get() : placement_.constants.get();
-  pointer = base + position + access.offset;
+  if (region == Region::Arena) {
+    return arena_patches_.push_back({&pointer, position + static_cast<std::size_t>(access.offset)});
+  }
+  pointer = placement_.constants.get() + position + access.offset;
+}
+
+void HostFrame::point_at_block(void*& pointer, std::size_t block) {
+  arena_patches_.push_back({&pointer, placement_.arena_bytes + block * kBlockBytes});
 }
 
 HostFrame::Step& HostFrame::add_step(BlockFunction function, std::int64_t count) {
@@ -148,9 +154,6 @@ bool HostFrame::bind_formula(const Call& call) {
   const DType type = *known_type;
   const Access& output = call.outputs[0];
   const std::int64_t count = numel_of(output);
-  const auto block = [&](std::size_t k) {
-    return memory_.get() + placement_.arena_bytes + k * kBlockBytes;
-  };
 
   BlockFunction stagings[kMaxArity] = {};
   for (std::size_t k = 0; k < call.inputs.size(); ++k) {
@@ -161,18 +164,21 @@ bool HostFrame::bind_formula(const Call& call) {
   for (std::size_t k = 0; k < call.inputs.size(); ++k) {
     if (!stagings[k]) continue;
     Step& staging = add_step(stagings[k], count);
-    staging.out = block(k);
+    point_at_block(staging.out, k);
     point(staging.in[0], call.inputs[k]);
   }
   Step* step = &add_step(library_.formula(params_of<ElementwiseParams>(call).formula, type), count);
   for (std::size_t k = 0; k < call.inputs.size(); ++k) {
-    step->in[k] = block(k);
-    if (!stagings[k]) point(step->in[k], call.inputs[k]);
+    if (stagings[k]) {
+      point_at_block(step->in[k], k);
+    } else {
+      point(step->in[k], call.inputs[k]);
+    }
   }
   if (output.dtype != type) {
-    step->out = block(kMaxArity);
+    point_at_block(step->out, kMaxArity);
     step = &add_step(library_.conversion(output.dtype, type), count);
-    step->in[0] = block(kMaxArity);
+    point_at_block(step->in[0], kMaxArity);
   }
   point(step->out, output);
   return true;

@@ -35,23 +35,33 @@ struct Placement {
   Device device;
 };
 
+// The memory for a replay's temporaries. Other plans use it between replays, and it may move.
+struct Scratch {
+  std::byte* host;
+  std::byte* device;
+};
+
 // What one replay at a time needs.
 class Frame {
  public:
   virtual ~Frame() = default;
 
-  virtual void run(void* const* addresses) = 0;
+  virtual void run(void* const* addresses, Scratch scratch) = 0;
   // One line on how the calls are run.
   virtual std::string describe() const = 0;
 };
 
-// For the CPU: an arena, and a list of steps that already point into it.
+// For the CPU: a list of steps that already point into the arena.
 class HostFrame final : public Frame {
  public:
+  // After the arena comes a block for each operand of a tiny call.
+  static constexpr std::size_t kBlockBytes = kTinyCount * sizeof(double);
+  static constexpr std::size_t kStagingBytes = (kMaxArity + 1) * kBlockBytes;
+
   // Both arguments outlive the frame.
   HostFrame(const Trace& trace, const Placement& placement);
 
-  void run(void* const* addresses) override;
+  void run(void* const* addresses, Scratch scratch) override;
   std::string describe() const override;
 
  private:
@@ -67,12 +77,18 @@ class HostFrame final : public Frame {
     std::size_t address;
     std::int64_t offset;
   };
+  // A pointer that follows the arena.
+  struct ArenaPatch {
+    void** pointer;
+    std::size_t offset;
+  };
   struct Launch {
     KernelCall call;
     cpu::KernelFunction function;
   };
 
   void point(void*& pointer, const Access& access);
+  void point_at_block(void*& pointer, std::size_t block);
   Step& add_step(BlockFunction function, std::int64_t count);
   Launch& add_launch(const Call& call);
   void bind_kernel(const Call& call);
@@ -84,12 +100,13 @@ class HostFrame final : public Frame {
 
   const cpu::BlockLibrary& library_ = cpu::block_library();
   const Placement& placement_;
-  AlignedMemory memory_;  // the arena, and then a block for each operand of a tiny call
+  const std::byte* arena_ = nullptr;  // of the last replay
   // Patches and steps point into these, so they never grow past what was reserved.
   std::vector<Step> steps_;
   std::vector<Launch> launches_;
   std::vector<Operand> operands_;
   std::vector<Patch> patches_;
+  std::vector<ArenaPatch> arena_patches_;
   int bare_calls_ = 0;  // those that need no kernel, only block functions
 };
 

@@ -1,10 +1,11 @@
 #include "steppe/compile/plan.h"
 
-#include <atomic>
+#include <map>
 #include <mutex>
 
 #include "steppe/compile/device_frame.h"
 #include "steppe/compile/effects.h"
+#include "steppe/compile/workspace.h"
 #include "steppe/core/error.h"
 #include "steppe/dispatch/launch.h"
 
@@ -52,12 +53,16 @@ bool has_long_call(const Trace& trace) {
 }  // namespace
 
 struct Plan::Program {
-  explicit Program(Trace recorded)
-      : trace(std::move(recorded)),
+  Program(Trace recorded, std::shared_ptr<Workspace> shared)
+      : workspace(std::move(shared)),
+        trace(std::move(recorded)),
         summary(optimize(trace)),
         is_long(has_long_call(trace)),
         placement(trace),
-        frame(make_frame()) {}
+        frame(make_frame()) {
+    // A lack of memory shows here, and not in a replay.
+    Workspace::Lease(*workspace).lane().scratch_for(placement);
+  }
 
   std::unique_ptr<Frame> make_frame() const {
     if (placement.device.is_cpu()) return std::make_unique<HostFrame>(trace, placement);
@@ -65,38 +70,32 @@ struct Plan::Program {
   }
 
   void run(void* const* addresses) {
-    if (frame_is_busy.exchange(true, std::memory_order_acquire)) return run_beside(addresses);
-    struct Release {
-      ~Release() { is_busy.store(false, std::memory_order_release); }
-      std::atomic<bool>& is_busy;
-    } const release{frame_is_busy};
-    frame->run(addresses);
+    const Workspace::Lease lease(*workspace);
+    Frame& chosen = lease.is_first() ? *frame : spare_for(lease.lane());
+    chosen.run(addresses, lease.lane().scratch_for(placement));
   }
 
-  // For a thread that finds the first frame taken. An error costs it the frame that it borrowed.
-  [[gnu::noinline]] void run_beside(void* const* addresses) {
-    std::unique_ptr<Frame> spare;
-    if (const std::lock_guard lock(spares_mutex); !spares.empty()) {
-      spare = std::move(spares.back());
-      spares.pop_back();
-    }
+  // Each lane has a frame of its own, which only its holder uses.
+  [[gnu::noinline]] Frame& spare_for(const Workspace::Lane& lane) {
+    std::unique_lock lock(spares_mutex);
+    std::unique_ptr<Frame>& spare = spares[&lane];
+    lock.unlock();
     if (!spare) spare = make_frame();
-    spare->run(addresses);
-    const std::lock_guard lock(spares_mutex);
-    spares.push_back(std::move(spare));
+    return *spare;
   }
 
+  std::shared_ptr<Workspace> workspace;
   Trace trace;
   Summary summary;
   bool is_long;
   Placement placement;
   std::unique_ptr<Frame> frame;
-  std::atomic<bool> frame_is_busy = false;
   std::mutex spares_mutex;
-  std::vector<std::unique_ptr<Frame>> spares;
+  std::map<const Workspace::Lane*, std::unique_ptr<Frame>> spares;
 };
 
-Plan::Plan(Trace trace) : program_(std::make_unique<Program>(std::move(trace))) {}
+Plan::Plan(Trace trace, std::shared_ptr<Workspace> workspace)
+    : program_(std::make_unique<Program>(std::move(trace), std::move(workspace))) {}
 
 Plan::~Plan() = default;
 

@@ -7,11 +7,13 @@
 
 namespace steppe::detail {
 
+class Workspace;
+
 // A trace made ready to replay: without dead and constant work, fused, and with its temporaries in
-// one arena.
+// one arena, which the workspace provides.
 class Plan {
  public:
-  explicit Plan(Trace trace);
+  Plan(Trace trace, std::shared_ptr<Workspace> workspace);
   ~Plan();
 
   // `addresses` has one entry for each Result and Bound buffer, in the trace's order. Threads may

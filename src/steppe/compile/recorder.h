@@ -50,10 +50,8 @@ class Recorder final : public Observer {
 
   // From here on kernels are noted and not run, and may write only to new memory.
   void start_dry_run();
-  bool existed_before_dry_run(int memory) const {
-    return memory < memories_before_dry_run_ || memories[memory].outside;
-  }
 
+  std::uint64_t last_older_sequence() const { return first_sequence_; }
   bool is_older(const Node& node) const { return node.sequence <= first_sequence_; }
   // Whether autograd was told of a write to this very storage, which `.data` hides.
   bool counted_write(const Storage& storage) const { return written_storages_.contains(&storage); }
@@ -81,6 +79,9 @@ class Recorder final : public Observer {
   std::vector<std::function<bool()>> conditions;
 
  private:
+  bool existed_before_dry_run(int memory) const {
+    return memory < memories_before_dry_run_ || memories[memory].outside;
+  }
   Access describe(const Tensor& tensor);
   Access write(const Tensor& tensor);
   void keep_contents(const Tensor& tensor);

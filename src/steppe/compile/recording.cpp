@@ -1,32 +1,20 @@
 #include "steppe/compile/recording.h"
 
 #include <algorithm>
+#include <map>
 
-#include "steppe/autograd/bounded_pass.h"
 #include "steppe/compile/segment_builder.h"
-#include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/cuda_loader.h"
 #include "steppe/dispatch/graph.h"
 
 namespace steppe::detail {
 namespace {
 
-// Each gets a backward pass of its own.
-constexpr std::size_t kMostDifferentiableResults = 16;
-
 int size_of(const auto& items) { return static_cast<int>(items.size()); }
 
 bool same_edge(const Edge& a, const Edge& b) {
   return a.node.get() == b.node.get() && a.output == b.output;
 }
-
-// A backward pass that was noted and not run.
-struct DryPass {
-  std::vector<Call> calls = {};
-  std::vector<int> seeds = {};     // the memories of the gradients given
-  std::vector<Access> grads = {};  // for each tensor that the pass could reach
-  std::optional<Error> error = {};
-};
 
 class Session {
  public:
@@ -48,19 +36,17 @@ class Session {
     }
     recorder_.throw_if_refused();
     check_arguments();
-    std::vector<Call> calls = std::exchange(recorder_.calls, {});
-    trace_backward();
+    const int results = size_of(tensors_);
     add_captured(steps_.survey());
     add_gradients();
     find_places();
-    check_reach(calls);
-    for (const DryPass& pass : passes_) check_reach(pass.calls);
-    find_boundary();
+    check_reach(recorder_.calls);
+    add_view_sources(results);
 
     SegmentBuilder builder(recorder_, [this](int memory) { return forward_source(memory); });
     std::vector<Value> values = describe_values(builder);
-    for (DryPass& pass : passes_) recording_.backward.push_back(finish_pass(pass, builder));
-    recording_.forward = builder.finish(std::move(calls), std::move(values));
+    add_history(builder);
+    recording_.forward = builder.finish(std::move(recorder_.calls), std::move(values));
     recording_.refills = std::move(recorder_.refills);
     guard_current_gpu();
     recording_.signature.conditions = std::move(recorder_.conditions);
@@ -83,18 +69,22 @@ class Session {
   }
 
   void check_arguments();
-  void trace_backward();
-  std::vector<Edge> find_exits(std::span<const Tensor> results) const;
-  DryPass trace_pass(std::span<const Tensor> results);
   void add_captured(std::vector<Tensor> reached);
   void add_gradients();
   void find_places();
   void check_reach(const std::vector<Call>& calls) const;
   void check_reach(const Access& access) const;
-  void find_boundary();
+  void add_view_sources(int results);
   std::optional<SegmentBuilder::Source> forward_source(int memory) const;
   std::vector<Value> describe_values(SegmentBuilder& builder);
-  BackwardSegment finish_pass(DryPass& pass, SegmentBuilder& forward);
+  void add_history(SegmentBuilder& builder);
+  std::optional<Access> keep_saved(const Tensor& saved, SegmentBuilder& builder);
+
+  bool has_history() const {
+    return std::ranges::any_of(tensors_, [&](const Tensor& value) {
+      return has_new_history(value, recorder_.last_older_sequence());
+    });
+  }
 
   std::int64_t origin_of(int known) const {
     return known_[known].storage_offset() * element_size(known_[known].dtype());
@@ -105,14 +95,9 @@ class Session {
   std::vector<Tensor> known_;
   Recorder recorder_;
   std::vector<Before> before_;
-  std::vector<Tensor> tensors_;  // the results, and then the new gradients
+  std::vector<Tensor> tensors_;  // the values of the forward segment
   std::unordered_map<const TensorImpl*, int> first_known_;
   std::unordered_map<int, std::vector<int>> known_in_memory_;  // the anchor first
-
-  std::vector<Edge> exits_;          // where the results' history leaves the call
-  std::vector<int> boundary_exits_;  // the exit of each tensor of the boundary
-  std::vector<DryPass> passes_;
-  std::unordered_map<int, int> saved_index_;  // by memory
 };
 
 void Session::check_arguments() {
@@ -131,78 +116,6 @@ void Session::check_arguments() {
         (before_[i].edge.node && !same_edge(before_[i].edge, edge_to(argument)))) {
       throw Refusal("changes the shape, the memory or the history of an argument");
     }
-  }
-}
-
-std::vector<Edge> Session::find_exits(std::span<const Tensor> results) const {
-  std::vector<Edge> exits;
-  std::vector<const Node*> pending;
-  std::unordered_set<const Node*> seen;
-  const auto follow = [&](const Edge& edge) {
-    if (!edge.node) return;
-    const bool is_new = seen.insert(edge.node.get()).second;
-    if (!recorder_.is_older(*edge.node)) {
-      if (is_new) pending.push_back(edge.node.get());
-    } else if (is_new || std::ranges::none_of(exits, [&](auto& e) { return same_edge(e, edge); })) {
-      exits.push_back(edge);
-    }
-  };
-  for (const Tensor& result : results) follow(edge_to(result));
-  while (!pending.empty()) {
-    const Node* node = pending.back();
-    pending.pop_back();
-    for (const Edge& edge : node->edges) follow(edge);
-  }
-  return exits;
-}
-
-DryPass Session::trace_pass(std::span<const Tensor> results) {
-  DryPass pass;
-  const ObservedScope scope(recorder_);
-  std::vector<Tensor> seeds;
-  for (const Tensor& result : results) {
-    pass.seeds.push_back(recorder_.memory_of(seeds.emplace_back(allocate_like(result))));
-    recorder_.memories[pass.seeds.back()].written = true;
-  }
-  try {
-    for (const Tensor& grad : grad_up_to(exits_, results, seeds)) {
-      pass.grads.push_back(recorder_.read(grad));
-    }
-    pass.calls = std::move(recorder_.calls);
-  } catch (const Error& error) {
-    pass.error = error;
-  } catch (const std::exception& error) {
-    recorder_.throw_if_refused();
-    throw Refusal(std::string("has a backward that fails: ") + error.what());
-  }
-  recorder_.throw_if_refused();
-  recorder_.calls.clear();
-  return pass;
-}
-
-void Session::trace_backward() {
-  std::vector<Tensor> results;
-  for (int i = 0; i < size_of(tensors_); ++i) {
-    const Tensor& result = tensors_[i];
-    const Node* node = requires_grad(result) ? history_of(result) : nullptr;
-    if (!node || recorder_.is_older(*node) ||
-        std::ranges::any_of(results, [&](const Tensor& other) { return other.is_same(result); })) {
-      continue;
-    }
-    results.push_back(result);
-    recording_.gradient_strides.emplace_back(allocate_like(result).strides());
-    recording_.differentiable.push_back(i);
-    if (results.size() > kMostDifferentiableResults) {
-      throw Refusal(
-          join({"has more than ", kMostDifferentiableResults, " results with a history"}));
-    }
-  }
-  if (results.empty()) return;
-  exits_ = find_exits(results);
-  recorder_.start_dry_run();
-  passes_.push_back(trace_pass(results));
-  for (std::size_t i = 0; results.size() > 1 && i < results.size(); ++i) {
-    passes_.push_back(trace_pass({&results[i], 1}));
   }
 }
 
@@ -290,24 +203,33 @@ void Session::check_reach(const std::vector<Call>& calls) const {
   }
 }
 
-void Session::find_boundary() {
-  std::unordered_multimap<const Node*, int> known_by_node;
-  for (int i = 0; i < size_of(known_) && !exits_.empty(); ++i) {
-    if (recording_.signature.places[i].identity != i || !known_[i].requires_grad()) continue;
-    known_by_node.emplace(edge_to(known_[i]).node.get(), i);
+// A view needs its base only if the caller has another way to reach it.
+void Session::add_view_sources(int results) {
+  const auto root_of = [](const Tensor& tensor) {
+    const Tensor base = base_of(tensor);
+    return base.defined() ? &base.impl() : &tensor.impl();
+  };
+  std::unordered_map<const TensorImpl*, Tensor> known_by_root;
+  for (const Tensor& tensor : known_) known_by_root.emplace(root_of(tensor), tensor);
+  std::unordered_set<const TensorImpl*> seen;
+  std::unordered_map<const TensorImpl*, int> results_by_root;
+  std::vector<int> views;
+  for (int i = 0; i < results; ++i) {
+    const Tensor& result = tensors_[i];
+    if (!result.defined() || first_known_.contains(&result.impl())) continue;
+    if (!seen.insert(&result.impl()).second) continue;
+    ++results_by_root[root_of(result)];
+    if (base_of(result).defined()) views.push_back(i);
   }
-  for (int exit = 0; exit < size_of(exits_); ++exit) {
-    const Edge& edge = exits_[exit];
-    const auto [first, last] = known_by_node.equal_range(edge.node.get());
-    const auto found = std::find_if(first, last, [&](const auto& entry) {
-      return edge_to(known_[entry.second]).output == edge.output;
-    });
-    if (found != last) {
-      recording_.boundary.push_back(found->second);
-      boundary_exits_.push_back(exit);
-    } else if (edge.node->sequence > 0) {
-      throw Refusal("returns history that leads to a tensor that cannot be found");
+  for (const int view : views) {
+    Tensor source = base_of(tensors_[view]);
+    if (const auto known = known_by_root.find(&source.impl()); known != known_by_root.end()) {
+      source = known->second;
+    } else if (results_by_root[&source.impl()] == 1) {
+      continue;
     }
+    recording_.views.push_back({view, size_of(tensors_), tensors_[view].impl().view_kind});
+    tensors_.push_back(std::move(source));
   }
 }
 
@@ -322,7 +244,6 @@ std::optional<SegmentBuilder::Source> Session::forward_source(int memory) const 
 std::vector<Value> Session::describe_values(SegmentBuilder& builder) {
   std::vector<Value> values;
   std::unordered_map<const TensorImpl*, int> earlier;
-  std::unordered_map<int, int> histories_in_slot;
   for (const Tensor& tensor : tensors_) {
     Value& value = values.emplace_back();
     if (!tensor.defined()) continue;
@@ -337,54 +258,49 @@ std::vector<Value> Session::describe_values(SegmentBuilder& builder) {
     }
     const Access access = recorder_.read(tensor);
     check_reach(access);
-    const bool is_outside = static_cast<bool>(recorder_.memories[access.buffer].outside);
     value = builder.view_of(access);
-    if (!tensor.requires_grad()) {
-      value.is_tied = is_outside && base_of(tensor).defined();
-    } else if (!history_of(tensor)) {
+    if (!tensor.requires_grad()) continue;
+    if (!history_of(tensor)) {
       const Leaf* leaf = existing_leaf(tensor);
-      if (!passes_.empty() || (leaf && leaf->grad.defined())) {
+      if (has_history() || (leaf && leaf->grad.defined())) {
         throw Refusal(
             "returns a leaf that it has differentiated by, or that its results depend on");
       }
       value.is_variable = true;
-    } else if (is_outside) {
+    } else if (recorder_.memories[access.buffer].outside) {
       throw Refusal("returns a view, with a history, of a tensor from outside");
-    } else {
-      ++histories_in_slot[value.view.buffer];
     }
-  }
-  for (const int index : recording_.differentiable) {
-    values[index].is_tied = histories_in_slot[values[index].view.buffer] > 1;
   }
   recorder_.throw_if_refused();
   return values;
 }
 
-BackwardSegment Session::finish_pass(DryPass& pass, SegmentBuilder& forward) {
-  if (pass.error) return {{}, pass.error};
-  const int most_seeds = size_of(recording_.differentiable);
-  SegmentBuilder builder(recorder_, [&](int memory) -> std::optional<SegmentBuilder::Source> {
-    if (const auto seed = std::ranges::find(pass.seeds, memory); seed != pass.seeds.end()) {
-      return {{{Slot::Kind::Known, seed - pass.seeds.begin()}}};
-    }
-    const Recorder::Memory& recorded = recorder_.memories[memory];
-    if (recorded.refill >= 0) throw Refusal("has a backward that reads a changing setting");
-    if (!recorder_.existed_before_dry_run(memory) || (!recorded.outside && !recorded.written)) {
-      return std::nullopt;
-    }
-    const auto [saved, is_new] = saved_index_.emplace(memory, size_of(recording_.saved_slots));
-    if (is_new) recording_.saved_slots.push_back(forward.keep(memory));
-    return {{{Slot::Kind::Known, most_seeds + saved->second},
-             recorded.outside ? forward_source(memory)->origin : 0}};
-  });
-  std::vector<Value> values;
-  for (const int exit : boundary_exits_) {
-    const Access& grad = pass.grads[exit];
-    check_reach(grad);
-    values.push_back(grad.buffer == Access::kAbsent ? Value() : builder.view_of(grad));
+void Session::add_history(SegmentBuilder& builder) {
+  if (!has_history()) return;
+  std::map<std::pair<const Node*, std::uint32_t>, int> known_by_edge;
+  for (int i = 0; i < size_of(known_); ++i) {
+    const Edge edge = edge_to(known_[i]);
+    if (edge.node) known_by_edge.emplace(std::pair(edge.node.get(), edge.output), i);
   }
-  return {builder.finish(std::move(pass.calls), std::move(values)), std::nullopt};
+  const auto known_at = [&](const Edge& edge) -> std::optional<int> {
+    const auto found = known_by_edge.find({edge.node.get(), edge.output});
+    if (found != known_by_edge.end()) return found->second;
+    if (edge.node->sequence == 0) return std::nullopt;  // a leaf that the call made
+    throw Refusal("returns history that leads to a tensor that cannot be found");
+  };
+  const auto keep = [&](const Tensor& saved) { return keep_saved(saved, builder); };
+  recording_.history =
+      describe_history(tensors_, {recorder_.last_older_sequence(), known_at, keep});
+  hand_over_graph(tensors_, recorder_.last_older_sequence());
+}
+
+std::optional<Access> Session::keep_saved(const Tensor& saved, SegmentBuilder& builder) {
+  const Access access = recorder_.read(saved);
+  const Recorder::Memory& memory = recorder_.memories[access.buffer];
+  if (memory.refill >= 0) throw Refusal("has a backward that reads a changing setting");
+  if (!memory.outside && !memory.written && !builder.is_placed(access.buffer)) return std::nullopt;
+  check_reach(access);
+  return builder.view_of(access).view;
 }
 
 bool same_call(const Call& a, const Call& b) {
@@ -400,17 +316,12 @@ bool same_segment(const Segment& a, const Segment& b) {
 }  // namespace
 
 bool Recording::agrees_with(const Recording& other) const {
-  const auto same_pass = [](const BackwardSegment& a, const BackwardSegment& b) {
-    return a.error.has_value() == b.error.has_value() && same_segment(a.segment, b.segment);
-  };
   const auto same_tensor = [](const Tensor& a, const Tensor& b) { return a.is_same(b); };
   return !leaves_new_state && !other.leaves_new_state && same_segment(forward, other.forward) &&
          std::ranges::equal(signature.captured, other.signature.captured, same_tensor) &&
          signature.grad_inputs == other.signature.grad_inputs &&
          refills.size() == other.refills.size() && grad_owners == other.grad_owners &&
-         made_variable == other.made_variable && boundary == other.boundary &&
-         differentiable == other.differentiable && saved_slots == other.saved_slots &&
-         std::ranges::equal(backward, other.backward, same_pass);
+         made_variable == other.made_variable && views == other.views && history == other.history;
 }
 
 Recording record_call(std::span<const Tensor> arguments, const RecordedSteps& steps) {

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <optional>
-
+#include "steppe/compile/history.h"
 #include "steppe/compile/recorder.h"
 #include "steppe/compile/signature.h"
 
@@ -28,7 +27,6 @@ struct Value {
   Kind kind = Kind::Undefined;
   int index = 0;             // of the known tensor, or of the earlier value
   Access view = {};          // whose `buffer` is a slot
-  bool is_tied = false;      // a write through it would have to change the history of another
   bool is_variable = false;  // a leaf that requires grad
 };
 
@@ -38,11 +36,12 @@ struct Segment {
   std::vector<Value> values;
 };
 
-// From the gradients of some differentiable results to those of the boundary. Its known tensors
-// are the gradients given, with a place for each differentiable result, and then the saved slots.
-struct BackwardSegment {
-  Segment segment;
-  std::optional<Error> error;  // what eager autograd raises instead
+// A result that is a view of another value, so that a write to either changes both histories.
+struct ViewOf {
+  bool operator==(const ViewOf&) const = default;
+
+  int view, source;
+  ViewKind kind;
 };
 
 struct Recording {
@@ -50,19 +49,15 @@ struct Recording {
   bool agrees_with(const Recording& other) const;
 
   Signature signature;
-  Segment forward = {};  // its values are the results, and then the new gradients
+  // Its values are the results, the new gradients, and then the source of each of `views`.
+  Segment forward = {};
   std::vector<Refill> refills = {};
   std::vector<int> grad_owners = {};     // the known tensors that get those gradients
   std::vector<int> made_variable = {};   // the arguments that come to require grad
   std::vector<int> counted_writes = {};  // the known tensors whose version moves
   bool leaves_new_state = false;         // it captures memory that it allocated
-
-  std::vector<int> differentiable = {};     // among the values
-  std::vector<Dims> gradient_strides = {};  // that the backward passes take for each
-  std::vector<int> boundary = {};           // the known tensors that their gradients reach
-  std::vector<int> saved_slots = {};
-  // For all differentiable results together and then, if there are several, for each alone.
-  std::vector<BackwardSegment> backward = {};
+  std::vector<ViewOf> views = {};
+  History history = {};
 };
 
 // What a front end does while it is recorded. Either may throw Refusal.

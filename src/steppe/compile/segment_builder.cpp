@@ -25,8 +25,6 @@ const SegmentBuilder::Placed& SegmentBuilder::place(int memory, bool kept) {
   return placed;
 }
 
-int SegmentBuilder::keep(int memory) { return place(memory, true).slot; }
-
 Value SegmentBuilder::view_of(Access access) {
   const Placed& placed = place(access.buffer, true);
   access.buffer = placed.slot;

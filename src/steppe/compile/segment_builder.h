@@ -17,9 +17,9 @@ class SegmentBuilder {
   SegmentBuilder(const Recorder& recorder, Lookup lookup)
       : recorder_(recorder), lookup_(std::move(lookup)) {}
 
-  // Has the memory outlive the replay, and gives its slot. Call it before `finish`.
-  int keep(int memory);
+  // Has the memory outlive the replay. Call it before `finish`.
   Value view_of(Access access);
+  bool is_placed(int memory) const { return placed_.contains(memory); }
 
   Segment finish(std::vector<Call> calls, std::vector<Value> values);
 
