@@ -136,6 +136,23 @@ def test_results_keep_their_types_and_identities():
     assert counts_of(compiled).replays == CALLS - 2
 
 
+def test_containers_keep_their_identities():
+    kept = {"rows": [steppe.ones(2)]}
+
+    def function(batch, *, extras):
+        made = [batch["x"] * 2]
+        return made, {"again": made}, batch, batch["parts"], extras, kept["rows"], dict(batch)
+
+    compiled = steppe.compile(function, fullgraph=True)
+    for x in batches(2):
+        batch, extras = {"x": x, "parts": (x, [])}, []
+        made, nested, *same, copied = compiled(batch, extras=extras)
+        assert nested["again"] is made
+        assert list(map(id, same)) == list(map(id, [batch, batch["parts"], extras, kept["rows"]]))
+        assert copied is not batch and copied["parts"] is batch["parts"]
+    assert counts_of(compiled).replays == CALLS - 2
+
+
 def test_plans_for_different_shapes_take_turns_in_one_arena():
     def scenario(compile):
         run = compile(lambda x: (chain(x @ x.t()).softmax(0) @ x).sum(0))

@@ -180,6 +180,18 @@ def test_returning_an_object_runs_eagerly():
     assert_falls_back(scenario)
 
 
+@each({"grad_fn": lambda x: len(x.grad_fn.name()), "retains_grad": lambda x: x.retains_grad})
+def test_reading_the_graph_runs_eagerly(entry):
+    def scenario(compile):
+        run = compile(lambda x: x * entry(x))
+        yield from (run(leaf * 2) for leaf in batches(4, requires_grad=True))
+        x = steppe.ones(4, requires_grad=True).tanh()
+        x.retain_grad()
+        yield run(x)
+
+    assert_falls_back(scenario)
+
+
 OUTSIDE_HISTORY = {
     "backward into it": lambda x: x.square().sum().backward(),
     "write to it": lambda x: x.mul_(3) + 1,

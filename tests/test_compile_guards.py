@@ -7,6 +7,7 @@ import enum
 import functools
 import gc
 import logging
+import operator
 import pickle
 import weakref
 from collections import namedtuple
@@ -72,6 +73,107 @@ def test_kinds_of_config(entry):
         yield from map(run, batches(4))
 
     assert_replays(scenario, at_least=CALLS)
+
+
+DEFAULT = SimpleNamespace(kind=1)
+EQUALS, SHOW, FILL = operator.eq, functools.partial(repr), "{0.kind}".format
+FORMAT, TEMPLATE = str.format, "{0.kind}"
+# None of these has the attribute's name among its own.
+READERS = {
+    "==": lambda config: config == DEFAULT,
+    "in": lambda config: config in [DEFAULT],
+    "nested": lambda config: {0: [config]} != {0: [DEFAULT]},
+    "count": lambda config: [DEFAULT].count(config),
+    "renamed eq": lambda config: EQUALS(config, DEFAULT),
+    "str": lambda config: len(str(config)),
+    "repr": lambda config: len(repr([config])),
+    "renamed repr": lambda config: len(SHOW(config)),
+    "f-string": lambda config: len(f"{config}"),
+    "%": lambda config: len("%s" % config),  # noqa: UP031
+    "reduce": lambda config: sum(config.__reduce__()[2].values()),
+}
+FORMATS = {
+    "variable": lambda config: int(TEMPLATE.format(config)),
+    "computed": lambda config: int("".join(["{0.ki", "nd}"]).format(config)),
+    "format_map": lambda config: int("{it.kind}".format_map({"it": config})),
+    "in the spec": lambda config: len("{0:{1.kind}}".format(0, config)),
+    "bound": lambda config: int(FILL(config)),
+    "mapped": lambda config: int(*map(TEMPLATE.format, [config])),
+    "bound and mapped": lambda config: int(*map(FILL, [config])),
+    "unbound and mapped": lambda config: int(*map(FORMAT, [TEMPLATE], [config])),
+}
+
+
+def reading(read, config):
+    def scenario(compile):
+        run = compile(lambda x: x * read(config))
+        for config.kind in (1, 20):
+            yield from map(run, batches(4))
+
+    return scenario
+
+
+@each(READERS)
+def test_c_code_that_reads_a_namespace(entry):
+    assert_replays(reading(entry, SimpleNamespace()), at_least=CALLS)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_format_string_that_reads_an_attribute(name):
+    scenario = reading(FORMATS[name], type("Config", (), {})())
+    (assert_falls_back if "and mapped" in name else assert_replays)(scenario)
+
+
+@pytest.mark.parametrize("getter", [operator.attrgetter, object.__getattribute__])
+def test_a_getter_under_another_name(getter):
+    def read(config, name="kind"):
+        return getter(name)(config) if isinstance(getter, type) else getter(config, name)
+
+    assert_falls_back(reading(read, type("Config", (), {})()))
+
+
+def test_the_defaults_of_a_function_that_is_not_called():
+    def scenario(compile):
+        def other(factor=1):
+            pass
+
+        run = compile(lambda x: x * other.__defaults__[0])
+        for other.__defaults__ in [(2,), (3,)]:
+            yield from map(run, batches(4))
+
+    assert_replays(scenario)
+
+
+def test_an_attribute_that_nothing_reads_may_change():
+    def scenario(compile):
+        config = SimpleNamespace(mode="double")
+        run = compile(lambda x: x * 2 if config.mode == "double" else x)
+        for config.step, x in enumerate(batches(4)):
+            yield run(x)
+
+    assert assert_replays(scenario).counts.recordings == 2
+
+
+def test_the_description_of_a_module():
+    def scenario(compile):
+        layer = nn.LeakyReLU()
+        run = compile(lambda x: x * len(str(layer)))
+        for layer.negative_slope in (0.5, 0.125):
+            yield from map(run, batches(4))
+
+    compare(scenario)
+
+
+def test_a_class_that_changes_how_it_is_seen():
+    def scenario(compile):
+        kind = type("Config", (), {})
+        config = kind()
+        run = compile(lambda x: x * bool(config) + len(type(config).__name__))
+        for name, value in [("flag", 0), ("__name__", "Other"), ("__len__", lambda self: 0)]:
+            setattr(kind, name, value)
+            yield from map(run, batches(4))
+
+    assert_replays(scenario)
 
 
 def tuple_class():

@@ -152,6 +152,32 @@ def test_an_argument_that_is_also_captured(aliased_first):
     assert compare(scenario).counts.replays >= 3
 
 
+def test_lists_that_are_equal_or_the_same():
+    def scenario(compile):
+        held = []
+        run = compile(lambda x, a, b: (x * (a is b) + (b is held), b))
+        for pair in (lambda: ([], []), lambda: [[]] * 2, lambda: ([], held)):
+            for x in batches(4):
+                a, b = pair()
+                y, returned = run(x, a, b)
+                yield y, returned is b
+
+    assert assert_replays(scenario).counts.plans == 3
+
+
+def test_a_thread_count_that_the_function_reads():
+    before = steppe.get_num_threads()
+
+    def set_up():
+        steppe.set_num_threads(1)
+        return lambda x: x * steppe.get_num_threads(), lambda: steppe.set_num_threads(2)
+
+    try:
+        assert_change_takes_effect(set_up)
+    finally:
+        steppe.set_num_threads(before)
+
+
 def test_gradient_by_one_tensor_given_twice():
     def scenario(compile):
         run = compile(lambda a, b: steppe.autograd.grad((a * b.exp()).sum(), a))
@@ -474,6 +500,17 @@ def test_a_learning_rate_that_the_function_reads():
         )
 
     assert_change_takes_effect(set_up)
+
+
+@pytest.mark.parametrize("show", [repr, lambda optimizer: f"{optimizer.param_groups[0].copy()}"])
+def test_a_learning_rate_that_the_function_shows(show):
+    def scenario(compile):
+        optimizer = optim.SGD([{"params": []}], lr=0.1)
+        run = compile(lambda x: (optimizer.step(), x * len(show(optimizer))))
+        for optimizer.param_groups[0]["lr"] in (0.5, 0.125):
+            yield from map(run, batches(4))
+
+    assert_replays(scenario)
 
 
 def reload_optimizer(job):

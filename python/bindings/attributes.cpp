@@ -87,7 +87,10 @@ DType get_dtype(const Tensor& self) { return self.dtype(); }
 Device get_device(const Tensor& self) { return self.device(); }
 int get_ndim(const Tensor& self) { return self.dim(); }
 bool get_requires_grad(const Tensor& self) { return self.requires_grad(); }
-bool retains_grad(const Tensor& self) { return !is_leaf(self) && self.impl().leaf; }
+bool retains_grad(const Tensor& self) {
+  if (!is_leaf(self)) detail::note_unrepeatable("reads retains_grad");
+  return !is_leaf(self) && self.impl().leaf;
+}
 bool is_cpu(const Tensor& self) { return self.device().is_cpu(); }
 bool is_cuda(const Tensor& self) { return !self.device().is_cpu(); }
 bool never(const Tensor& /*self*/) { return false; }

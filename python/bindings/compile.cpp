@@ -4,6 +4,7 @@
 #include <structmember.h>
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "binder.h"
 #include "guards.h"
@@ -27,7 +28,7 @@ struct PythonState final : HostState {
   }
   bool repeats(const HostState& earlier) const override {
     const auto& other = static_cast<const PythonState&>(earlier);
-    return same_tokens(results, other.results) &&
+    return same_tokens(results, other.results) && identities == other.identities &&
            nb::handle(code_run) <= nb::handle(other.code_run);
   }
 
@@ -38,6 +39,10 @@ struct PythonState final : HostState {
 
   nb::list held;
   std::vector<Token> arguments, results;
+  std::vector<Identity> identities;  // of the containers among the results
+  // The lists and dicts that the guards hold, and the arguments' aliases. Set by the survey.
+  std::vector<PyObject*> captured;
+  detail::SmallVector<Identity, 8> aliases;
   PyObject* guards = nullptr;
   PyObject* code_run = nullptr;  // a set
 };
@@ -55,6 +60,10 @@ class PythonInvocation final : public detail::Invocation {
     return PyObject_Vectorcall(function_, args_, flags_, keywords_);
   }
 
+  nb::object rebuild_result(const PythonState& state, std::span<Tensor> tensors) const {
+    return rebuild(state.results, state.identities, tensors, given_);
+  }
+
   void stop_watching() {
     if (!watcher_.is_valid()) return;
     live_groups = nullptr;
@@ -63,8 +72,11 @@ class PythonInvocation final : public detail::Invocation {
 
   std::span<const Tensor> arguments() const override { return given_.tensors; }
 
-  bool resembles(const HostState& state) const override {
-    return same_tokens(given_.tokens, static_cast<const PythonState&>(state).arguments);
+  bool resembles(const HostState& host_state) const override {
+    const auto& state = static_cast<const PythonState&>(host_state);
+    return same_tokens(given_.tokens, state.arguments) &&
+           (state.aliases.empty() ||
+            std::ranges::equal(aliases_in(given_, state.captured), state.aliases));
   }
 
   std::shared_ptr<HostState> begin_state() override {
@@ -85,6 +97,7 @@ class PythonInvocation final : public detail::Invocation {
     flatten(after);
     const auto is_same = [](const Tensor& a, const Tensor& b) { return a.is_same(b); };
     if (!same_tokens(after.tokens, state.arguments) ||
+        !std::ranges::equal(after.containers, given_.containers) ||
         !std::ranges::equal(after.tensors, given_.tensors, is_same)) {
       throw Refusal("changes a list or a dict that it is given");
     }
@@ -112,6 +125,7 @@ class PythonInvocation final : public detail::Invocation {
       state.code_run = code_run.ptr();
       auto reached = nb::cast<std::vector<Tensor>>(found[1]);
       check_new_results(reached);
+      identify_containers(state, nb::borrow<nb::dict>(found[2]));
       return reached;
     } catch (const nb::python_error& error) {
       if (!error.matches(nb::module_::import_("steppe._guards").attr("Unguardable"))) throw;
@@ -161,6 +175,34 @@ class PythonInvocation final : public detail::Invocation {
     }
   }
 
+  // `reached` has, by address, each object that the function's variables lead to.
+  void identify_containers(PythonState& state, const nb::dict& reached) const {
+    for (const auto [address, object] : reached) {
+      if (PyList_CheckExact(object.ptr()) || PyDict_CheckExact(object.ptr()))
+        state.captured.push_back(object.ptr());
+    }
+    std::ranges::sort(state.captured);
+    state.aliases = aliases_in(given_, state.captured);
+
+    Nest returned;
+    returned.add(result.ptr());
+    std::unordered_map<PyObject*, std::size_t> earlier, given;
+    for (std::size_t i = 0; i < given_.containers.size(); ++i)
+      given.emplace(given_.containers[i], i);
+    for (PyObject* container : returned.containers) {
+      const auto [first, is_new] = earlier.emplace(container, state.identities.size());
+      Identity& identity = state.identities.emplace_back();
+      if (const auto argument = given.find(container); argument != given.end()) {
+        identity = {Identity::Kind::Argument, argument->second};
+      } else if (reached.contains(checked(PyLong_FromVoidPtr(container)))) {
+        state.held.append(nb::handle(container));
+        identity = {Identity::Kind::Captured, 0, container};
+      } else if (!is_new) {
+        identity = {Identity::Kind::Earlier, first->second};
+      }
+    }
+  }
+
   PyObject* function_;
   PyObject* const* args_;
   size_t flags_;
@@ -197,7 +239,7 @@ PyObject* call(PyObject* self, PyObject* const* args, size_t flags, PyObject* ke
     invocation.stop_watching();
     if (outcome.kind == PlanCache::Outcome::Kind::NotRun) return invocation.call_function();
     if (!outcome.state) return invocation.result.release().ptr();
-    return rebuild(static_cast<const PythonState&>(*outcome.state).results, results)
+    return invocation.rebuild_result(static_cast<const PythonState&>(*outcome.state), results)
         .release()
         .ptr();
   });

@@ -32,12 +32,28 @@ bool same_item(PyObject* a, PyObject* b) {
 
 class Rebuilder {
  public:
-  Rebuilder(const Token* tokens, Tensor* tensors) : token_(tokens), tensor_(tensors) {}
+  Rebuilder(const Token* tokens, const Identity* identities, Tensor* tensors, const Nest& arguments)
+      : token_(tokens), identities_(identities), tensor_(tensors), arguments_(arguments) {}
 
   nb::object next() {
     const auto [object, kind] = *token_++;
     if (kind == Token::kPlain) return nb::borrow(object);
     if (kind == Token::kTensor) return checked(wrap(std::move(*tensor_++)));
+    const std::size_t position = containers_.size();
+    containers_.push_back(nullptr);
+    nb::object container = next_container(object, kind);
+    switch (const Identity& identity = identities_[position]; identity.kind) {
+      case Identity::Kind::New: break;
+      case Identity::Kind::Earlier: return nb::borrow(containers_[identity.index]);
+      case Identity::Kind::Argument: return nb::borrow(arguments_.containers[identity.index]);
+      case Identity::Kind::Captured: return nb::borrow(identity.captured);
+    }
+    containers_[position] = container.ptr();
+    return container;
+  }
+
+ private:
+  nb::object next_container(PyObject* object, Py_ssize_t kind) {
     const auto* type = reinterpret_cast<PyTypeObject*>(object);
     if (type == &PyDict_Type) {
       nb::dict dict;
@@ -54,9 +70,11 @@ class Rebuilder {
     return nb::handle(object).attr("_make")(items);
   }
 
- private:
   const Token* token_;
+  const Identity* identities_;
   Tensor* tensor_;
+  const Nest& arguments_;
+  detail::SmallVector<PyObject*, 8> containers_;  // the new ones, which the result owns
 };
 
 }  // namespace
@@ -73,6 +91,7 @@ void Nest::add(PyObject* object, int depth) {
   }
   if (PyDict_CheckExact(object)) {
     tokens.push_back({type, PyDict_GET_SIZE(object)});
+    containers.push_back(object);
     PyObject *key = nullptr, *value = nullptr;
     for (Py_ssize_t position = 0; PyDict_Next(object, &position, &key, &value);) {
       add(key, depth + 1);
@@ -80,12 +99,31 @@ void Nest::add(PyObject* object, int depth) {
     }
   } else if (PyTuple_CheckExact(object) || PyList_CheckExact(object) || is_named_tuple(object)) {
     tokens.push_back({type, PySequence_Fast_GET_SIZE(object)});
+    containers.push_back(object);
     for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(object); ++i) {
       add(PySequence_Fast_GET_ITEM(object, i), depth + 1);
     }
   } else {
     tokens.push_back({object, Token::kPlain});
   }
+}
+
+detail::SmallVector<Identity, 8> aliases_in(const Nest& nest, std::span<PyObject* const> captured) {
+  detail::SmallVector<std::pair<PyObject*, std::size_t>, 8> sorted;
+  for (std::size_t i = 0; i < nest.containers.size(); ++i) {
+    if (!PyTuple_Check(nest.containers[i])) sorted.push_back({nest.containers[i], i});
+  }
+  std::sort(sorted.begin(), sorted.end());
+  detail::SmallVector<Identity, 8> identities(nest.containers.size());
+  for (std::size_t i = 0; i < sorted.size(); ++i) {
+    const auto [container, position] = sorted[i];
+    if (std::ranges::binary_search(captured, container)) {
+      identities[position] = {Identity::Kind::Captured, 0, container};
+    } else if (i > 0 && sorted[i - 1].first == container) {
+      identities[position] = {Identity::Kind::Earlier, sorted[i - 1].second};
+    }
+  }
+  return identities;
 }
 
 bool is_immutable(PyObject* object) {
@@ -109,8 +147,9 @@ bool same_tokens(std::span<const Token> a, std::span<const Token> b) {
   });
 }
 
-nb::object rebuild(std::span<const Token> tokens, std::span<Tensor> tensors) {
-  return Rebuilder(tokens.data(), tensors.data()).next();
+nb::object rebuild(std::span<const Token> tokens, std::span<const Identity> identities,
+                   std::span<Tensor> tensors, const Nest& arguments) {
+  return Rebuilder(tokens.data(), identities.data(), tensors.data(), arguments).next();
 }
 
 }  // namespace steppe::python

@@ -19,7 +19,22 @@ struct Nest {
 
   detail::SmallVector<Token, 16> tokens;
   detail::SmallVector<Tensor, 8> tensors;
+  detail::SmallVector<PyObject*, 8> containers;  // borrowed, in the order of their tokens
 };
+
+// Which object one container of a nest is.
+struct Identity {
+  enum class Kind : std::uint8_t { New, Earlier, Argument, Captured };
+
+  bool operator==(const Identity&) const = default;
+
+  Kind kind = Kind::New;
+  std::size_t index = 0;         // among the containers of the nest, or of the arguments
+  PyObject* captured = nullptr;  // borrowed
+};
+
+// Which of a nest's lists and dicts are earlier ones, or are among `captured`, which is sorted.
+detail::SmallVector<Identity, 8> aliases_in(const Nest& nest, std::span<PyObject* const> captured);
 
 // Whether nothing can change it: None, a number, a string, a dtype and the like.
 bool is_immutable(PyObject* object);
@@ -27,7 +42,8 @@ bool is_immutable(PyObject* object);
 bool has_attributes(PyObject* object);
 bool same_tokens(std::span<const Token> a, std::span<const Token> b);
 
-// The nest that the tokens describe, around other tensors.
-nb::object rebuild(std::span<const Token> tokens, std::span<Tensor> tensors);
+// The nest that the tokens describe, around other tensors. Each container has an identity.
+nb::object rebuild(std::span<const Token> tokens, std::span<const Identity> identities,
+                   std::span<Tensor> tensors, const Nest& arguments);
 
 }  // namespace steppe::python

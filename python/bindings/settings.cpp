@@ -1,4 +1,5 @@
 #include "steppe/dispatch/settings.h"
+#include "steppe/dispatch/observer.h"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -10,7 +11,16 @@
 namespace steppe::python {
 
 STEPPE_BINDINGS(bind) {
-  bind.function("get_num_threads", get_num_threads, "The threads that a large CPU op uses.");
+  bind.function(
+      "get_num_threads",
+      [] {
+        const int count = get_num_threads();
+        if (detail::Observer* observer = detail::observer()) {
+          observer->depends_on([count] { return get_num_threads() == count; });
+        }
+        return count;
+      },
+      "The threads that a large CPU op uses.");
   bind.function("set_num_threads", set_num_threads, "count"_a,
                 "Sets the threads that a large CPU op uses. Results do not depend on the count.");
   bind.function(

@@ -3,6 +3,8 @@
 import builtins
 import dis
 import functools
+import re
+import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import Any, NamedTuple
@@ -19,9 +21,22 @@ _FILLERS = {"EXTENDED_ARG", "PRECALL", "PUSH_NULL"}
 # With these, code uses attributes whose names it does not contain.
 _LOOKUPS = {"delattr", "getattr", "hasattr", "setattr"}
 _REFLECTION = frozenset(
-    "__dict__ __getattribute__ __getstate__ attrgetter dir methodcaller vars".split()
+    "__dict__ __getattribute__ __getstate__ __reduce__ __reduce_ex__ attrgetter dir methodcaller "
+    "vars".split()
 )
-_REFLECTING_MODULES = {"copy", "copyreg", "dataclasses", "inspect", "json", "pprint", "string"}
+_REFLECTING_MODULES = frozenset("copy copyreg dataclasses inspect json pprint string".split())
+# In a library, these describe an object or check it against a protocol.
+_REFLECTING_FUNCTIONS = {"steppe": ("extra_repr",), "typing": ("__instancecheck__",)}
+
+#: The methods of a string that look up the attributes which it names.
+FORMATTERS = ("format", "format_map")
+#: The functions and methods, written in C, that compare or show what they are given.
+INSPECTORS = frozenset(
+    "__contains__ __eq__ __format__ __mod__ __ne__ __repr__ __str__ array_equal ascii bisect "
+    "bisect_left bisect_right contains count countOf eq format format_map groupby heapify heappop "
+    "heappush index indexOf insort max min mod ne remove repr sort sorted str".split()
+)
+_FORMAT_OPS = {"CONVERT_VALUE", "FORMAT_SIMPLE", "FORMAT_VALUE", "FORMAT_WITH_SPEC"}
 
 # A replay raises a kernel's error past the handler, whose code it has never seen.
 _KERNEL_ERRORS = frozenset(
@@ -39,6 +54,7 @@ class Reads(NamedTuple):
     globals: tuple[str, ...]
     imports: tuple[tuple[str, int], ...]  # names with their levels
     reflects: bool
+    inspects: bool  # it may compare or show an object
     spreads: bool  # `**mapping`
     catches: bool  # an error that a kernel may raise
 
@@ -49,6 +65,26 @@ def _strings(constants: Iterable[object]) -> Iterator[str]:
             yield constant
         elif isinstance(constant, (tuple, frozenset)):
             yield from _strings(constant)
+
+
+def attributes_in(template: str) -> list[str]:
+    """The attributes that `template.format` looks up."""
+    fields = re.findall(r"\{((?:\[[^]]*]|[^{}:!])*)", template)
+    return [name for field in fields for name in re.findall(r"\.([^.[]+)", field)]
+
+
+def _takes_formatter(step: dis.Instruction) -> bool:
+    """Whether it loads `format` to pass it on. The watcher sees the template of a direct call."""
+    is_call = sys.version_info >= (3, 12) and bool((step.arg or 0) & 1)
+    return step.opname == "LOAD_ATTR" and step.argval in FORMATTERS and not is_call
+
+
+def _inspects(step: dis.Instruction, before: dis.Instruction) -> bool:
+    """Whether the instruction may have C code read a whole object. A constant is no such object."""
+    is_remainder = step.opname == "BINARY_OP" and step.argrepr in ("%", "%=")
+    if is_remainder or step.opname in ("COMPARE_OP", "CONTAINS_OP"):
+        return step.is_jump_target or before.opname not in ("LOAD_CONST", "LOAD_SMALL_INT")
+    return step.opname in _FORMAT_OPS
 
 
 def _has_literal_name(rest: list[dis.Instruction]) -> bool:
@@ -97,20 +133,23 @@ def reads_of(code: CodeType) -> Reads:
             catches |= steps[i + 1].opname == "POP_TOP"  # a bare `except:`
         elif step.opname in ("CHECK_EXC_MATCH", "CHECK_EG_MATCH"):
             catches |= _names_kernel_error(steps[:i])
-    return Reads(tuple(names), tuple(imports), reflects, spreads, catches)
+    reflects |= any(map(_takes_formatter, steps))
+    inspects = not INSPECTORS.isdisjoint(code.co_names) or any(map(_inspects, steps[1:], steps))
+    return Reads(tuple(names), tuple(imports), reflects, inspects, spreads, catches)
 
 
 class Reading:
     """The sum of what ran in one call."""
 
-    def __init__(self, runs: Iterable[Run]) -> None:
+    def __init__(self, runs: Iterable[Run], templates: Iterable[str]) -> None:
         self.codes: set[int] = set()
         self.modules: set[str] = set()
         self.user_runs: list[Run] = []
-        self.user_names: set[str] = set()
-        self.reflects = False
+        self.user_names = {name for template in templates for name in attributes_in(template)}
+        self.reflects = not _REFLECTION.isdisjoint(self.user_names)
+        self.inspects = False
         self.spreads = False
-        names = {"setup_context"}  # looked up from C++
+        names = {"setup_context", *self.user_names}  # the first is looked up from C++
         for run in runs:
             code, scope, _ = run
             self.codes.add(id(code))
@@ -128,9 +167,13 @@ class Reading:
                         "errors that depend on values"
                     )
                 self.reflects |= reads.reflects
+                self.inspects |= reads.inspects
                 self.spreads |= reads.spreads
             else:
                 self.modules.add(str(module))
+                package = str(module).partition(".")[0]
+                self.reflects |= code.co_name in _REFLECTING_FUNCTIONS.get(package, ())
+                self.inspects |= package != "steppe" and reads_of(code).inspects
         self.names = frozenset(names)
         self.reflects |= not _REFLECTING_MODULES.isdisjoint(self.modules)
         self._refuse_effects()
@@ -151,5 +194,7 @@ class Reading:
     def may_read_setting(self, key: str) -> bool:
         """Whether the user's code may have taken this entry out of a parameter group."""
         names = self.user_names
-        takes_all = self.spreads or "items" in names or "values" in names
+        takes_all = self.spreads or self.inspects or "items" in names or "values" in names
+        if "__repr__" in self.names:  # an optimizer's shows them
+            return True
         return key in names or (takes_all and ("param_groups" in names or "state_dict" in names))

@@ -25,7 +25,7 @@ from steppe._C import (
     _own_attributes,
 )
 from steppe._guards.origins import Origin, Unguardable, is_impure, origin_of
-from steppe._guards.reading import Reading, reads_of
+from steppe._guards.reading import FORMATTERS, INSPECTORS, Reading, attributes_in, reads_of
 from steppe.nn import Module
 from steppe.nn.modules import _calling, _members
 from steppe.optim import Optimizer, optimizer
@@ -35,6 +35,8 @@ MAX_VALUES = 20_000
 
 #: A parameter group, and a copy of it from when an optimizer stepped.
 Step = tuple[dict[str, Any], dict[str, Any]]
+#: The guards, the tensors that were reached, and all that was reached by its address.
+Findings = tuple[_Guards, list[Tensor], dict[int, object]]
 
 
 class Kind(enum.IntEnum):
@@ -78,8 +80,15 @@ _HOLDERS = frozenset(
     {slice, operator.itemgetter, types.MappingProxyType, types.MethodType, types.MethodWrapperType}
     | {type({}.keys()), type({}.values()), type({}.items())}
 )
-_REFLECTORS = (delattr, getattr, hasattr, setattr, vars)
+_REFLECTORS = (delattr, dir, getattr, hasattr, setattr, vars)
+_REFLECTING_METHODS = (object.__getattribute__, object.__getstate__, str.format, str.format_map)
+_REFLECTING_CLASSES = (operator.attrgetter, operator.methodcaller)
+# What functions and classes keep outside their dicts. Their names are also part of their text.
+_NAME_FIELDS = ("__name__", "__qualname__")
+_FUNCTION_FIELDS = (*_NAME_FIELDS, "__code__", "__defaults__", "__doc__", "__kwdefaults__")
 _LRU_CACHE = type(functools.cache(len))
+# The interpreter looks for these on a class, so gaining one is a change too.
+_SLOT_NAMES = frozenset(name for name in (*dir(int), *dir(list)) if name.startswith("__"))
 _CLASS_MEMBERS = (types.FunctionType, staticmethod, classmethod, property)
 
 
@@ -123,9 +132,11 @@ class Survey:
         self._reached_code: set[int] = set()
         self._visitors: dict[type, list[Callable[[Any, str], None]]] = {}
         self._values = 0
+        self._inspects = reading.inspects
+        self._namespaces: list[tuple[object, str]] = []
 
-    def take(self, function: object, roots: Iterable[object]) -> tuple[_Guards, list[Tensor]]:
-        """The guards, and the tensors that were reached."""
+    def take(self, function: object, roots: Iterable[object]) -> Findings:
+        """Walks from the function and from the roots."""
         is_function = isinstance(function, types.FunctionType)
         if isinstance(function, types.MethodType):
             self._reach(function.__self__, "self")
@@ -135,6 +146,10 @@ class Survey:
         self._globals()
         self._settings()
         self._drain()
+        # A namespace is compared and shown by C code, which reads every attribute.
+        while self._inspects and self._namespaces:
+            self._attributes(*self._namespaces.pop(), None)
+            self._drain()
         for group, path in self._groups:
             self._group(group, path)
         for code, _, _ in self._reading.user_runs:
@@ -143,7 +158,7 @@ class Survey:
                     f"{code.co_qualname} ({code.co_filename}:{code.co_firstlineno}) ran, but "
                     "neither the arguments nor the variables of the function lead to it"
                 )
-        return _Guards(tuple(self._rows)), self._tensors
+        return _Guards(tuple(self._rows)), self._tensors, self._seen
 
     # The walk
 
@@ -185,7 +200,7 @@ class Survey:
         if kind in _HOLDERS:
             return [self._holder]
         if kind in _C_METHODS:
-            return [lambda method, path: self._reach(method.__objclass__, path)]
+            return [self._c_method]
         if kind is types.FunctionType:
             return [self._function]
         if issubclass(kind, types.BuiltinFunctionType):
@@ -211,7 +226,9 @@ class Survey:
                 visitors.append(types.MethodType(_BUILT_IN_PARTS[base], self))
             elif (base.__module__, base.__name__) == ("steppe._C", "_Compiled"):
                 visitors.append(self._wrapper)
-            elif base not in _SCALARS and base not in (object, Generic, types.SimpleNamespace):
+            elif base is types.SimpleNamespace:
+                visitors.append(lambda value, path: self._namespaces.append((value, path)))
+            elif base not in _SCALARS and base not in (object, Generic):
                 name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
                 raise Unguardable(f"{path} is a {name}, whose state cannot be checked")
         # A path or a parsed command line is harmless until its library runs, which Reading refuses.
@@ -281,6 +298,7 @@ class Survey:
             self._refuse_callable(module, code.co_name)
         if is_users:
             self._attributes(function, path, self._names_for(types.FunctionType))
+            self._c_fields(function, types.FunctionType, _FUNCTION_FIELDS, path)
         if id(code) not in self._reading.codes:
             return
         if is_users:
@@ -307,8 +325,27 @@ class Survey:
             if isinstance(constant, types.CodeType):
                 self._reach_code(constant)
 
+    def _c_fields(self, owner: object, base: type, names: Iterable[str], path: str) -> None:
+        for name in names:
+            if name in self._reading.user_names or (
+                self._reading.inspects and name in _NAME_FIELDS
+            ):
+                self._field(vars(base)[name], owner, path)
+
+    def _c_method(self, method: Any, path: str) -> None:
+        self._inspects |= method.__name__ in INSPECTORS
+        if method in _REFLECTING_METHODS and not self._reading.reflects:
+            self._refuse_callable("builtins", f"{method.__qualname__} as {path}")
+        self._reach(method.__objclass__, path)
+
     def _builtin(self, function: types.BuiltinFunctionType, path: str) -> None:
         owner = function.__self__
+        self._inspects |= function.__name__ in INSPECTORS
+        if isinstance(owner, str) and function.__name__ in FORMATTERS:
+            # The watcher misses a call that comes from C, as in `map`.
+            is_covered = self._reading.names.issuperset(attributes_in(owner))
+            if not is_covered and not self._reading.reflects:
+                self._refuse_callable("builtins", f"{owner!r}.{function.__name__} as {path}")
         if owner is not None and not isinstance(owner, types.ModuleType):
             return self._reach(owner, path)
         module = function.__module__ or getattr(owner, "__name__", "builtins")
@@ -347,6 +384,7 @@ class Survey:
             self._reach(function, path)
 
     def _holder(self, holder: object, path: str) -> None:
+        self._inspects |= getattr(holder, "__name__", None) in INSPECTORS
         for part in gc.get_referents(holder):
             self._reach(part, path)
 
@@ -422,6 +460,9 @@ class Survey:
 
     def _class(self, kind: type, path: str) -> None:
         module, path = kind.__module__, kind.__name__
+        self._inspects |= path in INSPECTORS
+        if kind in _REFLECTING_CLASSES and not self._reading.reflects:
+            self._refuse_callable(module, f"{path} under another name")
         origin = origin_of(module)
         is_python = _is_python_class(kind)
         if origin is Origin.USER and not is_python:
@@ -441,8 +482,9 @@ class Survey:
         names = self._names_for(kind)
         if names is not None:
             special = {name for name in vars(kind) if _is_special(name) and name not in names}
-            names = names | (special - {"__annotations__", "__slotnames__"})
+            names = names | _SLOT_NAMES | (special - {"__annotations__", "__slotnames__"})
         self._attributes(kind, path, names, self._is_public)
+        self._c_fields(kind, type, _NAME_FIELDS, path)
         self._check(Kind.FIELD, kind, vars(type)["__bases__"], kind.__bases__, f"{path}.__bases__")
 
     def _is_patch(self, name: str, value: Any) -> bool:

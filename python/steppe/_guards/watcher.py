@@ -3,13 +3,12 @@
 import gc
 import sys
 from collections.abc import Iterable
-from types import FrameType
+from types import BuiltinMethodType, FrameType
 from typing import Any
 
-from steppe._C import Tensor, _Guards
 from steppe._guards.origins import LOG_WRITERS, Unguardable
-from steppe._guards.reading import Reading, Run
-from steppe._guards.survey import Step, Survey
+from steppe._guards.reading import FORMATTERS, Reading, Run
+from steppe._guards.survey import Findings, Step, Survey
 
 # What these functions call gives the caller nothing to compute with.
 _ASIDES: dict[str, tuple[str, ...]] = {
@@ -27,6 +26,7 @@ class Watcher:
 
     def __init__(self) -> None:
         self._runs: dict[tuple[int, int], Run] = {}
+        self._templates: set[str] = set()
         self._aside: tuple[FrameType, str] | None = None  # the frame and event that end it
         self._watching = False
         self._displaced = False
@@ -59,17 +59,15 @@ class Watcher:
         elif hasattr(earlier, "enable"):  # cProfile, which installs itself from C
             earlier.enable()
 
-    def survey(
-        self, function: object, roots: Iterable[object], steps: Iterable[Step]
-    ) -> tuple[_Guards, list[Tensor]]:
-        """Guards on all that the call may have read, and the tensors among it.
+    def survey(self, function: object, roots: Iterable[object], steps: Iterable[Step]) -> Findings:
+        """Guards on all that the call may have read, and the tensors and objects among it.
 
         `roots` are the arguments that are not tensors, and the types of the others. A replay reads
         the learning rates of `steps` by itself. Raises Unguardable if it cannot be sure.
         """
         if self._displaced:
             raise Unguardable("a profiler or debugger started while it ran")
-        return Survey(Reading(self._runs.values()), steps).take(function, roots)
+        return Survey(Reading(self._runs.values(), self._templates), steps).take(function, roots)
 
     def code_run(self) -> frozenset[tuple[int, int]]:
         """Identifies each piece of code that ran, with its globals."""
@@ -89,5 +87,11 @@ class Watcher:
                 self._aside = frame, "return"
             else:
                 self._runs[key] = code, scope, frame.f_builtins
-        elif argument is print and event == "c_call":
+        elif event != "c_call":
+            return
+        elif argument is print:
             self._aside = frame, "c_return"
+        elif isinstance(argument, BuiltinMethodType) and argument.__name__ in FORMATTERS:
+            template = argument.__self__
+            if isinstance(template, str):
+                self._templates.add(str.__str__(template))
