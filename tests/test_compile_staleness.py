@@ -330,7 +330,7 @@ def test_backward_hooks_run_for_every_call():
             if call == 4:
                 model[1].register_full_backward_hook(lambda _, into, out: seen.append(into[0]))
             run(x).sum().backward()
-            yield seen[-1:]
+            yield list(seen)
 
     assert_falls_back(scenario)
 

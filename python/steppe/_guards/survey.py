@@ -530,7 +530,7 @@ class Survey:
         self._check(Kind.ITERATION, container, base, self._snapshot(base, container, path), path)
 
     def _dict(self, container: dict[Any, Any], path: str) -> None:
-        self._count(1 + dict.__len__(container), path)
+        self._count(dict.__len__(container), path)  # a module's empty tables of hooks are cheap
         keys, values = tuple(dict.keys(container)), tuple(dict.values(container))
         if id(container) in self._live:
             self._groups.append((container, path))

@@ -130,7 +130,8 @@ class Module:
         if name in _members.LATER_TABLES and "_parameters" in state:
             _members.complete(self)  # the class has a `__setstate__` that passed ours by
             return state[name]
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        cause = "" if "_parameters" in state else ", and Module.__init__() has not been called"
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{cause}")
 
     def __setattr__(self, name: str, value: Any) -> None:
         state = vars(self)
