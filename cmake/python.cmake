@@ -14,6 +14,8 @@ get_target_property(object_libraries steppe SOURCES)
 list(TRANSFORM object_libraries REPLACE "^.*:(.*)>$" "\\1")
 add_dependencies(_C ${object_libraries})
 target_link_options(_C PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/python.map)
+# Keeps Python from unwinding a daemon thread through our frames: see bindings/interpreter.cpp.
+target_link_options(_C PRIVATE LINKER:--wrap=__gxx_personality_v0)
 
 if(SKBUILD)
   set(stub_folder ${PROJECT_BINARY_DIR}/stubs/_C)

@@ -1,10 +1,30 @@
 #include "interpreter.h"
 
 #include <unistd.h>
+#include <unwind.h>
 
 #include "steppe/core/linalg_error.h"
 #include "steppe/dispatch/interrupt.h"
 #include "steppe/dispatch/launch.h"
+
+// At exit, Python before 3.14 ends a daemon thread by unwinding it from wherever it next wants the
+// GIL, which may be in any code that we call. Our destructors would then run without the GIL, and a
+// noexcept frame would abort. The unwinder asks this routine before it touches any of our frames
+// (see --wrap in cmake/python.cmake), so here the thread sleeps instead, as it does from 3.14 on.
+extern "C" {
+_Unwind_Reason_Code __real___gxx_personality_v0(int, _Unwind_Action, _Unwind_Exception_Class,
+                                                _Unwind_Exception*, _Unwind_Context*);
+
+_Unwind_Reason_Code __wrap___gxx_personality_v0(int version, _Unwind_Action actions,
+                                                _Unwind_Exception_Class kind,
+                                                _Unwind_Exception* exception,
+                                                _Unwind_Context* context) {
+  if (actions & _UA_FORCE_UNWIND) {
+    for (;;) pause();
+  }
+  return __real___gxx_personality_v0(version, actions, kind, exception, context);
+}
+}
 
 namespace steppe::python {
 namespace {
@@ -23,20 +43,13 @@ PyObject* exception_type(ErrorKind kind) {
   return PyExc_RuntimeError;
 }
 
-void* release_gil() { return PyGILState_Check() ? PyEval_SaveThread() : nullptr; }
+// Once Python has ended, it tells every thread that it has the GIL.
+void* release_gil() {
+  return Py_IsInitialized() && PyGILState_Check() ? PyEval_SaveThread() : nullptr;
+}
 
 void reacquire_gil(void* state) {
-  if (!state) return;
-  // At exit, Python ends a daemon thread by unwinding it from here, which would abort the process
-  // at the first noexcept frame. The thread sleeps instead, as it does from Python 3.14 on.
-  struct SleepIfUnwound {
-    ~SleepIfUnwound() {
-      while (!returned) pause();
-    }
-    bool returned = false;
-  } guard;
-  PyEval_RestoreThread(static_cast<PyThreadState*>(state));
-  guard.returned = true;
+  if (state) PyEval_RestoreThread(static_cast<PyThreadState*>(state));
 }
 
 }  // namespace

@@ -1,5 +1,10 @@
 #include "steppe/autograd/accumulate.h"
 
+#include <pthread.h>
+
+#include <memory>
+#include <mutex>
+
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/graph.h"
 #include "steppe/dispatch/launch.h"
@@ -9,6 +14,21 @@
 #include "steppe/ops/window.h"
 
 namespace steppe::detail {
+namespace {
+
+// For threads that accumulate into one leaf. The locks lie here, and not in the leaves, so that a
+// forked child can free those held by threads that it does not have.
+constinit std::mutex leaf_locks[251];
+
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] {
+  for (std::mutex& lock : leaf_locks) std::construct_at(&lock);
+});
+
+std::mutex& lock_of(const Leaf& leaf) {
+  return leaf_locks[reinterpret_cast<std::uintptr_t>(&leaf) % std::size(leaf_locks)];
+}
+
+}  // namespace
 
 void conform(const char* source, Tensor& gradient, const TensorType& type) {
   if (gradient.sizes() != type.sizes) {
@@ -48,7 +68,7 @@ void accumulate_window(Tensor& sum, const TensorType& type, const Tensor& gradie
 void add_to_leaf(Leaf& leaf, Tensor gradient) {
   if (!gradient.defined()) return;
   // The holder of this lock may be waiting for the host's, so ours is awaited without that one.
-  std::unique_lock lock(leaf.mutex, std::try_to_lock);
+  std::unique_lock lock(lock_of(leaf), std::try_to_lock);
   if (!lock) without_host_lock([&] { lock.lock(); });
 
   if (Observer* seen_by = observer()) seen_by->touching_grad(leaf, true);
