@@ -76,3 +76,28 @@ def test_the_version_is_the_packages():
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
     assert steppe.__version__ == project["version"]
     assert command("--version").stdout == f"steppe {project['version']}\n"
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_children_and_their_children_are_redirected(run, method):
+    source = """
+        import multiprocessing, sys
+        from concurrent.futures import ProcessPoolExecutor
+        import torch
+
+        class Data(torch.utils.data.Dataset):
+            __len__ = lambda self: 1
+            __getitem__ = lambda self, i: torch.__name__
+
+        def names(context):
+            options = {"num_workers": 1, "multiprocessing_context": context}
+            return torch.__name__, list(torch.utils.data.DataLoader(Data(), **options))
+
+        if __name__ == "__main__":
+            context = multiprocessing.get_context(sys.argv[1])
+            context.set_forkserver_preload(["torch"])
+            with ProcessPoolExecutor(1, context) as pool:
+                print(pool.submit(names, sys.argv[1]).result())
+    """
+    done = run(source, method)
+    assert (done.stdout, done.stderr) == ("('steppe', [['steppe']])\n", "")
