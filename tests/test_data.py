@@ -69,6 +69,21 @@ def test_batches_match_pytorch(make, options):
     assert plain(list(ours)) == plain(list(theirs))
 
 
+@pytest.mark.parametrize("dtype", list("bBhHiIlL"))
+def test_numpy_indices_of_any_integer_type(dtype):
+    rows, chosen = data.TensorDataset(steppe.arange(200)), np.array([100, 1, 0, 127], dtype)
+    for source in (rows, rows + rows, data.StackDataset(steppe.arange(200))):
+        for loader in (
+            data.DataLoader(data.Subset(source, chosen), batch_size=4),
+            data.DataLoader(source, batch_size=4, sampler=chosen),
+            data.DataLoader(source, batch_sampler=[chosen]),
+            data.DataLoader(source, batch_sampler=[[100, *chosen[1:]]]),
+        ):
+            assert [batch[0].tolist() for batch in loader] == [[100, 1, 0, 127]]
+        singly = data.DataLoader(source, batch_size=None, sampler=chosen)
+        assert [row[0].item() for row in singly] == [100, 1, 0, 127]
+
+
 @pytest.mark.parametrize("batch_size", [None, 3])
 def test_workers_give_the_same_shuffled_batches(batch_size):
     def epochs(**options):

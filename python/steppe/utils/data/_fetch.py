@@ -29,6 +29,9 @@ def _gather(dataset: TensorDataset, indices: Any) -> list[Tensor] | None:
     """What collating the rows would give, or None unless the indices are plain integers."""
     if len(indices) == 0 or not isinstance(indices[0], int | np.integer | Tensor):
         return None
+    if not isinstance(indices, Tensor) and set(map(type, indices)) != {int}:
+        # NumPy's integers come in types that a tensor lacks, or takes for a mask.
+        indices = [int(i) if isinstance(i, np.integer) else i for i in indices]
     index = steppe.as_tensor(indices)
     if index.ndim != 1 or index.dtype not in (steppe.int64, steppe.int32):
         return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
+import operator
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
@@ -90,6 +91,7 @@ class ConcatDataset(Dataset[T_co]):
         self.cumulative_sizes = list(itertools.accumulate(map(len, self.datasets)))
 
     def __getitem__(self, index: int) -> T_co:
+        index = operator.index(index)  # a narrow NumPy integer would overflow below
         if index < -len(self):
             raise ValueError(
                 f"ConcatDataset: index {index} is out of range for {len(self)} samples"
