@@ -180,7 +180,7 @@ def test_a_wrong_checksum_is_not_repaired_away(tmp_path, capsys):
     torch.save({"w": awkward()}, path := tmp_path / "file")
     path.write_bytes(path.read_bytes().replace(np.float32(1.5).tobytes(), bytes(4)))
     status, _, error = doctor(capsys, path, "--fix", tmp_path / "copy")
-    assert status == 2 and "CRC" in error
+    assert status == 2 and "checksum" in error
 
 
 @pytest.mark.parametrize("option", ["--fix", "--html"])

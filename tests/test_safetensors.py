@@ -82,7 +82,7 @@ def test_unusual_but_valid_files():
         (assembled({"a": entry(shape=[-1])}), "invalid shape"),
         (assembled({"a": entry(shape=[[1]])}), "invalid shape"),
         (assembled({"a": entry(shape=[1] * 33)}), "more than 32"),
-        (assembled({"a": entry("F8_E4M3")}), "F8_E4M3"),
+        (assembled({"a": entry("F8_E4M3")}, bytes(4)), "F8_E4M3"),
         (assembled({"a": {"dtype": "F32"}}), "needs a dtype, a shape"),
         (assembled({"__metadata__": {"a": 1}}), "not a string"),
         (assembled(b'{"__metadata__":{},"__metadata__":{}}'), "twice"),

@@ -94,6 +94,8 @@ def test_reads_what_pytorch_saves(zipped, protocol, weights_only):
 @pytest.mark.parametrize("mmap", [False, True])
 def test_pytorch_reads_what_we_save(tmp_path, mmap):
     steppe.save(checkpoint(steppe), tmp_path / "a.pt")
+    older = saved(steppe, checkpoint(steppe), zipped=False)
+    assert_same(torch.load(io.BytesIO(older), weights_only=False), checkpoint(steppe))
     for lib in (torch, steppe):
         result = lib.load(tmp_path / "a.pt", weights_only=True, mmap=mmap)
         assert_same(result, checkpoint(steppe))

@@ -194,7 +194,8 @@ PyObject* get_doc(PyObject* self, void* /*closure*/) {
 
 // Given a name, pickle looks for the object in its module, and `copy` keeps it as it is.
 PyObject* reduce(PyObject* self, PyObject* /*unused*/) {
-  return Py_NewRef(as_callable(self)->name);
+  const bool is_method = Py_TYPE(self)->tp_descr_get != nullptr;
+  return PyUnicode_FromFormat(is_method ? "Tensor.%U" : "%U", as_callable(self)->name);
 }
 
 // A type's own `__module__` would hide a member of that name.

@@ -24,7 +24,7 @@ _STORAGES = {
 }
 _PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 _ARRAY_MAKERS = (".multiarray._reconstruct", ".numeric._frombuffer")
-_OPTIONS = Options(None, False, "utf-8", "replace")
+OPTIONS = Options(None, False, "utf-8", "replace")
 
 
 @dataclass(eq=False)
@@ -76,7 +76,7 @@ class _Object:
 
 class _Lister(Interpreter):
     def __init__(self) -> None:
-        super().__init__(_OPTIONS, self._find)
+        super().__init__(OPTIONS, self._find)
         self.storages: dict[str, Storage] = {}
         self.arrays: list[Stored] = []
 
@@ -160,8 +160,3 @@ def read_storages(stream: IO[bytes], end: int) -> tuple[dict[str, Storage], list
         for tensor in storage.tensors:
             tensor.name = tensor.name or f"storage {key}"
     return lister.storages, lister.arrays
-
-
-def read_plain(stream: IO[bytes], end: int) -> Any:
-    """Reads one pickle of plain data."""
-    return _Lister().run(stream, end)

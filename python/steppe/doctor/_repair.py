@@ -8,11 +8,13 @@ import zlib
 from collections.abc import Callable
 from typing import IO
 
-from steppe.doctor._layouts import Block, open_member
+from steppe.doctor._blocks import Block
+from steppe.serialization._index import Archive
 
-# The lengths of the fields that follow a member's two headers, and where each has its checksum.
-_LOCAL, _LOCAL_CHECKSUM = struct.Struct("<26xHH"), 14
-_CENTRAL, _CENTRAL_CHECKSUM = struct.Struct("<28xHHH12x"), 16
+# Where each of a member's two headers has its checksum.
+_LOCAL_CHECKSUM, _CENTRAL_CHECKSUM = 14, 16
+# The lengths of the fields that follow the central one.
+_CENTRAL = struct.Struct("<28xHHH12x")
 _HAS_DESCRIPTOR, _DESCRIPTOR_SIGNATURE = 8, b"PK\7\x08"
 
 #: Gives a block's new bytes. For a member of an archive, these are all of the member's.
@@ -21,7 +23,7 @@ Repaired = Callable[[Block], bytearray]
 
 def write_copy(
     source: IO[bytes],
-    archive: zipfile.ZipFile | None,
+    archive: Archive | None,
     target: IO[bytes],
     changed: list[Block],
     repaired: Repaired,
@@ -35,9 +37,8 @@ def write_copy(
     for block in changed:
         data = repaired(block)
         start, places = block.start, []
-        if member := block.member:
-            source.seek(member.header_offset)
-            start = source.tell() + _LOCAL.size + sum(_LOCAL.unpack(source.read(_LOCAL.size)))
+        if archive and (member := block.member):
+            start = archive.start_of(member) or 0
             beside_data = member.header_offset + _LOCAL_CHECKSUM
             if member.flag_bits & _HAS_DESCRIPTOR:
                 beside_data = source.seek(start + len(data))
@@ -53,25 +54,22 @@ def write_copy(
     return None
 
 
-def _directory_entries(source: IO[bytes], archive: zipfile.ZipFile) -> dict[int, int]:
+def _directory_entries(source: IO[bytes], archive: Archive) -> dict[int, int]:
     """Where each member's entry in the central directory is, by the place of the member."""
-    entries, place = {}, archive.start_dir
-    for member in archive.infolist():
+    entries, place = {}, archive.zip.start_dir
+    for member in archive.records:
         entries[member.header_offset] = source.seek(place)
         place += _CENTRAL.size + sum(_CENTRAL.unpack(source.read(_CENTRAL.size)))
     return entries
 
 
 def _recompress(
-    archive: zipfile.ZipFile, target: IO[bytes], changed: list[Block], repaired: Repaired
+    archive: Archive, target: IO[bytes], changed: list[Block], repaired: Repaired
 ) -> None:
     blocks = {id(block.member): block for block in changed}
     with zipfile.ZipFile(target, "w") as written:
-        written.comment = archive.comment
-        for member in archive.infolist():
+        written.comment = archive.zip.comment
+        for member in archive.records:
             with written.open(copy.copy(member), "w", force_zip64=True) as stream:
-                if id(member) in blocks:
-                    stream.write(repaired(blocks[id(member)]))
-                    continue
-                with open_member(archive, member) as original:
-                    shutil.copyfileobj(original, stream)
+                block = blocks.get(id(member))
+                stream.write(repaired(block) if block else archive.read(member))

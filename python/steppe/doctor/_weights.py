@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import zipfile
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
@@ -10,23 +9,28 @@ import numpy as np
 
 from steppe._counterparts import span_of
 from steppe.doctor import _floats
+from steppe.doctor._blocks import Block, find_blocks
 from steppe.doctor._floats import FORMATS, Census
-from steppe.doctor._layouts import Block, find_blocks, open_member
 from steppe.doctor._pickled import Stored
 from steppe.doctor._repair import write_copy
 from steppe.doctor._report import Bar, Finding, Report
 from steppe.serialization import _replacing
+from steppe.serialization._index import Archive
+from steppe.serialization._streams import fill
 
 _LEAST_PENALTY = 1.5
 _MOST_BARS = 20
-_CHUNK_BYTES = 1 << 20
 _EXACT_KINDS = ("int", "uint", "bool", "text")
 _SPOILED = "Load a checkpoint from before they appeared, unless they are meant, as in a mask."
 _ADVICE = {
-    "subnormal": ("subnormal", "Write a copy without them: steppe doctor weights FILE --fix OUT"),
+    "subnormal": (
+        "subnormal",
+        "steppe computes with them exactly and stays fast, with no setting. For other libraries, "
+        "write a copy without them: steppe doctor weights FILE --fix OUT",
+    ),
     "tiny": (
         "normal, but so small that their products with their like are subnormal",
-        "--fix keeps these. steppe's convolutions and matrix products avoid their cost. In "
+        "--fix keeps these. Under steppe their products are exact and fast, with no setting. In "
         "PyTorch, call torch.set_flush_denormal(True) before any op, so that every thread has it.",
     ),
     "nan": ("NaN", _SPOILED),
@@ -34,20 +38,12 @@ _ADVICE = {
 }
 
 
-def _read(source: IO[bytes], archive: zipfile.ZipFile | None, block: Block) -> bytearray:
+def _read(source: IO[bytes], archive: Archive | None, block: Block) -> bytearray:
     """The block's bytes, or all those of its member."""
-    if not (archive and block.member):
-        source.seek(block.start)
-        data = bytearray(block.size)
-        if source.readinto(data) != block.size:  # type: ignore[attr-defined]
-            raise ValueError("it has become shorter while it was read")
-        return data
-    data = bytearray()
-    with open_member(archive, block.member) as stream:
-        while chunk := stream.read(_CHUNK_BYTES):
-            data += chunk
-    if len(data) != block.member.file_size:
-        raise ValueError(f"it is damaged: {block.member.filename} is shorter than it claims")
+    if archive and block.member:
+        return archive.read(block.member)
+    source.seek(block.start)
+    fill(memoryview(data := bytearray(block.size)), source, block.tensors[0].name)
     return data
 
 
@@ -104,13 +100,7 @@ def examine_weights(
 ) -> Report:
     """Also writes a file without subnormals to `copy`, if that is given."""
     with open(path, "rb") as source:
-        try:
-            archive = zipfile.ZipFile(source) if source.read(2) == b"PK" else None
-        except zipfile.BadZipFile:
-            raise ValueError(
-                "it is truncated or damaged: its zip directory is unreadable"
-            ) from None
-        blocks = find_blocks(source, archive)
+        blocks, archive, unread = find_blocks(source)
         counted, changed, cleared = [], [], []
         for block in (block for block in blocks if any(t.format for t in block.tensors)):
             found = [
@@ -142,6 +132,8 @@ def examine_weights(
     if skipped:
         dtypes = ", ".join(sorted({tensor.dtype for tensor in skipped}))
         notes.append(f"Tensors that were not examined: {len(skipped):,}, which hold {dtypes}.")
+    if unread:
+        notes.append(f"Only its first save was examined, and not the {unread:,} bytes after it.")
     if copy:
         notes.append(f"Wrote {copy}, with {sum(cleared):,} subnormal values set to zero.")
     tensors = [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import math
 import os
 import pickle
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from typing import IO, Any
 
 from steppe import _C, _paths, safetensors
 from steppe._C import _files
-from steppe.serialization import _legacy_format, _zip_format
+from steppe.serialization import _index, _legacy_format, _storages, _zip_format
 from steppe.serialization._allowed import (
     add_safe_globals,
     clear_safe_globals,
@@ -70,13 +71,12 @@ def save(
     A path is replaced only once the new file is whole, so a failure leaves the old one.
     """
     _expect_standard_pickle("save", pickle_module)
-    if not _use_new_zipfile_serialization:
-        raise NotImplementedError("save: only the zip format can be written")
+    write = _zip_format.write if _use_new_zipfile_serialization else _legacy_format.write
     if isinstance(f, str | bytes | os.PathLike):
         with _replacing(f) as stream:
-            _zip_format.write(obj, stream, pickle_protocol)
+            write(obj, stream, pickle_protocol)
     else:
-        _zip_format.write(obj, _expect_file("save", f, "write"), pickle_protocol)
+        write(obj, _expect_file("save", f, "write"), pickle_protocol)
 
 
 def load(
@@ -96,7 +96,8 @@ def load(
 
     `map_location` is a device, a dict from saved devices to new ones, or a function of a storage
     (a 1-d CPU tensor) and its saved device. `encoding` and `errors` decode Python 2's strings.
-    The data is always read at once, so `mmap` changes nothing.
+    With `mmap`, a file that is given by its path is mapped: data is read when it is first used,
+    unchecked, and writes to it stay in this process.
     """
     _expect_standard_pickle("load", pickle_module)
     if not (map_location is None or isinstance(map_location, dict) or callable(map_location)):
@@ -105,6 +106,9 @@ def load(
     options = Options(map_location, trusted, encoding, errors)
     if isinstance(f, str | bytes | os.PathLike):
         with open(f, "rb") as stream:
+            if mmap and os.fstat(stream.fileno()).st_size > 0:  # a pipe has no size
+                mapped = _files.map_file(stream.fileno(), _paths.encode(f))
+                options = options._replace(mapped=mapped.numpy())
             return _load_naming(stream, f, options)
     return _load_naming(_expect_file("load", f, "read"), None, options)
 
@@ -126,17 +130,32 @@ def _load_naming(stream: IO[bytes], path: _paths.PathLike | None, options: Optio
         raise LoadError(f"{prefix}: {error} ({type(error).__name__})") from error
 
 
+def _view_entry(entry: _index.Entry, stream: IO[bytes], options: Options) -> _C.Tensor:
+    if isinstance(entry.dtype, str):
+        raise LoadError(f"tensor {entry.name!r} has dtype {entry.dtype}, which steppe lacks")
+    reference = _storages.Reference(entry.dtype, entry.name, "cpu", math.prod(entry.sizes))
+    if (storage := _storages.view(options.mapped, entry.start, reference)) is None:
+        stream.seek(entry.start)
+        storage = _storages.read(stream, reference)
+    return storage.view(entry.sizes).detach()
+
+
 def _load(stream: IO[bytes], path: _paths.PathLike | None, options: Options) -> Any:
     origin = stream.tell()
-    start = stream.read(512)
+    start = stream.read(_index.SNIFFED_BYTES)
     end = stream.seek(0, os.SEEK_END)
     stream.seek(origin)
-    if start.startswith(b"PK\3\4"):
+    kind = _index.format_of(start)
+    if kind == "zip":
         return _zip_format.read(stream, end, options)
-    if _legacy_format.starts(start):
+    if kind == "legacy":
         return _legacy_format.read(stream, end, options)
-    if start[4:9] == b"\0\0\0\0{":
-        named = safetensors.load(stream.read()) if path is None else safetensors.load_file(path)
+    if kind == "safetensors":
+        if options.mapped is not None:
+            entries = _index.safetensors_entries(stream, end)
+            named = {entry.name: _view_entry(entry, stream, options) for entry in entries}
+        else:
+            named = safetensors.load(stream.read()) if path is None else safetensors.load_file(path)
         return {name: place(data, "cpu", options.map_location) for name, data in named.items()}
     if start[257:262] == b"ustar":
         raise LoadError(

@@ -15,7 +15,8 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import IO, Any, NamedTuple
 
-from steppe.serialization import _allowed, _names
+from steppe import Generator, nn
+from steppe.serialization import _allowed, _names, _pytorch_objects
 from steppe.serialization._storages import MapLocation, StorageType
 
 MAX_PICKLE_BYTES = 100_000_000
@@ -58,12 +59,13 @@ class LoadError(RuntimeError, pickle.UnpicklingError):
 
 
 class Options(NamedTuple):
-    """The arguments of `load`."""
+    """The arguments of `load`. With `mmap`, `mapped` is an array of the whole file's bytes."""
 
     map_location: MapLocation
     trusted: bool
     encoding: str
     errors: str
+    mapped: Any = None
 
 
 def check_size(size: int, options: Options) -> None:
@@ -102,7 +104,9 @@ class Interpreter:
         self._find_storage = find_storage
         self._allowed = _allowed.by_name()
         self._allowed_ids = set(map(id, self._allowed.values()))
-        self._callable_ids = self._allowed_ids | set(map(id, _names.CALLABLE.values()))
+        self._callable_ids = self._allowed_ids | set(
+            map(id, [*_names.CALLABLE.values(), nn.Parameter])
+        )
         # By id: an object's depth, its items if it is a tuple, and itself, to keep the id taken.
         self._measures: dict[int, tuple[int, int, Any]] = {}
 
@@ -231,7 +235,7 @@ class Interpreter:
         if full_name in _names.CALLABLE and (is_pytorch or not self._options.trusted):
             return _names.CALLABLE[full_name]
         if is_pytorch:
-            found = _names.counterpart(module, name)
+            found = _pytorch_objects.counterpart(module, name)
             if found is None:
                 raise LoadError(f"it needs {full_name}, which steppe lacks")
             if self._options.trusted or id(found) in self._allowed_ids:
@@ -257,8 +261,14 @@ class Interpreter:
         return cls.__new__(cls, *_arguments(args), **(keywords or {}))
 
     def _build(self, target: Any, state: Any) -> None:
-        self._expect(type(target) is OrderedDict, "sets the state of", type(target))
-        _names.set_state(target, state)
+        is_plain = type(target) is OrderedDict or (
+            type(target) is nn.Parameter and _names.is_old_tensor_state(target, state)
+        )
+        self._expect(is_plain, "sets the state of", type(target))
+        if isinstance(target, Generator) and len(state) == 3:
+            _pytorch_objects.restore_generator(target, state)
+        else:
+            _names.set_state(target, state)
 
     def _fill(self, name: str, target: Any, items: list[Any]) -> None:
         plain = {"APPENDS": (list,), "SETITEMS": (dict, OrderedDict), "ADDITEMS": (set,)}[name]

@@ -4,21 +4,41 @@ Five pickles come first: a magic number, a version, facts about the system, the 
 of its storages. Then comes each storage, as a count of elements and their little-endian bytes.
 """
 
+import io
+import pickle
 from typing import IO, Any
 
 from steppe import _C
-from steppe.serialization import _storages
+from steppe.serialization import _index, _storages
+from steppe.serialization._index import LEGACY_COUNT_BYTES, LEGACY_MAGIC, LEGACY_VERSION
 from steppe.serialization._interpreter import Interpreter, LoadError, Options, Survey
+from steppe.serialization._pickler import Pickler
 from steppe.serialization._storages import Reference
-
-_MAGIC = 0x1950A86A20F9469CFC6C
-_VERSION = 1001
-_COUNT_BYTES = 8
+from steppe.serialization._streams import Sink
 
 
-def starts(data: bytes) -> bool:
-    """Whether these are the first bytes of such a file, in any pickle protocol."""
-    return _MAGIC.to_bytes(10, "little") in data[:32] or data.startswith(b"L%d" % _MAGIC)
+class _Pickler(Pickler):
+    def persistent_id(self, obj: Any) -> Any:
+        """A last field says that the storage is no window on another."""
+        reference = super().persistent_id(obj)
+        return reference and (*reference, None)
+
+
+def write(obj: object, stream: IO[bytes], protocol: int) -> None:
+    pickled = io.BytesIO()
+    sizes = {"short": 2, "int": 4, "long": 4}
+    system = {"protocol_version": LEGACY_VERSION, "little_endian": True, "type_sizes": sizes}
+    for header in (LEGACY_MAGIC, LEGACY_VERSION, system):
+        pickle.dump(header, pickled, protocol)
+    pickler = _Pickler(pickled, protocol)
+    pickler.dump(obj)
+    pickle.dump([key for key, _ in pickler.storages.values()], pickled, protocol)
+    sink = Sink(stream)
+    sink.write(pickled.getvalue())
+    for (_, dtype), (_, data) in pickler.storages.items():
+        sink.write((data.numel() // dtype.itemsize).to_bytes(LEGACY_COUNT_BYTES, "little"))
+        sink.write(data.cpu().numpy().data)
+    sink.flush()
 
 
 def _is_module_class(saved: Any) -> bool:
@@ -31,19 +51,9 @@ def _is_module_class(saved: Any) -> bool:
     )
 
 
-def _no_storage(saved: Any) -> Any:
-    raise LoadError("its header is damaged")
-
-
 def read(stream: IO[bytes], end: int, options: Options) -> Any:
     """Leaves the stream just past the last storage, where another object may start."""
-
-    def read_header() -> Any:
-        return Interpreter(options._replace(encoding="utf-8"), _no_storage).run(stream, end)
-
-    magic, version, _ = read_header(), read_header(), read_header()
-    if (magic, version) != (_MAGIC, _VERSION):
-        raise LoadError("its header is damaged, or of an unknown version")
+    _index.skip_legacy_header(stream, end, options)
 
     # The data lies after the pickle, and only the pickle says how large it is.
     start = stream.tell()
@@ -54,24 +64,21 @@ def read(stream: IO[bytes], end: int, options: Options) -> Any:
             _storages.note(references, Reference.parse(saved))
 
     Survey(options, note).run(stream, end)
-    keys = read_header()
-    if not isinstance(keys, list) or sorted(keys) != sorted(references):
-        raise LoadError("its list of storages does not match its tensors")
-    needed = sum(_COUNT_BYTES + reference.nbytes for reference in references.values())
-    if needed > (left := end - stream.tell()):
-        raise LoadError(f"it is truncated: its storages need {needed} bytes, but there are {left}")
+    sizes = {key: reference.nbytes for key, reference in references.items()}
+    starts, finish = _index.legacy_starts(stream, end, options, sizes)
 
     storages = {}
-    for key in keys:
+    for key, first in starts.items():
         reference = references[key]
-        count = int.from_bytes(stream.read(_COUNT_BYTES), "little")
+        stream.seek(first - LEGACY_COUNT_BYTES)
+        count = int.from_bytes(stream.read(LEGACY_COUNT_BYTES), "little")
         if count != reference.numel:
             raise LoadError(
                 f"storage {key} has {count} elements, but should have {reference.numel}"
             )
-        storage = _storages.read(stream, reference)
+        if (storage := _storages.view(options.mapped, first, reference)) is None:
+            storage = _storages.read(stream, reference)
         storages[key] = _storages.place(storage, reference.location, options.map_location)
-    finish = stream.tell()
 
     def find_storage(saved: Any) -> Any:
         if _is_module_class(saved):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _compat_pickle
 import inspect
 from collections import Counter, OrderedDict
 from collections.abc import Callable
@@ -11,19 +12,17 @@ import steppe
 from steppe import _C, Tensor, nn
 from steppe.serialization._storages import TYPE_NAMES, StorageType
 
-_MODULES_OF_PYTHON_2 = {"__builtin__": "builtins", "copy_reg": "copyreg"}
-_BUILTINS_OF_PYTHON_2 = {"long": "int", "unicode": "str", "xrange": "range"}
-
 
 def modern(module: str, name: str) -> tuple[str, str]:
     """Protocol 2 spells names as Python 2 did."""
-    if module == "__builtin__":
-        name = _BUILTINS_OF_PYTHON_2.get(name, name)
-    return _MODULES_OF_PYTHON_2.get(module, module), name
+    renamed = _compat_pickle.NAME_MAPPING.get((module, name))
+    return renamed or (_compat_pickle.IMPORT_MAPPING.get(module, module), name)
 
 
 def set_state(target: Any, state: Any) -> Any:
     """Restores an object's attributes, by pickle's rules."""
+    if is_old_tensor_state(target, state):
+        return _set_old_tensor_state(target, state)
     if isinstance(target, nn.Module) and isinstance(state, dict):
         state = _our_defaults(type(target), state) | state
     if hasattr(type(target), "__setstate__"):
@@ -37,6 +36,27 @@ def set_state(target: Any, state: Any) -> Any:
     for name, value in (slots or {}).items():
         setattr(target, name, value)
     return target
+
+
+def is_old_tensor_state(target: Any, state: Any) -> bool:
+    """Whether this is how PyTorch described a tensor before its version 0.4."""
+    return (
+        isinstance(target, Tensor)
+        and not hasattr(type(target), "__setstate__")
+        and type(state) is tuple
+        and len(state) in (3, 4, 5)
+    )
+
+
+def _set_old_tensor_state(target: Tensor, state: tuple[Any, ...]) -> Tensor:
+    """A tensor has (storage, offset, sizes, strides). A variable has (requires_grad, volatile,
+    hooks), or earlier (data, grad, hooks, requires_grad, volatile)."""
+    if len(state) == 4:
+        target.data = _tensor(*state)
+        return target
+    if len(state) == 5:
+        target.requires_grad_(False).data = state[0]
+    return target.requires_grad_(state[3 if len(state) == 5 else 0] is True)
 
 
 def _our_defaults(cls: type, state: dict[str, Any]) -> dict[str, Any]:
@@ -149,24 +169,3 @@ CONSTANTS: dict[str, Any] = {
     "torch.Tensor": Tensor,
     "torch.nn.parameter.Parameter": nn.Parameter,
 }
-
-
-_PUBLIC_MODULES = (
-    "torch.nn.functional",
-    "torch.nn",
-    "torch.optim.lr_scheduler",
-    "torch.optim",
-    "torch.utils.data",
-    "torch.distributions",
-)
-
-
-def counterpart(module: str, name: str) -> Any:
-    """Our class or function for one of PyTorch's, or None."""
-    for public in _PUBLIC_MODULES:
-        if f"{module}.".startswith(f"{public}."):
-            found: Any = steppe
-            for part in [*public.split(".")[1:], name]:
-                found = getattr(found, part, None)
-            return found if callable(found) else None
-    return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,13 +9,11 @@ import numpy as np
 
 import steppe
 from steppe import _C, Tensor, _legacy
+from steppe.serialization._streams import fill
 
 MapLocation: TypeAlias = (
     str | steppe.device | dict[Any, Any] | Callable[[Tensor, str], Tensor | None] | None
 )
-
-# Small enough that the checksum finds the bytes still in the cache.
-CHUNK_BYTES = 1 << 18
 
 
 class StorageType(NamedTuple):
@@ -64,26 +61,23 @@ def read(stream: Any, reference: Reference, checksum: int = 0, big_endian: bool 
     """Reads straight into a new storage. A checksum of 0 stands for none."""
     storage = steppe.empty(reference.numel, dtype=reference.dtype, device="cpu")
     array = bytes_of(storage)
-    rest, found = array.data, 0
-    while rest:
-        chunk = rest[:CHUNK_BYTES]
-        if hasattr(stream, "readinto"):
-            count = stream.readinto(chunk)
-        else:
-            data = stream.read(len(chunk))
-            chunk[: (count := len(data))] = data
-        if not count:
-            raise EOFError(f"it is truncated, in storage {reference.key}")
-        if checksum:
-            found = zlib.crc32(chunk[:count], found)
-        rest = rest[count:]
-    if found != checksum:
-        raise ValueError(f"storage {reference.key} is damaged: its checksum is wrong")
+    fill(array.data, stream, f"storage {reference.key}", checksum)
     if big_endian:
         array.view(f"u{reference.dtype.itemsize}").byteswap(inplace=True)
     if reference.dtype is steppe.bool:  # kernels count on 0 or 1
         np.minimum(array, 1, out=array)
     return storage
+
+
+def view(mapped: Any, start: int | None, reference: Reference) -> Tensor | None:
+    """A storage in the bytes of a mapped file, if they can be used as they lie. A bool's cannot,
+    as kernels count on 0 or 1."""
+    if mapped is None or start is None or start % reference.dtype.itemsize:
+        return None
+    if reference.dtype is steppe.bool or reference.numel == 0:
+        return None
+    data = steppe.from_numpy(mapped[start : start + reference.nbytes])
+    return _C._view_storage(data, reference.dtype, (reference.numel,), (1,), 0)
 
 
 def place(storage: Tensor, location: str, map_location: MapLocation) -> Tensor:

@@ -26,8 +26,9 @@ class InputFile {
   int descriptor_;
 };
 
-// Writes beside the path, and takes its place in `commit`. Until then the old file stays whole.
-// A device or a pipe cannot be replaced, so it is written directly.
+// Gathers a path's new contents in a temporary file, so that the old ones stay whole until
+// `commit`. That renames the temporary file, or copies it into the old one where a new file would
+// not do. A device or a pipe is written directly.
 class AtomicFile {
  public:
   explicit AtomicFile(std::filesystem::path path);
@@ -42,8 +43,11 @@ class AtomicFile {
   void discard() noexcept;
 
  private:
+  void overwrite();
+
   std::filesystem::path path_, target_, temporary_;
   int descriptor_ = -1;
+  bool keeps_inode_ = false;
 };
 
 // If the first bytes show a file that is often mistaken for weights, says what it is. Else empty.

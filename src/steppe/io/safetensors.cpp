@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include "steppe/core/function_ref.h"
 #include "steppe/dispatch/allocate.h"
@@ -18,12 +17,11 @@ namespace {
 using detail::fail;
 using detail::Header;
 using detail::HeaderEntry;
-using Read = detail::FunctionRef<void(std::int64_t offset, std::span<std::byte> target)>;
+using detail::kLengthBytes;
+using detail::ReadAt;
 using Write = detail::FunctionRef<void(std::span<const std::byte>)>;
 
 static_assert(std::endian::native == std::endian::little, "the format is little-endian");
-
-constexpr std::int64_t kLengthBytes = sizeof(std::uint64_t);
 
 std::span<std::byte> bytes_of(const Tensor& packed) {
   detail::note_unrepeatable("reads or writes a file");
@@ -31,38 +29,12 @@ std::span<std::byte> bytes_of(const Tensor& packed) {
           static_cast<std::size_t>(packed.numel() * element_size(packed.dtype()))};
 }
 
-std::string read_text(Read read, std::int64_t offset, std::int64_t count) {
-  std::string text(count, '\0');
-  read(offset, std::as_writable_bytes(std::span(text)));
-  return text;
-}
-
-// Text and other formats read as a length far past the limit, so no valid file is taken for one.
-[[noreturn]] void fail_length(std::string_view start, std::uint64_t length) {
-  if (const std::string cause = detail::describe_impostor(start); !cause.empty()) fail(cause);
-  if (start.size() < kLengthBytes) fail("it is truncated: it has only ", start.size(), " bytes");
-  if (start.starts_with("PK\3\4") || start.starts_with("\x80\2\x8a"))
-    fail("it is not a safetensors file. If torch.save wrote it, use steppe.load");
-  if (length <= detail::kMaxHeaderBytes)
-    fail("it is truncated: it ends inside its header of ", length, " bytes");
-  fail("its header of ", std::to_string(length), " bytes is past the limit of ",
-       detail::kMaxHeaderBytes, ". It may not be a safetensors file");
-}
-
-// Also gives where the data starts.
-std::pair<Header, std::int64_t> read_header(Read read, std::int64_t size) {
-  const std::string start = read_text(read, 0, std::min(size, detail::kImpostorBytes));
-  std::uint64_t length = 0;
-  if (size >= kLengthBytes) std::memcpy(&length, start.data(), kLengthBytes);
-  if (length > detail::kMaxHeaderBytes) fail_length(start, length);
-  const std::int64_t data_start = kLengthBytes + static_cast<std::int64_t>(length);
-  if (data_start > size) fail_length(start, length);
-  const std::string text = read_text(read, kLengthBytes, data_start - kLengthBytes);
-  return {detail::parse_header(text, size - data_start), data_start};
-}
-
-Tensors read_tensors(Read read, std::int64_t size, Device device) {
-  const auto [header, data_start] = read_header(read, size);
+Tensors read_tensors(ReadAt read, std::int64_t size, Device device) {
+  const auto [header, data_start] = detail::read_header(read, size);
+  for (const HeaderEntry& entry : header.entries) {
+    if (entry.foreign_dtype)
+      fail("tensor '", entry.name, "' has dtype ", *entry.foreign_dtype, ", which steppe lacks");
+  }
   Tensors tensors;
   for (const HeaderEntry& entry : header.entries) {
     const Tensor tensor = detail::allocate(entry.sizes, entry.dtype, Device{});
@@ -101,7 +73,7 @@ Header lay_out(const Tensors& tensors, const Metadata& metadata) {
   for (const std::int64_t width : {8, 4, 2, 1}) {
     for (const auto& [name, tensor] : tensors) {
       if (element_size(tensor.dtype()) != width) continue;
-      HeaderEntry entry{name, tensor.dtype(), {}, end, 0};
+      HeaderEntry entry{name, tensor.dtype(), {}, end, 0, {}};
       entry.sizes.append(tensor.sizes());
       if (__builtin_mul_overflow(tensor.numel(), width, &entry.end) ||
           __builtin_add_overflow(entry.end, end, &entry.end)) {
@@ -128,8 +100,8 @@ void write_tensors(Write write, const Tensors& tensors, const Header& header,
 }  // namespace
 
 Tensors load_file(const std::filesystem::path& path, Device device) {
-  return with_file(path,
-                   [&](Read read, std::int64_t size) { return read_tensors(read, size, device); });
+  return with_file(
+      path, [&](ReadAt read, std::int64_t size) { return read_tensors(read, size, device); });
 }
 
 Tensors load(std::span<const std::byte> data) {
@@ -140,8 +112,9 @@ Tensors load(std::span<const std::byte> data) {
 }
 
 Metadata load_metadata(const std::filesystem::path& path) {
-  return with_file(
-      path, [](Read read, std::int64_t size) { return read_header(read, size).first.metadata; });
+  return with_file(path, [](ReadAt read, std::int64_t size) {
+    return detail::read_header(read, size).first.metadata;
+  });
 }
 
 void save_file(const Tensors& tensors, const std::filesystem::path& path,

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <unordered_set>
+
+#include "steppe/io/file.h"
 
 namespace steppe::detail {
 namespace {
@@ -47,9 +50,11 @@ class HeaderReader final : public Json::json_sax_t {
       header_.metadata[key_] = text;
     } else if (depth_ == 2 && field_ == kDType) {
       const auto* found = std::ranges::find(kDTypeNames, text);
-      if (found == kDTypeNames.end())
-        fail("tensor '", entry_.name, "' has dtype ", text, ", which steppe lacks");
-      entry_.dtype = static_cast<DType>(found - kDTypeNames.begin());
+      if (found == kDTypeNames.end()) {
+        entry_.foreign_dtype = text;
+      } else {
+        entry_.dtype = static_cast<DType>(found - kDTypeNames.begin());
+      }
     } else {
       return stray();
     }
@@ -115,9 +120,9 @@ class HeaderReader final : public Json::json_sax_t {
     const std::int64_t numel =
         checked_numel(join({"tensor '", entry_.name, "'"}).c_str(), entry_.sizes);
     const std::int64_t bytes = entry_.end - entry_.begin, item = element_size(entry_.dtype);
-    if (bytes % item != 0 || bytes / item != numel) {
-      fail("tensor '", entry_.name, "' is ", entry_.dtype, " of shape ", entry_.sizes,
-           ", but its data_offsets span ", bytes, " bytes");
+    if (bytes < 0 || (!entry_.foreign_dtype && (bytes % item != 0 || bytes / item != numel))) {
+      fail("tensor '", entry_.name, "' is ", entry_.foreign_dtype.value_or(join({entry_.dtype})),
+           " of shape ", entry_.sizes, ", but its data_offsets span ", bytes, " bytes");
     }
     header_.entries.push_back(entry_);
   }
@@ -146,7 +151,23 @@ void add_member(std::string& text, std::initializer_list<Text> parts) {
   text += join(parts);
 }
 
-}  // namespace
+std::string read_text(ReadAt read, std::int64_t offset, std::int64_t count) {
+  std::string text(count, '\0');
+  read(offset, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+// Text and other formats read as a length far past the limit, so no valid file is taken for one.
+[[noreturn]] void fail_length(std::string_view start, std::uint64_t length) {
+  if (const std::string cause = describe_impostor(start); !cause.empty()) fail(cause);
+  if (start.size() < kLengthBytes) fail("it is truncated: it has only ", start.size(), " bytes");
+  if (start.starts_with("PK\3\4") || start.starts_with("\x80\2\x8a"))
+    fail("it is not a safetensors file. If torch.save wrote it, use steppe.load");
+  if (length <= kMaxHeaderBytes)
+    fail("it is truncated: it ends inside its header of ", length, " bytes");
+  fail("its header of ", std::to_string(length), " bytes is past the limit of ", kMaxHeaderBytes,
+       ". It may not be a safetensors file");
+}
 
 Header parse_header(std::string_view text, std::int64_t data_bytes) {
   HeaderReader reader;
@@ -167,6 +188,19 @@ Header parse_header(std::string_view text, std::int64_t data_bytes) {
          " bytes of data, but there are ", data_bytes);
   }
   return header;
+}
+
+}  // namespace
+
+std::pair<Header, std::int64_t> read_header(ReadAt read, std::int64_t size) {
+  const std::string start = read_text(read, 0, std::min(size, kImpostorBytes));
+  std::uint64_t length = 0;
+  if (size >= kLengthBytes) std::memcpy(&length, start.data(), kLengthBytes);
+  if (length > kMaxHeaderBytes) fail_length(start, length);
+  const std::int64_t data_start = kLengthBytes + static_cast<std::int64_t>(length);
+  if (data_start > size) fail_length(start, length);
+  const std::string text = read_text(read, kLengthBytes, data_start - kLengthBytes);
+  return {parse_header(text, size - data_start), data_start};
 }
 
 std::string format_header(const Header& header) {
