@@ -105,6 +105,89 @@ def test_values_that_become_subnormal_late(t):
     assert finding.cause == "subnormal"
 
 
+def stack(t, spoiled, count=7):
+    model = t.nn.Sequential(*(t.nn.Conv2d(4, 4, 3, padding=1) for _ in range(count)))
+    for index in spoiled:
+        model[index].weight.data[:2] = 1e-39
+    return model
+
+
+@both
+@pytest.mark.parametrize("spoiled", [(0,), (2,), (2, 4)])
+def test_the_slow_one_of_like_layers_is_named_before_any_kernel(t, spoiled):
+    def slowdown(call, trial):
+        return (1.6 if call.library is torch else 1) * (40 if has_subnormals(call) else 1)
+
+    model, x = stack(t, spoiled), t.randn(2, 4, 8, 8)
+    with Watch("a test", False, machine(slowdown), clock=lambda: 0) as watch:
+        for _ in range(3):
+            model(x)
+    (finding,) = watch.report.findings
+    assert (finding.cause, finding.gain) == ("subnormal", pytest.approx(40))
+    assert finding.layers == tuple(f"Sequential.{index}" for index in spoiled)
+    assert f"conv2d in {finding.layers[0]}" in finding.detail
+    gain = watch.report.figures["gain"]
+    assert 0.999 < gain / ((7 + 39 * len(spoiled)) / 7) < 1.601
+    assert f"{gain:.1f}x faster in all" in watch.report.notes[1]
+
+
+@both
+def test_a_layer_that_is_slow_for_no_known_cause_is_named(t):
+    model = stack(t, ())
+    model[4].weight.data[0] = 1e30
+    slowdown = slow_conv(lambda call, _: call.args[1].max() > 1e20)
+    (finding,) = diagnose(lambda: model(t.randn(2, 4, 8, 8)), slowdown)
+    assert (finding.cause, finding.layers, finding.gain) == ("values", ("Sequential.4",), None)
+    assert "40.0x as long" in finding.detail
+
+
+@both
+def test_layers_with_other_options_may_cost_more(t):
+    model = stack(t, ())
+    model[4].padding = model[4].dilation = (2, 2)
+    slowdown = slow_conv(lambda call, _: (2, 2) in call.args[3:])
+    assert diagnose(lambda: model(t.randn(2, 4, 8, 8)), slowdown) == []
+
+
+@both
+def test_a_rare_slow_call_is_sampled_by_its_time(t):
+    x, now = t.ones(2, 4, 8, 8), [0, 1]
+
+    def clock():
+        now[0] += now[1]
+        return now[0]
+
+    slowdown = slow_conv(lambda call, _: has_subnormals(call))
+    with Watch("a test", False, machine(slowdown), clock) as watch:
+        for step in range(20):
+            now[1] = 40 if step == 10 else 1
+            t.nn.functional.conv2d(x, t.full((1, 4, 3, 3), 1e-40 if step == 10 else 1.0))
+    assert [finding.cause for finding in watch.report.findings] == ["subnormal"]
+    assert watch.report.figures["gain"] == pytest.approx(59 / 20)
+
+
+def test_a_costly_layer_takes_the_room_of_cheap_samples(monkeypatch):
+    monkeypatch.setattr("steppe.doctor._profile._MOST_KEPT_BYTES", 6000)
+    ticks = itertools.accumulate(itertools.cycle([0, 1] * 6 + [0, 40]))
+    model, slowdown = stack(steppe, [6]), slow_conv(lambda call, _: has_subnormals(call))
+    with Watch("a test", False, machine(slowdown), lambda: next(ticks) / 1000) as watch:
+        model(steppe.randn(2, 4, 8, 8))
+    assert watch.report.findings[0].layers == ("Sequential.6",)
+
+
+def test_many_layers_on_one_line_give_one_finding():
+    model = stack(torch, (), count=60)
+    model.append(torch.nn.Conv2d(4, 4, 2)).append(torch.nn.Conv2d(4, 4, 1))
+
+    def slowdown(call, trial):
+        if call.library is steppe or call.op.name != "conv2d":
+            return 1
+        return 3 if call.args[1].shape[-1] == 3 else 30
+
+    (finding,) = diagnose(lambda: model(torch.randn(2, 4, 8, 8).requires_grad_()), slowdown)
+    assert finding.cause == "kernel" and len(finding.layers) == 62 and 3 < finding.gain < 30
+
+
 @both
 def test_a_slow_layout(t):
     (finding,) = diagnose(cnn(t), slow_conv(lambda call, _: call.args[0].is_contiguous()))

@@ -41,6 +41,11 @@ class Call:
         )
         return dataclasses.replace(self, args=args, kwargs=kwargs)
 
+    def is_like(self, other: "Call") -> bool:
+        """Whether the arguments that are not tensors are the same."""
+        first, second = (call.map_tensors(lambda _: ...) for call in (self, other))
+        return repr((first.args, first.kwargs)) == repr((second.args, second.kwargs))
+
     def on_steppe(self) -> "Call":
         """The same call of steppe's op, on the same memory."""
         args, kwargs = map_leaves(

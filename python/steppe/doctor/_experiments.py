@@ -29,7 +29,7 @@ def _bits(tensor: Any) -> tuple[Any, str] | None:
     return tensor.numpy().view(f"u{tensor.element_size()}"), dtype
 
 
-def flushed(call: Call) -> Experiment | None:
+def without_subnormals(call: Call) -> Experiment | None:
     """Zeroes the values, since PyTorch's switch does not reach threads that have started."""
     changed = call.map_tensors(copy_of)
     subnormal = tiny = 0
@@ -39,8 +39,17 @@ def flushed(call: Call) -> Experiment | None:
         _floats.clear_subnormals(bits, dtype, tiny_too=True)
     if subnormal + tiny == 0:
         return None
-    switch = f"{call.library.__name__}.set_flush_denormal(True)"
-    fix = f"Call {switch} before any op, so that every thread has it."
+    if call.library is steppe:
+        fix = (
+            "By default steppe keeps IEEE's results on such values, seldom at this cost. "
+            "steppe.set_flush_denormal(True) treats them as zero instead."
+        )
+    else:
+        fix = (
+            "Run it on steppe, which by default keeps IEEE's results on such values and stays "
+            "fast: steppe run script.py. Or call torch.set_flush_denormal(True) before any op, so "
+            "that every thread treats them as zero."
+        )
     if subnormal:
         fix += " Or, if they are weights, clean their file: steppe doctor weights FILE --fix OUT"
     change = f"with its {subnormal:,} subnormal and {tiny:,} nearly subnormal values set to zero"
@@ -106,7 +115,7 @@ def on_steppe(call: Call) -> Experiment | None:
 
 #: Those that name a cause come before the one that only swaps the kernel.
 EXPERIMENTS: tuple[Callable[[Call], Experiment | None], ...] = (
-    flushed,
+    without_subnormals,
     as_global_pool,
     in_another_layout,
     on_one_thread,

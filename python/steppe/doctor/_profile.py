@@ -1,12 +1,13 @@
-"""Counts a program's calls by source line, and keeps a copy of the arguments of some."""
+"""Counts a program's calls by source line, layer and duration, and copies the arguments of some."""
 
 import functools
+import math
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
@@ -14,24 +15,43 @@ import steppe
 from steppe._compile import user_line
 from steppe._counterparts import VIEWS, Op, span_of, tensors_in
 from steppe.doctor._calls import Call, copy_of
+from steppe.doctor._layers import Layer, Layers
 
 _MOST_SITES = 5000
 _MOST_KEPT_BYTES = 1 << 30
 _BACKWARD = ("backward", "grad")
+# The durations in one stratum are within this factor.
+_STRATUM_RATIO = 3
+_IN_PLACE_OPERATORS = ("__iadd__", "__isub__", "__imul__", "__itruediv__")
+
+Clock = Callable[[], float]
+
+
+@dataclass
+class Stratum:
+    """A site's calls that were made by one layer, and took about the same time."""
+
+    layer: str
+    count: int = 0
+    seconds: float = 0  # in the program, without the backward pass
+    sample: Call | None = None
+    kept_bytes: int = 0
 
 
 @dataclass
 class Site:
-    """One op on one source line, with tensors of one set of shapes."""
+    """One op on one source line, with tensors of one set of shapes.
+
+    Its calls may differ much in cost, by their values, so each stratum has a sample of its own.
+    """
 
     library: ModuleType
     name: str
     where: str
     shapes: str
+    wanted: tuple[int, ...]
     count: int = 0
-    seconds: float = 0  # in the program, without the backward pass
-    sample: Call | None = None
-    kept_bytes: int = 0
+    strata: dict[tuple[Layer, int], Stratum] = field(default_factory=dict)
 
     @property
     def is_view(self) -> bool:
@@ -41,7 +61,8 @@ class Site:
 class Profile:
     """Sees the calls of the thread that made it."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self._clock, self._layers = clock, Layers()
         self.sites: dict[tuple[Any, ...], Site] = {}
         self.backward_seconds: float | None = None
         self.unlisted_calls = 0
@@ -69,21 +90,22 @@ class Profile:
         name = op.name if op else getattr(function, "__name__", "")
         self._is_inside = True
         try:
-            site = None if name in _BACKWARD else self._note(library, name, op, args, kwargs)
-            start = time.perf_counter()
-            result = function(*args, **kwargs)
-            seconds = time.perf_counter() - start
+            if name in _BACKWARD:
+                start = time.perf_counter()
+                result = function(*args, **kwargs)
+                self.backward_seconds = (self.backward_seconds or 0) + time.perf_counter() - start
+                return result
+            if not (place := self._place(library, name, args, kwargs)):
+                return function(*args, **kwargs)
+            site, layer = place
+            call = Call(library, op, args, kwargs, site.wanted) if op and not site.is_view else None
+            return self._measure(site, layer, call, lambda: function(*args, **kwargs))
         finally:
             self._is_inside = False
-        if site:
-            site.seconds += seconds
-        elif name in _BACKWARD:
-            self.backward_seconds = (self.backward_seconds or 0) + seconds
-        return result
 
-    def _note(
-        self, library: ModuleType, name: str, op: Op | None, args: Any, kwargs: Any
-    ) -> Site | None:
+    def _place(
+        self, library: ModuleType, name: str, args: Any, kwargs: Any
+    ) -> tuple[Site, Layer] | None:
         tensors = tensors_in((args, kwargs), library)
         if name in ("__get__", "__set__", "dim", "size", "numel") or not tensors:
             return None
@@ -92,36 +114,90 @@ class Profile:
             wanted = tuple(i for i, x in enumerate(tensors) if x.requires_grad)
             wanted = wanted if library.is_grad_enabled() else ()
             key = (self._line(), name, layouts, wanted)
-            site = self.sites.get(key)
+            site, layer = self.sites.get(key), self._layers.running(library)
         except Exception:  # a sparse, nested or symbolic tensor, which must not stop the program
             return None
         if site is None:
             if len(self.sites) == _MOST_SITES:
                 self.unlisted_calls += 1
                 return None
-            site = self.sites[key] = Site(library, name, key[0], _describe(tensors))
-        site.count += 1
-        # Values change as a model trains, so the copy is renewed at ever longer intervals.
-        if op and not site.is_view and site.count & site.count - 1 == 0:
-            self._keep(site, Call(library, op, args, kwargs, wanted))
-        return site
+            site = self.sites[key] = Site(library, name, key[0], _describe(tensors), wanted)
+        return site, layer
 
-    def _keep(self, site: Site, call: Call) -> None:
+    def _measure(self, site: Site, layer: Layer, call: Call | None, run: Callable[[], Any]) -> Any:
+        # A call's stratum is known only afterwards, when one that writes has lost its arguments.
+        # So those are sampled by layer alone.
+        writes = call is not None and _writes(call)
+        if writes:
+            stratum = self._count(site, layer, 0, call)
+        start = self._clock()
+        result = run()
+        seconds = self._clock() - start
+        if not writes:
+            rank = math.floor(math.log(max(seconds, 1e-6), _STRATUM_RATIO)) if call else 0
+            stratum = self._count(site, layer, rank, call, seconds)
+        stratum.seconds += seconds
+        return result
+
+    def _count(
+        self, site: Site, layer: Layer, rank: int, call: Call | None, seconds: float = 0
+    ) -> Stratum:
+        stratum = site.strata.get((layer, rank))
+        if stratum is None:
+            stratum = site.strata[layer, rank] = Stratum(layer.name)
+        site.count += 1
+        stratum.count += 1
+        # Values change as a model trains, so the copy is renewed at ever longer intervals.
+        if call and (stratum.count.bit_count() == 1 or site.count.bit_count() == 1):
+            self._keep(stratum, call, stratum.seconds + seconds)
+        return stratum
+
+    def _keep(self, stratum: Stratum, call: Call, worth: float) -> None:
         tensors = call.tensors()
         plain = (call.library.Tensor, call.library.nn.Parameter)
         size = sum(span_of(x.shape, x.stride()) * x.element_size() for x in tensors)
-        total = self._kept_bytes - site.kept_bytes + size
-        if total > _MOST_KEPT_BYTES or any(type(x) not in plain for x in tensors):
+        if any(type(x) not in plain for x in tensors):
+            return
+        if size > stratum.kept_bytes and not self._make_room(size, worth):
             return
         try:
-            site.sample = call.map_tensors(copy_of)
+            stratum.sample = call.map_tensors(copy_of)
         except Exception:  # such as a lack of memory, which the program itself would not have met
             return
-        self._kept_bytes, site.kept_bytes = total, size
+        self._kept_bytes += size - stratum.kept_bytes
+        stratum.kept_bytes = size
+
+    def _make_room(self, size: int, worth: float) -> bool:
+        """Drops the samples of calls that took far less than `worth` seconds, if that helps."""
+        if self._kept_bytes + size <= _MOST_KEPT_BYTES:
+            return True
+        strata = (stratum for site in self.sites.values() for stratum in site.strata.values())
+        cheap = [stratum for stratum in strata if stratum.sample and 2 * stratum.seconds < worth]
+        if (
+            self._kept_bytes + size - sum(stratum.kept_bytes for stratum in cheap)
+            > _MOST_KEPT_BYTES
+        ):
+            return False
+        cheap.sort(key=lambda stratum: -stratum.seconds)
+        while self._kept_bytes + size > _MOST_KEPT_BYTES:
+            dropped = cheap.pop()
+            self._kept_bytes -= dropped.kept_bytes
+            dropped.sample, dropped.kept_bytes = None, 0
+        return True
 
     def _line(self) -> str:
         folders = _folder_of(steppe), _folder_of(sys.modules.get("torch") or steppe)
         return user_line(folders) or "an unknown line"
+
+
+def _writes(call: Call) -> bool:
+    name = call.op.name
+    return (
+        name in _IN_PLACE_OPERATORS
+        or (name.endswith("_") and not name.endswith("__"))
+        or bool(call.kwargs.get("inplace"))
+        or call.kwargs.get("out") is not None
+    )
 
 
 @functools.cache

@@ -18,7 +18,7 @@ class Finding:
     """One cause of slowness, or of wrong results.
 
     `where` is a source line or a tensor's name. `gain` says how many times as fast the experiment
-    ran, and is None where there was none.
+    ran, and is None where there was none. `layers` names the modules that made the calls.
     """
 
     cause: str
@@ -27,11 +27,12 @@ class Finding:
     detail: str
     fix: str
     gain: float | None = None
+    layers: tuple[str, ...] = ()
 
 
 @dataclass
 class Report:
-    """The findings, costliest first, with notes on what was examined and the figures."""
+    """The findings, in the order to fix them, with notes on what was examined and the figures."""
 
     title: str
     notes: list[str]
@@ -97,6 +98,7 @@ _HEADINGS = {
     "layout": "A slow layout",
     "global_pool": "A global pool on the general kernel",
     "threads": "Threads that cost more than they give",
+    "values": "A call that its values make slow",
     "kernel": "A slow kernel",
     "overhead": "Bound by the overhead of each op",
     "launches": "Bound by GPU launches",

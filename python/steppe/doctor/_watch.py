@@ -3,25 +3,29 @@
 import contextlib
 import os
 import sys
+import time
 import warnings
 from types import TracebackType
 
 from steppe.doctor._calls import Timer, wall_timer
 from steppe.doctor._diagnosis import Diagnosis
 from steppe.doctor._hooks import watching
-from steppe.doctor._profile import Profile
+from steppe.doctor._profile import Clock, Profile
 from steppe.doctor._report import Report
 
 
 class Watch:
     """`report` is None until the `with` block has ended."""
 
-    def __init__(self, subject: str, shows: bool, timer: Timer = wall_timer) -> None:
+    def __init__(
+        self, subject: str, shows: bool, timer: Timer = wall_timer, clock: Clock = time.thread_time
+    ) -> None:
         self.report: Report | None = None
-        self._subject, self._shows, self._timer = subject, shows, timer
+        self._subject, self._shows, self._timer, self._clock = subject, shows, timer, clock
 
     def __enter__(self) -> "Watch":
-        self._profile, self._process, self._stack = Profile(), os.getpid(), contextlib.ExitStack()
+        self._profile = Profile(self._clock)
+        self._process, self._stack = os.getpid(), contextlib.ExitStack()
         self._hooks = self._stack.enter_context(watching(self._profile))
         return self
 
