@@ -2,6 +2,7 @@
 
 import copyreg
 import functools
+import importlib
 import os
 import sys
 from collections.abc import Callable
@@ -24,6 +25,9 @@ def user_line(folders: tuple[str, ...] = (_PACKAGE,)) -> str:
 
 
 def _compiled(function: Callable[..., Any], fullgraph: bool) -> Any:
+    # Left to the first call, this could be under way on one thread when another forks, and the
+    # child would wait for it for ever.
+    importlib.import_module("steppe._guards")
     constructor: Any = _C._Compiled
     compiled = constructor(function, fullgraph)
     compiled._fullgraph = fullgraph

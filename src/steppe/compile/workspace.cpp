@@ -30,17 +30,18 @@ std::byte* Workspace::Lane::device_arena_for(const Placement& placement) {
   return static_cast<std::byte*>(arena.data_ptr());
 }
 
+// Neither of these waits for the lock, since a forked child may lack the thread that holds it.
 std::unique_ptr<Workspace::Lane> Workspace::take_spare() {
-  const std::lock_guard lock(spares_mutex_);
-  if (spares_.empty()) return std::make_unique<Lane>();
+  const std::unique_lock lock(spares_mutex_, std::try_to_lock);
+  if (!lock || spares_.empty()) return std::make_unique<Lane>();
   std::unique_ptr<Lane> spare = std::move(spares_.back());
   spares_.pop_back();
   return spare;
 }
 
 void Workspace::give_back(std::unique_ptr<Lane> spare) {
-  const std::lock_guard lock(spares_mutex_);
-  spares_.push_back(std::move(spare));
+  const std::unique_lock lock(spares_mutex_, std::try_to_lock);
+  if (lock) spares_.push_back(std::move(spare));
 }
 
 }  // namespace steppe::detail
