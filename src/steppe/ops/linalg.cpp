@@ -1,6 +1,8 @@
 #include "steppe/ops/linalg.h"
 
+#include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "steppe/backend/calls/linalg.h"
 #include "steppe/dispatch/allocate.h"
@@ -236,21 +238,53 @@ Tensor pivots_of(const Tensor& lu) {
   return alias(lu, sizes, strides, 0);
 }
 
+// In float64, since a partial product of pivots may leave the range where the whole does not.
+Tensor product_of_pivots(const Tensor& lu, const Tensor& sign) {
+  return prod(pivots_of(lu), {-1}, false, DType::Float64) * sign;
+}
+
+// The cofactors of matrices that may be singular, with derivatives of every order. The shift is of
+// rank r and replaces the zero pivots, so the cofactors of a + t * shift are a polynomial in t of
+// degree r. This interpolates it to zero from Chebyshev points, where all is regular.
+Tensor interpolated_cofactors(const Tensor& a, const Tensor& lu, const Tensor& order,
+                              int64_t zero_pivots) {
+  const Tensor size = amax(abs(lu), {-1, -2}, true);
+  const Tensor steps = unsqueeze(pivots_of(lu) == 0, -2) * where(size == 0, 1, size);
+  const Tensor lower =
+      triangle_of(lu, {false, true}) + eye(lu.size(-1), lu.size(-1), {lu.dtype(), lu.device()});
+  const Tensor shift = scatter(zeros_like(lu), -2, expand(order, lu.sizes()), lower * steps);
+  const int64_t count = zero_pivots / 2 * 2 + 2;  // even, which keeps zero out of the points
+  Tensor total;
+  for (int64_t j = 0; j < count; ++j) {
+    const double angle = std::numbers::pi * (static_cast<double>(j) + 0.5) / count;
+    const double weight = ((j + count / 2) % 2 == 0 ? -1 : 1) * std::tan(angle) / count;
+    const Tensor regular = add(a, shift, std::cos(angle));
+    const Tensor term = unsqueeze(unsqueeze(det(regular) * weight, -1), -1) * flipped(inv(regular));
+    total = j == 0 ? term : total + term;
+  }
+  return total;
+}
+
 // The gradient is det(a) * inverse(a).T. For a singular matrix that is the limit as a zero pivot
-// is approached, which serves the first derivative only: with a graph it is left to give NaN.
+// is approached, which serves the first derivative only.
 void det_gradient(Backward& b) {
-  const Tensor a = b.saved(0);
+  const Tensor a = b.saved(0), order = b.saved(3);
   Tensor value = b.saved(1), lu = b.saved(2);
-  if (!is_grad_enabled() && a.numel() > 0) {
+  const auto for_matrices = [](const Tensor& x) { return unsqueeze(unsqueeze(x, -1), -1); };
+  if (is_grad_enabled() && a.numel() > 0) {
+    if (const int64_t zeros = item(amax(sum(pivots_of(lu) == 0, {-1}))).to_int(); zeros > 0) {
+      return b.give(0, for_matrices(b.grad()) * interpolated_cofactors(a, lu, order, zeros));
+    }
+  } else if (a.numel() > 0) {
     const double epsilon = a.dtype() == DType::Float64 ? std::numeric_limits<double>::epsilon()
                                                        : std::numeric_limits<float>::epsilon();
     lu = clone(lu);
     const Tensor pivots = pivots_of(lu), scale = amax(abs(pivots), {-1}, true);
     copy_(pivots, where(pivots == 0, where(scale == 0, 1, scale) * epsilon, pivots));
-    value = prod(pivots, {-1}) * b.saved(4);
+    value = product_of_pivots(lu, b.saved(4));
   }
-  const Tensor inverse = with_inverse_gradient(invert_factored(lu, b.saved(3)), a);
-  b.give(0, unsqueeze(unsqueeze(b.grad() * value, -1), -1) * flipped(inverse));
+  const Tensor inverse = with_inverse_gradient(invert_factored(lu, order), a);
+  b.give(0, for_matrices(b.grad() * value) * flipped(inverse));
 }
 
 }  // namespace
@@ -303,7 +337,7 @@ Tensor inv(const Tensor& a) {
 Tensor det(const Tensor& a) {
   check_square("linalg.det", a);
   const Factors lu = factorize(a, Factorization::Lu, nullptr);
-  Tensor result = prod(pivots_of(lu.matrices), {-1}) * lu.sign;
+  Tensor result = to(product_of_pivots(lu.matrices, lu.sign), a.dtype());
   if (wants_grad(a)) {
     record("LinalgDetBackward0", {result}, {a}, {a, result, lu.matrices, lu.order, lu.sign},
            &det_gradient);
