@@ -4,14 +4,19 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <utility>
 
+#include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/graph.h"
 #include "steppe/ops/copy.h"
 #include "steppe/ops/factory.h"
 #include "steppe/ops/join.h"
 #include "steppe/ops/linalg.h"
+#include "steppe/ops/math.h"
 #include "steppe/ops/matmul.h"
 #include "steppe/ops/reduce.h"
+#include "steppe/ops/sort.h"
 #include "steppe/ops/view.h"
 
 namespace steppe {
@@ -20,16 +25,57 @@ namespace {
 using namespace detail;
 using std::int64_t;
 
-// |x - y|^2 = [-2x, |x|^2, 1] . [y, 1, |y|^2]
-Tensor distances_by_product(const Tensor& x, const Tensor& y) {
-  const Tensor xx = sum(square(x), {-1}, true), yy = sum(square(y), {-1}, true);
-  const Tensor squares = matmul(cat({x * -2, xx, ones_like(xx)}, -1),
-                                transpose(cat({y, ones_like(yy), yy}, -1), -1, -2));
-  if (!wants_grad(squares)) return sqrt_(clamp_(squares, 0));
-  Tensor result = sqrt_(clamp(detach(squares), 0));
-  record("EuclideanDistBackward0", {result}, {squares}, {result}, [](Backward& b) {
-    const Tensor distance = b.saved(0), coincide = distance == 0;
-    b.give(0, where(coincide, 0, b.grad() / where(coincide, 1, distance * 2)));
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// The points in float64, seen from the middle of y, since a product's error grows with their norms.
+// The middle is the median of a few rows, which no outlier drags away.
+std::pair<Tensor, Tensor> centred(const Tensor& x, const Tensor& y) {
+  constexpr int64_t kSampledRows = 5;
+  const Tensor wide_x = to(x, DType::Float64), wide_y = to(y, DType::Float64);
+  if (y.numel() == 0) return {wide_x, wide_y};
+  const int64_t step = (y.size(-2) + kSampledRows - 1) / kSampledRows;
+  const Tensor sample = slice(detach(wide_y), -2, 0, y.size(-2), step);
+  const Tensor middle = nan_to_num(median(sample, -2, true).values, 0, 0, 0);
+  return {wide_x - middle, wide_y - middle};
+}
+
+// |x - y|^2 = [-2x, |x|^2, 1] . [y, 1, |y|^2], for as many rows at a time as stay in the cache.
+Tensor product_values(const Tensor& x1, const Tensor& x2, int64_t batch) {
+  constexpr int64_t kElements = 1 << 16, kLeastRows = 128;
+  const NoGrad no_grad;
+  const auto [x, y] = centred(x1, x2);
+  // The squared norms lose their rounding error, so that equal points come out at or below zero.
+  const double kept = 1 - 0x1p-52 * (4 + std::sqrt(static_cast<double>(x.size(-1))));
+  const Tensor xx = sum(square(x), {-1}, true) * kept, yy = sum(square(y), {-1}, true) * kept;
+  const Tensor rows = cat({x * -2, xx, ones_like(xx)}, -1);
+  const Tensor columns = transpose(cat({y, ones_like(yy), yy}, -1), -1, -2);
+  Dims sizes(x.sizes().first(x.dim() - 2));
+  broadcast_into("cdist", sizes, y.sizes().first(y.dim() - 2));
+  sizes.append(IntList{x.size(-2), y.size(-2)});
+  Tensor result = allocate(sizes, x1.dtype(), x1.device());
+  const int64_t cached = std::max(kElements / std::max<int64_t>(batch * y.size(-2), 1), kLeastRows);
+  const int64_t step = result.device().is_cpu() ? cached : std::max(x.size(-2), cached);
+  for (int64_t first = 0; first < x.size(-2); first += step) {
+    const Tensor squares = matmul(slice(rows, -2, first, first + step), columns);
+    copy_(slice(result, -2, first, first + step), sqrt_(relu_(squares)));
+  }
+  return result;
+}
+
+Tensor distances_by_product(const Tensor& x1, const Tensor& x2, int64_t batch) {
+  Tensor result = product_values(x1, x2, batch);
+  if (!wants_grad(x1, x2)) return result;
+  record("EuclideanDistBackward0", {result}, {x1, x2}, {x1, x2, result}, [](Backward& b) {
+    const auto [x, y] = centred(b.saved(0), b.saved(1));
+    // The distance has a corner at zero, where its gradient is zero.
+    const Tensor distance = to(b.saved(2), compute_type(b.grad().dtype()));
+    const Tensor shares = b.grad() / where(distance == 0, kInfinity, distance);
+    const Tensor wide = to(shares, DType::Float64);
+    const auto pull = [](const Tensor& weights, const Tensor& points, const Tensor& others) {
+      return points * sum(weights, {-1}, true) - matmul(weights, others);
+    };
+    if (b.wants(0)) b.give(0, pull(wide, x, y));
+    if (b.wants(1)) b.give(1, pull(transpose(wide, -1, -2), y, x));
   });
   return result;
 }
@@ -66,7 +112,7 @@ Tensor cdist(const Tensor& x1, const Tensor& x2, double p, DistanceMode mode) {
   const bool is_large = std::max(x1.size(-2), x2.size(-2)) > kFewRows;
   if (p == 2 &&
       (mode == DistanceMode::Product || (mode == DistanceMode::ProductIfLarge && is_large))) {
-    return distances_by_product(x1, x2);
+    return distances_by_product(x1, x2, checked_numel("cdist", batch));
   }
   return contiguous(distances_by_differences(x1, x2, p, checked_numel("cdist", batch)));
 }

@@ -6,8 +6,8 @@
 
 namespace steppe {
 
-// Whether Euclidean distances come from a matrix product, which is fast but loses the digits of
-// distances that are small beside the points' norms.
+// Whether Euclidean distances come from a float64 matrix product, which is fast, and good to about
+// 1e-7 of the spread of the points.
 enum class DistanceMode : std::uint8_t { ProductIfLarge, Product, Differences };
 
 // The p-norm distance between each row of x1 (..., P, M) and each row of x2 (..., R, M).

@@ -58,16 +58,31 @@ Tensor power(const Tensor& x, double p) {
   return wants_grad(root) ? square(root) : square_(root);
 }
 
-Tensor lp_values(const LpPooling& lp, const Tensor& x) {
-  const NoGrad no_grad;
-  if (const auto fused = fused_pooling(lp, x)) return pool(*fused, x, false).first;
+// A whole input is summed in units of the size that weighs most, so that no power that counts
+// leaves the range.
+Tensor global_lp_values(const LpPooling& lp, const Tensor& x) {
   Dims spatial;
   for (int dim = 2; dim < x.dim(); ++dim) spatial.push_back(dim);
-  if (!lp.windows && lp.p == 2) return norm(x, 2, spatial, true);
-  const Tensor terms = power(lp.drops_signs() ? abs(x) : x, lp.p);
-  Tensor sums = lp.windows ? pool(*lp.windows, terms, false).first : sum(terms, spatial, true);
+  if (lp.p == 2) return norm(x, 2, spatial, true);
+  const Tensor sizes = lp.p == 1 && !lp.absolute ? x : abs(x);
+  if (lp.p == 1 || x.numel() == 0) return sum(sizes, spatial, true);
+  const Tensor extreme = (lp.p > 0 ? amax : amin)(sizes, spatial, true);
+  const Tensor unit = where(isinf(extreme) | (extreme == 0), 1, extreme);
+  const Tensor ratios = lp.absolute ? div_(sizes, unit) : x / unit;
+  return pow_(sum(power(ratios, lp.p), spatial, true), 1 / lp.p) * unit;
+}
+
+// Windows overlap and so cannot each have a unit. Where powers may leave the range, they widen.
+Tensor for_powers(const Tensor& x, double p) { return p < 0 || p > 1 ? to(x, DType::Float64) : x; }
+
+Tensor lp_values(const LpPooling& lp, const Tensor& x) {
+  const NoGrad no_grad;
+  if (!lp.windows) return global_lp_values(lp, x);
+  if (const auto fused = fused_pooling(lp, x)) return pool(*fused, x, false).first;
+  const Tensor terms = power(for_powers(lp.drops_signs() ? abs(x) : x, lp.p), lp.p);
+  Tensor sums = pool(*lp.windows, terms, false).first;
   if (lp.scale != 1) mul_(sums, lp.scale);
-  return lp.p == 1 ? sums : pow_(sums, 1 / lp.p);
+  return to(lp.p == 1 ? sums : pow_(sums, 1 / lp.p), x.dtype());
 }
 
 // grad * y^(1 - p), and zero where y is. Zeros are replaced first, so that the second derivative is
@@ -79,12 +94,8 @@ Tensor window_shares(const Tensor& grad, const Tensor& y, double p) {
   return where(is_zero, 0, grad * pow(where(is_zero, 1, y), 1 - p));
 }
 
-Tensor lp_gradient(const LpPooling& lp, const Tensor& grad, const Tensor& x, const Tensor& y) {
-  if (const auto fused = fused_pooling(lp, x); fused && !wants_grad(grad, x, y)) {
-    Tensor input_grad = allocate(x.sizes(), fused->input_channels_last, x.dtype(), x.device());
-    launch(Kernel::pool_backward, fused->params, {input_grad}, {grad, x, y});
-    return input_grad;
-  }
+Tensor composed_gradient(const LpPooling& lp, const Tensor& grad, const Tensor& x,
+                         const Tensor& y) {
   Tensor shares = window_shares(grad, y, lp.p);
   if (lp.scale != 1) shares = times(shares, lp.scale);
   if (lp.windows) shares = pool_backward(*lp.windows, shares, {});
@@ -99,6 +110,19 @@ Tensor lp_gradient(const LpPooling& lp, const Tensor& grad, const Tensor& x, con
     return times_shares(times(sign(x), power(abs(base), lp.p - 1)));
   }
   return times_shares(power(base, lp.p - 1));
+}
+
+Tensor lp_gradient(const LpPooling& lp, const Tensor& grad, const Tensor& x, const Tensor& y) {
+  if (const auto fused = fused_pooling(lp, x); fused && !wants_grad(grad, x, y)) {
+    Tensor input_grad = allocate(x.sizes(), fused->input_channels_last, x.dtype(), x.device());
+    launch(Kernel::pool_backward, fused->params, {input_grad}, {grad, x, y});
+    return input_grad;
+  }
+  if (lp.windows) return composed_gradient(lp, grad, for_powers(x, lp.p), for_powers(y, lp.p));
+  if (lp.p > 0 && lp.p <= 2) return composed_gradient(lp, grad, x, y);
+  // Scaling the input leaves the gradient as it is.
+  const Tensor unit = where(isinf(y) | (y == 0), 1, detach(y));
+  return composed_gradient(lp, grad, x / unit, y / unit);
 }
 
 // The input is batched. Narrow floats are widened, because their powers overflow early.

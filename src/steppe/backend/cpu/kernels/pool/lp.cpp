@@ -1,3 +1,4 @@
+#include <atomic>
 #include <cmath>
 
 #include "steppe/backend/cpu/allocator.h"
@@ -6,7 +7,8 @@
 #include "steppe/backend/cpu/parallel.h"
 
 // Lp pooling runs the average's paths on a few planes at a time, so that the powers before and
-// after them never leave the cache.
+// after them never leave the cache. A window whose powers leave the range is done again by itself,
+// in units of its own size.
 namespace steppe::detail::cpu::STEPPE_SIMD::pooling {
 namespace {
 
@@ -147,24 +149,131 @@ class DenseView {
   Grid grid_;
 };
 
+// Sums of powers keep their digits between this and its inverse.
+template <class T>
+constexpr T kLargestTerm = static_cast<T>(sizeof(T) == 4 ? 0x1p96 : 0x1p960);
+// The same for the powers that divide a gradient, which needs some of the range too.
+template <class T>
+constexpr T kLargestDivisor = static_cast<T>(sizeof(T) == 4 ? 0x1p64 : 0x1p512);
+
+// Whether `wanted` holds of any value.
+template <class T, class Wanted>
+bool any_of(const T* values, int64_t count, Wanted wanted) {
+  Mask<T> found = wanted(Vec<T>(values[0]));
+  int64_t i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) found = found | wanted(Vec<T>::load(values + i));
+  for (; i < count; ++i) found = found | wanted(Vec<T>(values[i]));
+  return any(found);
+}
+
+// Calls body(i) for each i where `wanted` holds of values[i].
+template <class T, class Wanted, class Body>
+void for_each_where(const T* values, int64_t count, const Wanted& wanted, const Body& body) {
+  for (int64_t first = 0; first < count; first += kLanes<T>) {
+    const int64_t length = std::min<int64_t>(count - first, kLanes<T>);
+    const Mask<T> chosen = wanted(Vec<T>::load_first(values + first, length));
+    if (!any(chosen)) continue;
+    T flags[kLanes<T>];
+    select(chosen, 1, 0).store(flags);
+    for (int64_t lane = 0; lane < length; ++lane) {
+      if (flags[lane] != 0) body(first + lane);
+    }
+  }
+}
+
+// The window of one element of a part's dense output.
+class Window {
+ public:
+  Window(const Problem& part, int64_t output) : strides_(part.input.stride) {
+    for (int a = 0; a < kAxes; ++a) {
+      const int64_t index = output / part.output.stride[a] % part.output.size[a];
+      ranges_[a] = a < kDepth ? Range{index, 1} : part.axis(a).window(index);
+      if (a >= kDepth) divisor_ *= static_cast<double>(part.axis(a).divisor(index));
+    }
+  }
+
+  double divisor() const { return divisor_; }
+
+  // Calls body(offset) for each of its inputs.
+  template <class Body>
+  void for_each(const Body& body) const {
+    const int64_t plane =
+        ranges_[kBatch].first * strides_[kBatch] + ranges_[kChannel].first * strides_[kChannel];
+    for (int64_t z = ranges_[kDepth].first; z < ranges_[kDepth].end(); ++z) {
+      for (int64_t y = ranges_[kHeight].first; y < ranges_[kHeight].end(); ++y) {
+        const int64_t row = plane + z * strides_[kDepth] + y * strides_[kHeight];
+        for (int64_t x = ranges_[kWidth].first; x < ranges_[kWidth].end(); ++x) {
+          body(row + x * strides_[kWidth]);
+        }
+      }
+    }
+  }
+
+ private:
+  Extents strides_;
+  Range ranges_[kAxes];
+  double divisor_ = 1;
+};
+
+double scalar_power(double x, double p) {
+  if (p == 1) return x;
+  if (p == 0.5) return std::sqrt(x);
+  return p == 2 ? x * x : std::pow(x, p);
+}
+
+template <class T>
+void rescale_result(const Window& window, const PoolParams& params, const T* x, T& y) {
+  double peak = 0, sum = 0;
+  window.for_each([&](int64_t i) { peak = std::max<double>(peak, std::abs(x[i])); });
+  if (peak == 0 || std::isinf(peak)) return;
+  window.for_each([&](int64_t i) {
+    sum += scalar_power((params.absolute ? std::abs(x[i]) : x[i]) / peak, params.power);
+  });
+  y = static_cast<T>(peak * scalar_power(sum * params.scale / window.divisor(), 1 / params.power));
+}
+
+template <class T>
+void add_rescaled_gradient(const Window& window, const PoolParams& params, const T* x, double y,
+                           double grad, T* result) {
+  const double share = grad * params.scale / window.divisor();
+  window.for_each([&](int64_t i) {
+    const bool flips = params.absolute && x[i] < 0;
+    const double slope = scalar_power((flips ? -x[i] : x[i]) / y, params.power - 1);
+    result[i] += static_cast<T>(share * (flips ? -slope : slope));
+  });
+}
+
 template <class T, bool kEuclidean>
 void forward(Problem part, const PoolParams& params, bool channels_last) {
   const T scale = static_cast<T>(params.scale);
   const T dropped = params.absolute ? T{-0.0} : T{0};
-  const int64_t inputs = volume(part.input.size);
+  const int64_t inputs = volume(part.input.size), outputs = volume(part.output.size);
   const DenseView<T> input(part.input, channels_last);
   const DenseView<T> output(part.output, channels_last);
   const Scratch<T> terms(inputs);
   const T* x = input.read();
-  transform(terms.data(), x, x, inputs,
-            [dropped, power = PowerOf<T, kEuclidean, 4>(params.power)](
-                Vec<T> value, Vec<T> /*same*/) { return power(value ^ (value & dropped)); });
+  T* y = output.data();
+  const PowerOf<T, kEuclidean, 4> power(params.power);
+  transform(terms.data(), x, x, inputs, [dropped, power](Vec<T> value, Vec<T> /*same*/) {
+    return power(value ^ (value & dropped));
+  });
   part.input = Grid::dense(terms.data(), dtype_of<T>, part.input.size, channels_last);
   part.output = output.grid();
   run_forward(part);
-  transform(output.data(), output.data(), output.data(), volume(part.output.size),
+  transform(y, y, y, outputs,
             [scale, root = PowerOf<T, kEuclidean, 1>(1 / params.power)](
                 Vec<T> mean, Vec<T> /*same*/) { return root(mean * scale); });
+
+  // A window of zeros is common and looks the same as one that underflowed, so the inputs decide.
+  const auto least = static_cast<T>(std::pow(kLargestTerm<T>, -1 / params.power));
+  const auto is_suspect = [least](Vec<T> root) { return (root <= least) | !isfinite(root); };
+  const auto is_extreme = [least, most = 1 / least](Vec<T> value) {
+    return ((abs(value) <= least) & (value != 0)) | (abs(value) >= most);
+  };
+  if (any_of(y, outputs, is_suspect) && any_of(x, inputs, is_extreme)) {
+    for_each_where(y, outputs, is_suspect,
+                   [&](int64_t i) { rescale_result(Window(part, i), params, x, y[i]); });
+  }
   output.write();
 }
 
@@ -174,20 +283,41 @@ void backward(Problem part, const PoolParams& params, bool channels_last) {
   const T dropped = params.absolute ? T{-0.0} : T{0};
   const PowerOf<T, kEuclidean, 2> power(params.power - 1);
   const int64_t outputs = volume(part.output.size);
+  const DenseView<T> output_grad(part.output, channels_last);
+  const DenseView<T> output(part.saved_output, channels_last);
+  const T* grad = output_grad.read();
+  const T* y = output.read();
   const Scratch<T> shares(outputs);
-  transform(
-      shares.data(), DenseView<T>(part.output, channels_last).read(),
-      DenseView<T>(part.saved_output, channels_last).read(), outputs,
-      [scale, power](Vec<T> grad, Vec<T> y) { return select(y == 0, 0, grad * scale / power(y)); });
+  const auto is_extreme = [](Vec<T> root, Vec<T> divisor) {
+    return ((divisor < 1 / kLargestDivisor<T>)&(root != 0)) | (divisor > kLargestDivisor<T>);
+  };
+  std::atomic<bool> has_extremes = false;
+  transform(shares.data(), grad, y, outputs, [=, &has_extremes](Vec<T> given, Vec<T> root) {
+    const Vec<T> divisor = power(root), share = given * scale / divisor;
+    const Mask<T> left_out = is_extreme(root, divisor);
+    if (!any(left_out)) [[likely]]
+      return select(root == 0, 0, share);
+    has_extremes.store(true, std::memory_order_relaxed);
+    return select((root == 0) | left_out, 0, share);
+  });
   const DenseView<T> result(part.input, channels_last);
   part.input = result.grid();
   part.output = Grid::dense(shares.data(), dtype_of<T>, part.output.size, channels_last);
   run_average_backward(part);
-  transform(result.data(), result.data(), DenseView<T>(part.saved_input, channels_last).read(),
-            volume(part.input.size), [dropped, power](Vec<T> share, Vec<T> x) {
-              const Vec<T> sign = x & dropped;
-              return share * (power(x ^ sign) ^ sign);
+  const DenseView<T> input(part.saved_input, channels_last);
+  const T* x = input.read();
+  transform(result.data(), result.data(), x, volume(part.input.size),
+            [dropped, power](Vec<T> share, Vec<T> value) {
+              const Vec<T> sign = value & dropped, slope = power(value ^ sign) ^ sign;
+              return kEuclidean ? share * slope : math::weighted(share, slope);
             });
+  if (has_extremes) {
+    for_each_where(
+        y, outputs, [=](Vec<T> root) { return is_extreme(root, power(root)); },
+        [&](int64_t i) {
+          add_rescaled_gradient(Window(part, i), params, x, y[i], grad[i], result.data());
+        });
+  }
   result.write();
 }
 
