@@ -7,6 +7,7 @@
 #include "binder.h"
 #include "steppe/backend/math/density_list.h"
 #include "steppe/dispatch/allocate.h"
+#include "steppe/ops/divergence.h"
 
 namespace steppe::python {
 namespace {
@@ -76,6 +77,9 @@ void bind_families(nb::module_& root) {
 
 STEPPE_BINDINGS(bind) {
   bind.root().def("_density", &find_family);
+  bind.root().def("_lgamma_rest", &detail::lgamma_rest);
+  bind.root().def("_digamma_rest", &detail::digamma_rest);
+  bind.root().def("_divergence_terms", &detail::divergence_terms);
   bind_families<1, 2>(bind.root());
   bind_families<1>(bind.root());
   bind_families<1, 2, 3>(bind.root());

@@ -31,6 +31,7 @@ STEPPE_BINDINGS(bind) {
   bind.function_and_method("xlogy", &xlogy, "input"_a, "other"_a,
                            "input * log(other), or 0 where `input` is 0.");
   bind.method("xlogy_", &xlogy_, "self"_a, "other"_a, "`xlogy`, in place.");
+  bind.root().def("ndtri", &ndtri, "input"_a, "The quantile of the standard normal distribution.");
   bind.root().def("xlog1py", &xlog1py, "input"_a, "other"_a,
                   "input * log1p(other), or 0 where `input` is 0.");
 }

@@ -17,6 +17,7 @@ gammaincc = _steppe.igammac
 gammaln = _steppe.lgamma
 log1p = _steppe.log1p
 log_softmax = _steppe.log_softmax
+ndtri = _C.ndtri
 polygamma = _steppe.polygamma
 softmax = _steppe.softmax
 xlog1py = _C.xlog1py

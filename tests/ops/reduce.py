@@ -77,7 +77,9 @@ OPS = [
         [
             *over_one_dim(),
             (normal(2, 3, 4), (0, 2)),
-            (values([[1e4, 1e4], [-inf, -inf], [inf, 0], [-inf, 1]], dtype="float32"), 1),
+            (values([[inf, 0], [-inf, 1]], dtype="float32"), 1),
+            # PyTorch's gradients of these are inexact and NaN. test_masks_and_ranges.py has ours.
+            (values([[1e4, 1e4], [-inf, -inf]], dtype="float32", grad=False), 1),
         ],
         dtypes=(*FLOATS, "int32"),
         errors=BAD_DIMS,

@@ -49,6 +49,7 @@ OPS = [
     Op("xlogy_", method("xlogy_"), [WEIGHTED[0], WEIGHTED[2]], inplace=True),
     Op("special.xlog1py", in_special("xlog1py"), [*WEIGHTED, ZERO_WEIGHT], errors=[MISMATCH]),
     Op("special.ndtr", in_special("ndtr"), [normal(3, 37)], WIDE_FLOATS),
+    Op("special.ndtri", in_special("ndtri"), [uniform(3, 37, low=0.01, high=0.99)], WIDE_FLOATS),
     Op("special.entr", in_special("entr"), [positive(3, 37), SPECIAL], WIDE_FLOATS),
     Op(
         "special.multigammaln",

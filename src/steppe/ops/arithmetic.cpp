@@ -7,6 +7,7 @@
 #include "steppe/ops/math.h"
 #include "steppe/ops/pointwise.h"
 #include "steppe/ops/reduce.h"
+#include "steppe/ops/weighted.h"
 #include "steppe/ops/window.h"
 
 namespace steppe {
@@ -74,15 +75,15 @@ constexpr Pointwise kAddScaled{"add", Formula::add_scaled, Promotion::Common, "A
 
 constexpr Pointwise kMul{"mul", Formula::mul, Promotion::Common, "MulBackward0", {kSecond, kFirst},
   [](Backward& b) {
-    if (b.wants(0)) b.give(0, b.grad() * b.saved(1));
-    if (b.wants(1)) b.give(1, b.grad() * b.saved(0));
+    if (b.wants(0)) b.give(0, weighted_mul(b.grad(), b.saved(1)));
+    if (b.wants(1)) b.give(1, weighted_mul(b.grad(), b.saved(0)));
   }};
 
 constexpr Pointwise kDiv{"div", Formula::div, Promotion::ToFloat, "DivBackward0", {kSecond, kBoth},
   [](Backward& b) {
     const Tensor divisor = b.saved(1);
-    if (b.wants(0)) b.give(0, b.grad() / divisor);
-    if (b.wants(1)) b.give(1, -b.grad() * (b.saved(0) / divisor / divisor));
+    if (b.wants(0)) b.give(0, weighted_div(b.grad(), divisor));
+    if (b.wants(1)) b.give(1, weighted_mul(-b.grad(), b.saved(0) / divisor / divisor));
   }};
 
 constexpr Pointwise kFloorDivide{"floor_divide", Formula::floor_divide, Promotion::NoBool,
@@ -111,10 +112,10 @@ constexpr Pointwise kPow{"pow", Formula::pow, Promotion::NoBool, "PowBackward1",
     if (b.wants(0) && exponent.impl().is_number) {
       const double power = item(exponent).to_double();
       b.give(0, power == 0 ? zero_gradient(b.input_type(0))
-                           : b.grad() * (pow(base, power - 1) * power));
+                           : weighted_mul(b.grad(), pow(base, power - 1) * power));
     } else if (b.wants(0)) {
       const Tensor power = saved_as_grad(b, 1);
-      b.give(0, where(power == 0, 0, b.grad() * (pow(base, power - 1) * power)));
+      b.give(0, where(power == 0, 0, weighted_mul(b.grad(), pow(base, power - 1) * power)));
     }
     if (b.wants(1)) {
       const Tensor slope = pow(base, exponent) * log(base);

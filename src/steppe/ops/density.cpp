@@ -8,6 +8,7 @@
 #include "steppe/dispatch/launch.h"
 #include "steppe/ops/copy.h"
 #include "steppe/ops/density_slopes.h"
+#include "steppe/ops/elementwise.h"
 #include "steppe/ops/pointwise.h"
 #include "steppe/ops/view.h"
 
@@ -101,6 +102,17 @@ Tensor run_log_prob(Density density, TensorRefs operands, Device device, bool va
   return result;
 }
 
+// The kernels clamp a probability by the rounding step of the type that they compute in. This is
+// the step of its own dtype where that is coarser, and otherwise 0.
+double coarser_step(Density density, TensorRefs operands) {
+  if (density != Density::Bernoulli && density != Density::Binomial) return 0;
+  const Tensor& probs = operands.back();
+  if (is_half(probs.dtype())) return probs.dtype() == DType::Float16 ? 0x1p-10 : 0x1p-7;
+  // Among many trials, the step of float32 would add to their mean.
+  if (density == Density::Binomial || probs.dtype() != DType::Float32) return 0;
+  return common_dtype(operands) == DType::Float64 ? 0x1p-23 : 0;
+}
+
 // The dtype that numbers and integer tensors take among these parameters.
 DType floating_dtype(std::span<const Tensor> parameters) {
   for (const Tensor& parameter : parameters) {
@@ -123,13 +135,16 @@ void validate_on_device(Density density, std::span<const Tensor> parameters) {
 
 Tensor log_prob(Density density, TensorRefs operands, bool validate) {
   const Device device = common_device(operands);
-  if (device.is_cpu()) return run_log_prob(density, operands, device, validate);
+  const double step = coarser_step(density, operands);
+  if (device.is_cpu() && step == 0) return run_log_prob(density, operands, device, validate);
   Tensor moved[kMaxDensityOperands];
   Operands placed;
   for (const Tensor& operand : operands) {
     const bool moves = is_stranded_scalar(operand, device) && !operand.impl().is_number;
     placed.emplace_back(moved[placed.size()] = moves ? to(operand, device) : operand);
   }
+  Tensor& probs = moved[placed.size() - 1];
+  if (step != 0) probs = clamp(probs, step, 1 - step);
   return run_log_prob(density, placed, device, validate);
 }
 

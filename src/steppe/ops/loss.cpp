@@ -10,6 +10,7 @@
 #include "steppe/ops/reduce.h"
 #include "steppe/ops/softmax.h"
 #include "steppe/ops/view.h"
+#include "steppe/ops/weighted.h"
 
 namespace steppe {
 
@@ -106,24 +107,25 @@ Tensor on_batch(const Tensor& scores, const Tensor& target, const Loss& loss) {
 }
 
 // Sums the terms over the classes, each times its weight.
-Tensor sum_over_classes(const Tensor& terms, const Tensor& weight) {
+Tensor sum_over_classes(const Tensor& terms, const Tensor& weight,
+                        std::optional<DType> dtype = {}) {
   const int dim = class_dim(terms);
-  if (!weight.defined()) return sum(terms, {dim});
+  if (!weight.defined()) return sum(terms, {dim}, false, dtype);
   Dims sizes(terms.dim() - dim, 1);
   sizes[0] = weight.numel();
-  return sum(terms * reshape(weight, sizes), {dim});
+  return sum(weighted_mul(reshape(weight, sizes), terms), {dim}, false, dtype);
 }
 
 Tensor smoothed_loss(const Tensor& scores, const Tensor& labels, const ClassLossOptions& options,
                      double smoothing) {
   const auto [loss, total_weight] = class_loss(scores, labels, options);
-  Tensor spread =
-      masked_fill(sum_over_classes(scores, options.weight), labels == options.ignore_index, 0);
-  // In the compute type, since the sum may overflow a narrow float where the mean does not.
-  if (options.reduction != Reduce::None) spread = sum(spread, {}, false, total_weight.dtype());
+  // In the compute type, since the sums may overflow a narrow float where the mean does not.
+  Tensor spread = masked_fill(sum_over_classes(scores, options.weight, total_weight.dtype()),
+                              labels == options.ignore_index, 0);
+  if (options.reduction != Reduce::None) spread = sum(spread);
   if (options.reduction == Reduce::Mean) spread = spread / total_weight;
   const double share = smoothing / static_cast<double>(scores.size(1));
-  return to(loss * (1 - smoothing) - spread * share, scores.dtype());
+  return to(weighted_mul(number(1 - smoothing), loss) - spread * share, scores.dtype());
 }
 
 Tensor loss_from_probabilities(const Tensor& input, const Tensor& target,
@@ -139,8 +141,8 @@ Tensor loss_from_probabilities(const Tensor& input, const Tensor& target,
   const int dim = class_dim(input);
   const double share = smoothing / static_cast<double>(input.size(dim));
   const Tensor probabilities = smoothing > 0 ? target * (1 - smoothing) + share : target;
-  return -reduced(sum_over_classes(log_softmax(input, dim) * probabilities, options.weight),
-                  options.reduction);
+  const Tensor terms = mass_times(probabilities, log_softmax(input, dim));
+  return -reduced(sum_over_classes(terms, options.weight), options.reduction);
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "steppe/dispatch/graph.h"
 #include "steppe/ops/layer_parts.h"
 #include "steppe/ops/view.h"
+#include "steppe/ops/weighted.h"
 
 namespace steppe {
 
@@ -67,7 +68,8 @@ constexpr Pointwise kAddcdiv{"addcdiv", Formula::add_quotient, Promotion::Common
 constexpr Pointwise kLogit{"logit", Formula::logit, Promotion::ToFloat, "LogitBackward0", {kFirst},
   [](Backward& b) {
     const Tensor x = b.saved(0), variance = x * (1 - x);
-    b.give(0, where(variance < 0, std::numeric_limits<double>::quiet_NaN(), b.grad() / variance));
+    constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+    b.give(0, where(variance < 0, kNaN, weighted_div(b.grad(), variance)));
   }};
 
 // At the origin, these two have a gradient of zero.
@@ -104,7 +106,10 @@ constexpr Pointwise kLogaddexp{"logaddexp", Formula::logaddexp, Promotion::ToFlo
   "LogaddexpBackward0", {kBoth, kBoth},
   [](Backward& b) {
     for (const int i : {0, 1}) {
-      if (b.wants(i)) b.give(i, b.grad() * sigmoid(b.saved(i) - b.saved(1 - i)));
+      if (!b.wants(i)) continue;
+      // A term of -inf has no share, even of a sum of -inf.
+      const Tensor own = b.saved(i), other = b.saved(1 - i);
+      b.give(i, b.grad() * sigmoid(where(own == -kInfinity, -kInfinity, own - other)));
     }
   }};
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "steppe/dispatch/graph.h"
 #include "steppe/ops/copy.h"
@@ -81,13 +82,22 @@ Tensor power_norm(const Tensor& input, double p, ReducedDims over) {
   return result;
 }
 
-Tensor logsumexp_values(const Tensor& x, ReducedDims over) {
+Tensor logsumexp_values(const Tensor& x, const Tensor& peak, ReducedDims over) {
   const NoGrad no_grad;
-  if (x.numel() == 0) return log(over.reduce(Reduction::Sum, x, x.dtype()));
-  const Tensor peak = over.reduce(Reduction::Max, x, x.dtype());
   const Tensor shift = where(isinf(peak), 0, peak);
   const Tensor terms = exp_(x - over.restore(shift, x.sizes()));
   return log(over.reduce(Reduction::Sum, terms, x.dtype())) + shift;
+}
+
+// From the peak and not from the result, in which a large peak absorbs the rest. A term of -inf has
+// no share, even of a sum of -inf.
+Tensor logsumexp_gradient(const Tensor& grad, const Tensor& x, const Tensor& peak,
+                          ReducedDims over) {
+  const Tensor shift = where(peak == -std::numeric_limits<double>::infinity(), 0, peak);
+  const Tensor terms = exp_(x - over.restore(shift, x.sizes()));
+  const Tensor total = sum(terms, over.list(), true);
+  const Tensor share = over.restore(grad, x.sizes()) / where(total > 0, total, 1);
+  return wants_grad(terms, share) ? terms * share : mul_(terms, share);
 }
 
 }  // namespace
@@ -120,11 +130,12 @@ Tensor logsumexp(const Tensor& input, IntList dims, bool keepdim) {
   const auto over = ReducedDims::of("logsumexp", input, dims, keepdim);
   const DType type = is_floating(input.dtype()) ? input.dtype() : default_dtype();
   const Tensor wide = to(input, compute_type(type));
-  const Tensor result = logsumexp_values(wide, over);
+  const Tensor peak =
+      over.reduce(wide.numel() == 0 ? Reduction::Sum : Reduction::Max, wide, wide.dtype());
+  const Tensor result = logsumexp_values(wide, peak, over);
   if (wants_grad(wide)) {
-    record("LogsumexpBackward0", {result}, {wide}, {wide, result}, [over](Backward& b) {
-      const Tensor x = b.saved(0);
-      b.give(0, over.restore(b.grad(), x.sizes()) * exp(x - over.restore(b.saved(1), x.sizes())));
+    record("LogsumexpBackward0", {result}, {wide}, {wide, peak}, [over](Backward& b) {
+      b.give(0, logsumexp_gradient(b.grad(), b.saved(0), b.saved(1), over));
     });
   }
   return to(result, type);

@@ -8,6 +8,7 @@
 #include "steppe/ops/factory.h"
 #include "steppe/ops/index.h"
 #include "steppe/ops/join.h"
+#include "steppe/ops/math.h"
 #include "steppe/ops/view.h"
 
 namespace steppe {
@@ -72,12 +73,29 @@ Tensor exp_gap(const Tensor& lower, const Tensor& upper) {
   return exp_(where(isinf(upper) & (lower == upper), 0, lower - upper));
 }
 
-// Each sum is kept relative to the largest term so far.
+// The running sums of exp(x), each kept relative to the largest term so far.
+struct RunningExps {
+  RunningExps(const Tensor& x, int dim)
+      : peak(run_scan({Scan::Max, false, dim}, x, x.dtype())),
+        links(exp_gap(all_but_last(peak, dim), all_but_first(peak, dim))),
+        terms(exp_gap(x, peak)),
+        sums(recurrence(terms, links, dim, false)) {}
+
+  Tensor peak, links, terms, sums;
+};
+
 Tensor logcumsumexp_values(const Tensor& x, int dim) {
   const NoGrad no_grad;
-  const Tensor peak = run_scan({Scan::Max, false, dim}, x, x.dtype());
-  const Tensor links = exp_gap(all_but_last(peak, dim), all_but_first(peak, dim));
-  return add_(log_(recurrence(exp_gap(x, peak), links, dim, false)), peak);
+  const RunningExps exps(x, dim);
+  return add_(log_(exps.sums), exps.peak);
+}
+
+// Not from the result, in which a large peak absorbs the rest. A term of -inf has no share, even of
+// a sum of -inf.
+Tensor logcumsumexp_gradient(const Tensor& grad, const Tensor& x, int dim) {
+  const RunningExps exps(x, dim);
+  const Tensor shares = exps.terms * recurrence(grad / exps.sums, exps.links, dim, true);
+  return where(isneginf(x), 0, shares);
 }
 
 ValuesAndIndices running_extreme(const char* op, const char* node_name, Scan scan,
@@ -127,11 +145,8 @@ Tensor logcumsumexp(const Tensor& input, std::int64_t dim) {
   const Tensor wide = to(input, compute_type(input.dtype()));
   const Tensor result = logcumsumexp_values(wide, d);
   if (wants_grad(wide)) {
-    record("LogcumsumexpBackward0", {result}, {wide}, {wide, result}, [d](Backward& b) {
-      const Tensor y = b.saved(1);
-      const Tensor links = exp_gap(all_but_last(y, d), all_but_first(y, d));
-      b.give(0, exp_gap(b.saved(0), y) * recurrence(b.grad(), links, d, true));
-    });
+    record("LogcumsumexpBackward0", {result}, {wide}, {wide},
+           [d](Backward& b) { b.give(0, logcumsumexp_gradient(b.grad(), b.saved(0), d)); });
   }
   return to(result, input.dtype());
 }

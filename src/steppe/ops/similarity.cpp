@@ -9,7 +9,9 @@ namespace steppe {
 using namespace detail;
 
 Tensor normalize(const Tensor& input, double p, IntList dims, double eps) {
-  return input / clamp(norm(input, p, dims, true), eps);
+  // In float16 the norm may overflow, and `eps` is zero.
+  const Tensor x = is_half(input.dtype()) ? to(input, DType::Float32) : input;
+  return to(x / clamp(norm(x, p, dims, true), eps), input.dtype());
 }
 
 Tensor cosine_similarity(const Tensor& x1, const Tensor& x2, std::int64_t dim, double eps) {

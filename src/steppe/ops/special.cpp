@@ -5,8 +5,10 @@
 
 #include "steppe/dispatch/allocate.h"
 #include "steppe/ops/copy.h"
+#include "steppe/ops/density.h"
 #include "steppe/ops/erf_gradient.h"
 #include "steppe/ops/pointwise.h"
+#include "steppe/ops/weighted.h"
 
 namespace steppe {
 
@@ -16,6 +18,7 @@ namespace {
 
 constexpr std::uint8_t kBoth = kFirst | kSecond;
 constexpr double kErfSlope = 2 * std::numbers::inv_sqrtpi;
+constexpr double kRootTwoPi = std::numbers::sqrt2 / std::numbers::inv_sqrtpi;
 
 // The kernel's time grows with the order, and the factorial of the next one overflows.
 constexpr std::int64_t kHighestOrder = 170;
@@ -33,9 +36,8 @@ void give_gamma_density(Backward& b) {
     fail<ErrorKind::NotImplemented>(kSign > 0 ? "igamma" : "igammac",
                                     ": the derivative for input is not implemented");
   }
-  const Tensor a = saved_like_grad(b, 0);
-  const Tensor x = b.saved(1);
-  b.give(1, b.grad() * exp(xlogy(a - 1, x) - x - lgamma(a)) * kSign);
+  const Tensor log_density = gamma_log_prob(b.saved(1), saved_like_grad(b, 0), 1, false);
+  b.give(1, weighted_mul(b.grad(), exp(log_density)) * kSign);
 }
 
 // For input * log(other + kShift).
@@ -47,7 +49,7 @@ void give_weighted_log(Backward& b) {
     const Tensor slope = kShift == 0 ? xlogy(b.grad(), other) : xlog1py(b.grad(), other);
     b.give(0, where((weight == 0) & (other <= -kShift), 0, slope));
   }
-  if (b.wants(1)) b.give(1, b.grad() * weight / (kShift == 0 ? other : other + kShift));
+  if (b.wants(1)) b.give(1, weighted_div(b.grad() * weight, kShift == 0 ? other : other + kShift));
 }
 
 // clang-format off
@@ -73,6 +75,12 @@ constexpr Pointwise kErfc{"erfc", Formula::erfc, Promotion::ToFloat, "ErfcBackwa
   [](Backward& b) { b.give(0, erf_gradient(-b.grad(), b.saved(0))); }};
 constexpr Pointwise kErfinv{"erfinv", Formula::erfinv, Promotion::ToFloat, "ErfinvBackward0",
   {kFirst}, [](Backward& b) { b.give(0, b.grad() * exp(square(erfinv(b.saved(0)))) / kErfSlope); }};
+
+constexpr Pointwise kNdtri{"ndtri", Formula::ndtri, Promotion::ToFloat, "SpecialNdtriBackward0",
+  {kResult},
+  [](Backward& b) {
+    b.give(0, weighted_mul(b.grad(), exp(square(b.saved(0)) * 0.5) * kRootTwoPi));
+  }};
 
 constexpr Pointwise kXlogy{"xlogy", Formula::xlogy, Promotion::ToFloat, "XlogyBackward0",
   {kBoth, kBoth}, give_weighted_log<0>};
@@ -115,6 +123,7 @@ Tensor erfc(const Tensor& input) { return kErfc({input}); }
 Tensor erfc_(const Tensor& input) { return kErfc.into(input, {input}); }
 Tensor erfinv(const Tensor& input) { return kErfinv({input}); }
 Tensor erfinv_(const Tensor& input) { return kErfinv.into(input, {input}); }
+Tensor ndtri(const Tensor& input) { return kNdtri({input}); }
 
 Tensor xlogy(const TensorOrScalar& input, const TensorOrScalar& other) {
   return kXlogy({input.tensor(), other.tensor()});

@@ -25,6 +25,8 @@ Tensor erfc(const Tensor& input);
 Tensor erfc_(const Tensor& input);
 Tensor erfinv(const Tensor& input);
 Tensor erfinv_(const Tensor& input);
+// The quantile of the standard normal distribution.
+Tensor ndtri(const Tensor& input);
 
 // input * log(other) and input * log1p(other), or 0 where input is 0 and other is not NaN.
 Tensor xlogy(const TensorOrScalar& input, const TensorOrScalar& other);

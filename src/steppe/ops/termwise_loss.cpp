@@ -10,8 +10,10 @@
 #include "steppe/ops/activation.h"
 #include "steppe/ops/density.h"
 #include "steppe/ops/layer_parts.h"
+#include "steppe/ops/math.h"
 #include "steppe/ops/similarity.h"
 #include "steppe/ops/view.h"
+#include "steppe/ops/weighted.h"
 
 namespace steppe {
 
@@ -73,7 +75,7 @@ constexpr Pointwise kBceLogits{"binary_cross_entropy_with_logits", Formula::bce_
   Promotion::Common, "BinaryCrossEntropyWithLogitsBackward0", {kBoth, kFirst},
   [](Backward& b) {
     if (b.wants(0)) b.give(0, kBceLogitsGradient({b.grad(), b.saved(0), b.saved(1)}));
-    if (b.wants(1)) b.give(1, -b.grad() * b.saved(0));
+    if (b.wants(1)) b.give(1, weighted_mul(-b.grad(), b.saved(0)));
   }};
 // clang-format on
 
@@ -98,7 +100,7 @@ Tensor weighted_average(const Tensor& terms, const Tensor& weight, Reduce reduct
 }
 
 Tensor weighted(const Tensor& terms, const Tensor& weight) {
-  return weight.defined() ? to(terms * weight, terms.dtype()) : terms;
+  return weight.defined() ? to(weighted_mul(weight, terms), terms.dtype()) : terms;
 }
 
 void check_binary(const char* op, const Tensor& input, const Tensor& target, TensorRefs weights) {
@@ -200,9 +202,10 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
                                         const Tensor& weight, Reduce reduction,
                                         const Tensor& pos_weight) {
   check_binary(kBceLogits.name, input, target, {weight, pos_weight});
-  const Tensor terms = pos_weight.defined() ? (target - 1) * logsigmoid(-input) -
-                                                  target * pos_weight * logsigmoid(input)
-                                            : kBceLogits({input, target});
+  const Tensor terms = pos_weight.defined()
+                           ? weighted_mul(target - 1, logsigmoid(-input)) -
+                                 weighted_mul(target * pos_weight, logsigmoid(input))
+                           : kBceLogits({input, target});
   return reduced(weighted(to(terms, target.dtype()), weight), reduction);
 }
 
@@ -210,8 +213,10 @@ Tensor kl_div(const Tensor& input, const Tensor& target, Reduce reduction, bool 
   if (!is_floating(input.dtype()) || !is_floating(target.dtype())) {
     fail("kl_div: expected floating tensors, but got ", input.dtype(), " and ", target.dtype());
   }
-  if (log_target) return reduced(exp(target) * (target - input), reduction);
-  return reduced(target * (log(where(target == 0, 1, target)) - input), reduction);
+  const Tensor mass = log_target ? exp(target) : target;
+  const Tensor log_mass =
+      log_target ? where(isneginf(target), 0, target) : log(where(target == 0, 1, target));
+  return reduced(mass_times(mass, log_mass - input), reduction);
 }
 
 Tensor gaussian_nll_loss(const Tensor& input, const Tensor& target, const Tensor& var, bool full,
@@ -227,11 +232,16 @@ Tensor gaussian_nll_loss(const Tensor& input, const Tensor& target, const Tensor
 
 Tensor poisson_nll_loss(const Tensor& input, const Tensor& target, bool log_input, bool full,
                         double eps, Reduce reduction) {
-  const Tensor terms = log_input ? exp(input) - target * input : input - target * log(input + eps);
-  if (!full) return reduced(terms, reduction);
-  const Tensor exact = target <= 1, count = where(exact, 1, target);
+  const auto terms_of = [&](const Tensor& x) {
+    return log_input ? exp(x) - weighted_mul(target, x) : x - weighted_mul(target, log(x + eps));
+  };
+  if (!full) return reduced(terms_of(input), reduction);
+  // At large counts the terms and Stirling's nearly cancel, so both are worked out in float64.
+  const DType dtype = result_type(input, target);
+  const Tensor exact = target <= 1, count = where(exact, 1, to(target, DType::Float64));
   const Tensor stirling = count * log(count) - count + log(count * (2 * std::numbers::pi)) * 0.5;
-  return reduced(terms + where(exact, 0, stirling), reduction);
+  const Tensor terms = terms_of(to(input, DType::Float64)) + where(exact, 0, stirling);
+  return to(reduced(terms, reduction), is_floating(dtype) ? dtype : default_dtype());
 }
 
 Tensor soft_margin_loss(const Tensor& input, const Tensor& target, Reduce reduction) {
@@ -257,8 +267,13 @@ Tensor cosine_embedding_loss(const Tensor& input1, const Tensor& input2, const T
     fail("cosine_embedding_loss: expected shapes (N, D), (N, D) and (N), or (D), (D) and (), but ",
          "got ", input1.sizes(), ", ", input2.sizes(), " and ", target.sizes());
   }
-  const auto length = [](const Tensor& x) { return sqrt(sum(square(x), {-1}) + 1e-12); };
-  const Tensor cosine = sum(input1 * input2, {-1}) / (length(input1) * length(input2));
+  const DType common = result_type(input1, input2);
+  const DType dtype = is_floating(common) ? common : default_dtype();
+  const auto direction = [&](const Tensor& input) {
+    const Tensor x = to(input, compute_type(dtype));
+    return x / hypot(norm(x, 2, {-1}, true), 1e-6);
+  };
+  const Tensor cosine = to(sum(direction(input1) * direction(input2), {-1}), dtype);
   const Tensor unlike = target == (target.dtype() == DType::UInt8 ? UINT8_MAX : -1);
   return reduced(where(target == 1, 1 - cosine, where(unlike, relu(cosine - margin), 0)),
                  reduction);

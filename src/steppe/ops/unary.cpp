@@ -5,6 +5,7 @@
 #include "steppe/ops/elementwise.h"
 #include "steppe/ops/erf_gradient.h"
 #include "steppe/ops/pointwise.h"
+#include "steppe/ops/weighted.h"
 #include "steppe/ops/window.h"
 
 namespace steppe {
@@ -71,17 +72,17 @@ void give_zero(Backward& b) { b.give(0, zero_gradient(b.input_type(0))); }
 // clang-format off
 STEPPE_UNARY(neg, Neg, NoBool, kNothing, -grad)
 STEPPE_UNARY(abs, Abs, NoBool, kFirst, grad * sign(saved))
-STEPPE_UNARY(square, Square, NoBool, kFirst, grad * (saved + saved))
+STEPPE_UNARY(square, Square, NoBool, kFirst, weighted_mul(grad, saved + saved))
 STEPPE_UNARY(relu, Relu, NoBool, kResult, kReluGradient({grad, saved}))
-STEPPE_UNARY(reciprocal, Reciprocal, ToFloat, kResult, -grad * square(saved))
-STEPPE_UNARY(sqrt, Sqrt, ToFloat, kResult, grad / (saved + saved))
-STEPPE_UNARY(rsqrt, Rsqrt, ToFloat, kResult, grad * -0.5 * (square(saved) * saved))
-STEPPE_UNARY(exp, Exp, ToFloat, kResult, grad * saved)
-STEPPE_UNARY(expm1, Expm1, ToFloat, kResult, grad * (saved + 1))
-STEPPE_UNARY(log, Log, ToFloat, kFirst, grad / saved)
-STEPPE_UNARY(log1p, Log1P, ToFloat, kFirst, grad / (saved + 1))
-STEPPE_UNARY(log2, Log2, ToFloat, kFirst, grad / (saved * std::numbers::ln2))
-STEPPE_UNARY(log10, Log10, ToFloat, kFirst, grad / (saved * std::numbers::ln10))
+STEPPE_UNARY(reciprocal, Reciprocal, ToFloat, kResult, weighted_mul(-grad, square(saved)))
+STEPPE_UNARY(sqrt, Sqrt, ToFloat, kResult, weighted_div(grad, saved + saved))
+STEPPE_UNARY(rsqrt, Rsqrt, ToFloat, kResult, weighted_mul(grad * -0.5, square(saved) * saved))
+STEPPE_UNARY(exp, Exp, ToFloat, kResult, weighted_mul(grad, saved))
+STEPPE_UNARY(expm1, Expm1, ToFloat, kResult, weighted_mul(grad, saved + 1))
+STEPPE_UNARY(log, Log, ToFloat, kFirst, weighted_div(grad, saved))
+STEPPE_UNARY(log1p, Log1P, ToFloat, kFirst, weighted_div(grad, saved + 1))
+STEPPE_UNARY(log2, Log2, ToFloat, kFirst, weighted_div(grad, saved * std::numbers::ln2))
+STEPPE_UNARY(log10, Log10, ToFloat, kFirst, weighted_div(grad, saved * std::numbers::ln10))
 STEPPE_UNARY(sin, Sin, ToFloat, kFirst, grad * cos(saved))
 STEPPE_UNARY(cos, Cos, ToFloat, kFirst, grad * -sin(saved))
 STEPPE_UNARY(tanh, Tanh, ToFloat, kResult, kTanhGradient({grad, saved}))

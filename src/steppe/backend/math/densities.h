@@ -14,12 +14,6 @@ namespace steppe::detail::math {
 template <int... kOperands>
 inline constexpr unsigned kFor = ((1U << kOperands) | ...);
 
-// The slope of weighted(weight, log(x)).
-template <class V>
-STEPPE_FORMULA_INLINE V weighted_inverse(V weight, V x) {
-  return weight / select((weight == V(0)) & (x == V(0)), V(1), x);
-}
-
 // log(1 + z^2), without overflow.
 template <class V>
 STEPPE_FORMULA_INLINE V log1p_of_square(V z) {
@@ -51,6 +45,12 @@ STEPPE_FORMULA_CALLED V log_binomial(V a, V b, V p, V q, V log_p, V log_q) {
   const V log_total = log(a + b), excess = fma(b, p, -a * q);
   return log_poisson(a, excess, log_total + log_p) + log_poisson(b, -excess, log_total + log_q) -
          log_poisson(a + b, V(0), log_total);
+}
+
+// log(k + excess) - psi(k) for a large k, or NaN if the two are too far apart to cancel.
+template <class V>
+STEPPE_FORMULA_CALLED V log_less_psi(V k, V excess) {
+  return select(abs(excess) < k * V(0.5), log1p(excess / k) - psi_rest(k), V(NAN));
 }
 
 template <class V>
@@ -133,7 +133,16 @@ struct StudentT {
   }
   STEPPE_FORMULA_INLINE V slope(int k, V peak_slope) const {
     const V width = scale * sqrt(df), z = (x - loc) / width, pull = damped(z) * (df + V(1));
-    if (k == 1) return fma(pull * z / df - log1p_of_square(z), V(0.5), peak_slope);
+    if (k == 1) {
+      const V direct = pull * z / df - log1p_of_square(z);
+      const V slope = refined_slope<kLargeDf>(direct, df, [=, *this] {
+        // With log1p(y) = 2 atanh(s), the first order cancels analytically.
+        const V y = z * z, s = y / (y + V(2)), t = s * s;
+        const V rest = power_series(t, 2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9, 2.0 / 11, 2.0 / 13);
+        return select(y < V(0.125), y / (y + V(1)) * (V(1) / df - s) - s * t * rest, V(NAN));
+      });
+      return fma(slope, V(0.5), peak_slope);
+    }
     if (k == 3) return fma(pull, z, V(-1)) / scale;
     return (k == 0 ? -pull : pull) / width;
   }
@@ -194,8 +203,14 @@ struct Gamma {
     });
   }
   STEPPE_FORMULA_INLINE V slope(int k, V log_x, V psi_of_shape, V log_rate) const {
-    if (k == 0) return weighted_inverse(shape - V(1), x) - rate;
-    return k == 1 ? log_rate + log_x - psi_of_shape : shape / rate - x;
+    const V direct = k == 0   ? weighted_inverse(shape - V(1), x) - rate
+                     : k == 1 ? log_rate + log_x - psi_of_shape
+                              : shape / rate - x;
+    return refined_slope(direct, shape, [=, *this] {
+      const V excess = fma(rate, x, -shape);
+      if (k == 1) return log_less_psi(shape, excess);
+      return k == 0 ? -(excess + V(1)) / x : -excess / rate;
+    });
   }
 };
 
@@ -215,8 +230,20 @@ struct Beta {
     });
   }
   STEPPE_FORMULA_INLINE V slope(int k, V log_x, V log_rest, V psi_a, V psi_b, V psi_sum) const {
-    if (k == 0) return weighted_inverse(a - V(1), x) - weighted_inverse(b - V(1), V(1) - x);
-    return k == 1 ? log_x + (psi_sum - psi_a) : log_rest + (psi_sum - psi_b);
+    if (k == 0) {
+      const V direct = weighted_inverse(a - V(1), x) - weighted_inverse(b - V(1), V(1) - x);
+      return refined_slope(direct, select(a < b, a, b),
+                           [=, *this] { return (x + x - V(1) - excess()) / (x * (V(1) - x)); });
+    }
+    const V direct = k == 1 ? log_x + (psi_sum - psi_a) : log_rest + (psi_sum - psi_b);
+    return refined_slope(direct, k == 1 ? a : b, [=, *this] {
+      return log_less_psi(k == 1 ? a : b, k == 1 ? excess() : -excess()) + psi_rest(a + b);
+    });
+  }
+  // x (a + b) - a, with the digits that the sum loses.
+  STEPPE_FORMULA_INLINE V excess() const {
+    const V total = a + b, lost = select(a < b, a - (total - b), b - (total - a));
+    return fma(x, lost, fma(x, total, -a));
   }
 };
 
@@ -234,9 +261,12 @@ struct Chance {
   V log_p, log_q;
 };
 
+// Where the clamp holds a probability, nothing depends on it.
 template <class V>
-STEPPE_FORMULA_INLINE V slope_along_probs(V successes, V failures, V probs) {
-  return weighted_inverse(successes, probs) - weighted_inverse(failures, V(1) - probs);
+STEPPE_FORMULA_INLINE V slope_along_probs(V successes, V total, V probs, V least) {
+  const auto is_held = (probs <= least) | (V(1) - probs <= least);
+  const V p = select(is_held, V(0.5), probs);
+  return select(is_held, V(0), fma(-total, p, successes) / (p * (V(1) - p)));
 }
 
 template <class V>
@@ -247,14 +277,14 @@ STEPPE_FORMULA_INLINE V slope_along_logits(V successes, V failures, V logits) {
 template <class V>
 struct Bernoulli {
   V x, probs;
-  using Parts = Terms<Term<Log, 1>, Term<LogOfRest, 1>>;
-  using SlopeParts = Terms<Term<Log, 1, 1, kFor<0>>, Term<LogOfRest, 1, 1, kFor<0>>>;
+  using Parts = Terms<Term<LogOfChance, 1>, Term<LogOfMiss, 1>>;
+  using SlopeParts = Terms<Term<LogOfChance, 1, 1, kFor<0>>, Term<LogOfMiss, 1, 1, kFor<0>>>;
 
   STEPPE_FORMULA_INLINE V log_prob(V log_p, V log_q) const {
     return Chance<V>{log_p, log_q}.log_prob(x, V(1) - x);
   }
   STEPPE_FORMULA_INLINE V slope(int k, V log_p, V log_q) const {
-    return k == 0 ? log_p - log_q : slope_along_probs(x, V(1) - x, probs);
+    return k == 0 ? log_p - log_q : slope_along_probs(x, V(1), probs, epsilon_of(probs));
   }
 };
 
@@ -281,19 +311,22 @@ STEPPE_FORMULA_INLINE V size_of_trials(V x, V total) {
 template <class V>
 struct Binomial {
   V x, total, probs;
-  using Parts = Terms<Term<Log, 2>, Term<LogOfRest, 2>, Term<LogChoose, 1, 0>>;
-  using SlopeParts = Terms<Term<Log, 2, 2, kFor<0>>, Term<LogOfRest, 2, 2, kFor<0, 1>>,
-                           Term<FactorialSlope, 0, 0, kFor<0>>, Term<FactorialSlope, 1, 1, kFor<1>>,
-                           Term<FactorialSlopeOfGap, 1, 0, kFor<0, 1>>>;
+  using Parts =
+      Terms<Term<LogOfChanceInTrials, 2, 1>, Term<LogOfMissInTrials, 2, 1>, Term<LogChoose, 1, 0>>;
+  using SlopeParts =
+      Terms<Term<LogOfChanceInTrials, 2, 1, kFor<0>>, Term<LogOfMissInTrials, 2, 1, kFor<0, 1>>,
+            Term<FactorialSlope, 0, 0, kFor<0>>, Term<FactorialSlope, 1, 1, kFor<1>>,
+            Term<FactorialSlopeOfGap, 1, 0, kFor<0, 1>>>;
 
   STEPPE_FORMULA_INLINE V log_prob(V log_p, V log_q, V log_choose) const {
     const V direct = Chance<V>{log_p, log_q}.log_prob(x, total - x) + log_choose;
     return refined(direct, size_of_trials(x, total), [=, *this] {
-      return log_binomial(x, total - x, probs, V(1) - probs, log_p, log_q);
+      const V least = least_chance(probs, total), p = clamp_probs(probs, least);
+      return log_binomial(x, total - x, p, select(p == V(1), least, V(1) - p), log_p, log_q);
     });
   }
   STEPPE_FORMULA_INLINE V slope(int k, V log_p, V log_q, V of_x, V of_total, V of_gap) const {
-    if (k == 2) return slope_along_probs(x, total - x, probs);
+    if (k == 2) return slope_along_probs(x, total, probs, least_chance(probs, total));
     return k == 0 ? log_p - log_q + (of_gap - of_x) : log_q + (of_total - of_gap);
   }
 };
@@ -333,7 +366,9 @@ struct Poisson {
                    [=, *this] { return log_poisson(x, rate - x, log_rate); });
   }
   STEPPE_FORMULA_INLINE V slope(int k, V factorial_slope, V log_rate) const {
-    return k == 0 ? log_rate - factorial_slope : weighted_inverse(x, rate) - V(1);
+    if (k == 0) return log_rate - factorial_slope;
+    return refined_slope(weighted_inverse(x, rate) - V(1), x,
+                         [=, *this] { return (x - rate) / rate; });
   }
 };
 

@@ -9,20 +9,24 @@
 namespace steppe::detail::math {
 
 // X(name, its value for the operands a and b). A gradient's terms must exist as ops too.
-#define STEPPE_TERMS(X)                                                                 \
-  X(Log, log(a))                                                                        \
-  X(LogOfRest, log1p(-a))                                                               \
-  X(LogOfGap, log(a - b))                                                               \
-  X(LogOfLikelier, log_of_likelier(a))                                                  \
-  X(LogGamma, log_gamma(a))                                                             \
-  X(LogFactorial, log_gamma(a + V(1)))                                                  \
-  X(LogBeta, log_gamma(a) + log_gamma(b) - log_gamma(a + b))                            \
-  X(LogChoose, log_gamma(a + V(1)) - log_gamma(b + V(1)) - log_gamma(a - b + V(1)))     \
-  X(StudentPeak, student_peak(a))                                                       \
-  X(StudentPeakSlope, (psi(a * V(0.5) + V(0.5)) - psi(a * V(0.5)) - V(1) / a) * V(0.5)) \
-  X(Psi, psi(a))                                                                        \
-  X(PsiOfSum, psi(a + b))                                                               \
-  X(FactorialSlope, psi(a + V(1)))                                                      \
+#define STEPPE_TERMS(X)                                                             \
+  X(Log, log(a))                                                                    \
+  X(LogOfRest, log1p(-a))                                                           \
+  X(LogOfChance, log(clamp_probs(a, epsilon_of(a))))                                \
+  X(LogOfMiss, log1p(-clamp_probs(a, epsilon_of(a))))                               \
+  X(LogOfChanceInTrials, log(clamp_probs(a, least_chance(a, b))))                   \
+  X(LogOfMissInTrials, log_of_miss(a, least_chance(a, b)))                          \
+  X(LogOfGap, log(a - b))                                                           \
+  X(LogOfLikelier, log_of_likelier(a))                                              \
+  X(LogGamma, log_gamma(a))                                                         \
+  X(LogFactorial, log_gamma(a + V(1)))                                              \
+  X(LogBeta, log_gamma(a) + log_gamma(b) - log_gamma(a + b))                        \
+  X(LogChoose, log_gamma(a + V(1)) - log_gamma(b + V(1)) - log_gamma(a - b + V(1))) \
+  X(StudentPeak, student_peak(a))                                                   \
+  X(StudentPeakSlope, student_peak_slope(a))                                        \
+  X(Psi, psi(a))                                                                    \
+  X(PsiOfSum, psi(a + b))                                                           \
+  X(FactorialSlope, psi(a + V(1)))                                                  \
   X(FactorialSlopeOfGap, psi(a - b + V(1)))
 
 // Not scoped, which keeps the lists of terms readable.
@@ -31,6 +35,47 @@ enum TermKind : std::uint8_t {
   STEPPE_TERMS(STEPPE_ENUMERATOR)
 #undef STEPPE_ENUMERATOR
 };
+
+template <class V>
+STEPPE_FORMULA_INLINE V epsilon_of(V /*x*/) {
+  return V(kIsSingle<V> ? 0x1p-23 : 0x1p-52);
+}
+
+// As in PyTorch, a probability keeps away from 0 and 1, which a sigmoid soon reaches.
+template <class V>
+STEPPE_FORMULA_INLINE V clamp_probs(V probs, V least) {
+  return select(probs < least, least, select(V(1) - probs < least, V(1) - least, probs));
+}
+
+// One rounding step, but less among so many trials that it would add to their mean.
+template <class V>
+STEPPE_FORMULA_INLINE V least_chance(V probs, V total) {
+  constexpr double kManyTrials = 8192;
+  return epsilon_of(probs) * V(kManyTrials) / select(total > V(kManyTrials), total, V(kManyTrials));
+}
+
+// log(1 - clamp_probs(probs, least)), where 1 - least may round to 1.
+template <class V>
+STEPPE_FORMULA_INLINE V log_of_miss(V probs, V least) {
+  const auto is_sure = V(1) - probs < least;
+  return select(is_sure, log(least), log1p(-select(is_sure | (probs < least), least, probs)));
+}
+
+// The terms of a slope nearly cancel around the mode of a family whose `size` is large. From
+// kSingleFrom in float32, this takes the `careful` form, which is NaN where it does not apply.
+// Tensors, which have no `Element`, are widened to float64 instead.
+template <int kSingleFrom = 64, class V, class Careful>
+STEPPE_FORMULA_INLINE V refined_slope(V direct, [[maybe_unused]] V size,
+                                      [[maybe_unused]] Careful careful) {
+  if constexpr (requires { typename V::Element; }) {
+    const auto is_large = size >= V(kIsSingle<V> ? kSingleFrom : 1024);
+    if (any(is_large)) [[unlikely]] {
+      const V better = careful();
+      return select(is_large & isfinite(better), better, direct);
+    }
+  }
+  return direct;
+}
 
 // The probability that these log odds stand for.
 template <class V>
@@ -53,6 +98,18 @@ STEPPE_FORMULA_INLINE V student_peak(V df) {
   const V far =
       fma(half, log1p(V(1) / df), V(-0.5)) + (stirling_error(next) - stirling_error(half));
   return select(half < V(kAsymptoticFrom), near, far) - V(kLogRootTwoPi);
+}
+
+// The slope along df falls as its square, so it needs care sooner than the others.
+inline constexpr int kLargeDf = 16;
+
+template <class V>
+STEPPE_FORMULA_INLINE V student_peak_slope(V df) {
+  const V direct = (psi(df * V(0.5) + V(0.5)) - psi(df * V(0.5)) - V(1) / df) * V(0.5);
+  return refined_slope<kLargeDf>(direct, df, [=] {
+    const V t = V(1) / df / df;
+    return t * power_series(t, 1.0 / 4, -1.0 / 8, 1.0 / 4);
+  });
 }
 
 template <TermKind kKind, class V>

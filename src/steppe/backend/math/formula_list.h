@@ -142,7 +142,14 @@ enum class Domain : std::uint8_t { Floats, Integers, Numbers, Any, Bits };
   X(add_quotient, 3, Floats)         \
   X(add_scaled, 3, Numbers)          \
   X(where, 3, Any)                   \
-  X(clamp, 3, Numbers)
+  X(clamp, 3, Numbers)               \
+  X(weighted_mul, 2, Floats)         \
+  X(weighted_div, 2, Floats)         \
+  X(ndtri, 1, Floats)                \
+  X(lgamma_rest, 1, Floats)          \
+  X(digamma_rest, 1, Floats)         \
+  X(trigamma_rest, 1, Floats)        \
+  X(divergence_term, 3, Floats)
 
 enum class Formula : std::uint8_t {
 #define STEPPE_ENUMERATOR(name, arity, domain) name,

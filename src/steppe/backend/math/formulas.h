@@ -67,9 +67,13 @@ STEPPE_FORMULA(tanh, V x) { return tanh(x); }
 STEPPE_FORMULA(erf, V x) { return erf(x); }
 STEPPE_FORMULA(erfc, V x) { return complementary_erf(x); }
 STEPPE_FORMULA(erfinv, V x) { return inverse_erf(x); }
+STEPPE_FORMULA(ndtri, V p) { return normal_quantile(p); }
 STEPPE_FORMULA(lgamma, V x) { return log_gamma(x); }
 STEPPE_FORMULA(digamma, V x) { return psi(x); }
 STEPPE_FORMULA(trigamma, V x) { return psi_slope(x); }
+STEPPE_FORMULA(lgamma_rest, V x) { return log_gamma_rest(x); }
+STEPPE_FORMULA(digamma_rest, V x) { return psi_rest(x); }
+STEPPE_FORMULA(trigamma_rest, V x) { return psi_slope_rest(x); }
 STEPPE_FORMULA(floor, V x) { return floor(x); }
 STEPPE_FORMULA(ceil, V x) { return ceil(x); }
 STEPPE_FORMULA(round, V x) { return rint(x); }
@@ -83,6 +87,8 @@ STEPPE_FORMULA(add, V a, V b) { return a + b; }
 STEPPE_FORMULA(sub, V a, V b) { return a - b; }
 STEPPE_FORMULA(mul, V a, V b) { return a * b; }
 STEPPE_FORMULA(div, V a, V b) { return a / b; }
+STEPPE_FORMULA(weighted_mul, V weight, V x) { return weighted(weight, x); }
+STEPPE_FORMULA(weighted_div, V weight, V x) { return weighted_inverse(weight, x); }
 STEPPE_FORMULA(pow, V a, V b) { return pow(a, b); }
 STEPPE_FORMULA(polygamma, V x, V order) { return higher_psi(order, x); }
 STEPPE_FORMULA(gammainc, V a, V x) { return incomplete_gamma(a, x, false); }
@@ -360,12 +366,18 @@ STEPPE_FORMULA(bce_backward, V grad, V x, V target) {
 }
 
 STEPPE_FORMULA(bce_logits, V x, V target) {
-  return zero_if_tiny(x) * (truth<V>(x > V(0)) - target) + soft_excess(x);
+  return weighted(truth<V>(x > V(0)) - target, zero_if_tiny(x)) + soft_excess(x);
 }
 // Through the smaller of the two probabilities, which keeps its digits.
 STEPPE_FORMULA(bce_logits_backward, V grad, V x, V target) {
   const V smaller = logistic(-abs(x));
   return grad * select(x > V(0), V(1) - target - smaller, smaller - target);
+}
+
+// q - p - p log(q / p), with q - p from the logarithm too where the two would cancel.
+STEPPE_FORMULA(divergence_term, V p, V q, V log_ratio) {
+  const V excess = select(log_ratio < V(1), p * expm1(log_ratio), q - p);
+  return select(p == V(0), q, excess - p * log_ratio);
 }
 
 STEPPE_FORMULA(trunc_divide, V a, V b) {

@@ -5,6 +5,12 @@
 // The gamma and error functions, for all devices. No lane's result depends on its neighbours.
 namespace steppe::detail::math {
 
+// The slope of weighted(weight, log(x)).
+template <class V>
+STEPPE_FORMULA_INLINE V weighted_inverse(V weight, V x) {
+  return weight / select((weight == V(0)) & (x == V(0)), V(1), x);
+}
+
 // Below this, the gamma functions recur to a polynomial around 2. From it on, they are asymptotic.
 inline constexpr double kAsymptoticFrom = 4.5;
 
@@ -97,6 +103,28 @@ STEPPE_FORMULA_CALLED V psi_slope(V x) {
   return select(x < V(0), cosecant * cosecant - direct, direct);
 }
 
+// lgamma(x) - (x log(x) - x) and its two derivatives, for a positive x. These stay small where the
+// functions themselves grow and cancel.
+template <class V>
+STEPPE_FORMULA_CALLED V log_gamma_rest(V x) {
+  const V log_x = log(x), near = log_gamma(x) - x * (log_x - V(1));
+  return select(x < V(kAsymptoticFrom), near,
+                fma(log_x, V(-0.5), V(kLogRootTwoPi)) + stirling_error(x));
+}
+
+template <class V>
+STEPPE_FORMULA_CALLED V psi_rest(V x) {
+  const V u = V(1) / x, far = -u * fma(u, digamma_far(u * u), V(0.5));
+  const auto is_near = x < V(kAsymptoticFrom);
+  return any(is_near) ? select(is_near, psi(x) - log(x), far) : far;
+}
+
+template <class V>
+STEPPE_FORMULA_CALLED V psi_slope_rest(V x) {
+  const V u = V(1) / x, far = u * u * fma(u, trigamma_far(u * u), V(0.5));
+  return select(x < V(kAsymptoticFrom), psi_slope(x) - u, far);
+}
+
 // For a whole exponent that is not negative.
 template <class V>
 STEPPE_FORMULA_INLINE V whole_power(V base, V exponent) {
@@ -171,6 +199,25 @@ STEPPE_FORMULA_CALLED V inverse_erf(V x) {
   const V w = -log(fma(-zero_if_tiny(x), zero_if_tiny(x), V(1)));
   const V ratio = select(w < V(4), erfinv_middle(w - V(2)), erfinv_tail(sqrt(w) - V(3.5)));
   return x * select(abs(x) == V(1), V(INFINITY), ratio);
+}
+
+// In the tails 2p - 1 loses the digits of p, so there Newton's method solves log(erfc(s) / 2) =
+// log(tail), from the root of its asymptotic form.
+template <class V>
+STEPPE_FORMULA_CALLED V normal_quantile(V p) {
+  const V root_two(1.41421356237309504880), tail = select(p < V(0.5), p, V(1) - p);
+  const V middle = inverse_erf(select(p < V(0), V(NAN), p + p - V(1))) * root_two;
+  const auto is_far = (tail > V(0)) & (tail < V(0.05));
+  if (!any(is_far)) return middle;
+  const V depth = -log(select(is_far, tail, V(0.05)));
+  V s = sqrt(depth - log((depth - V(1)) * V(4 * kPi)) * V(0.5));
+  for (int step = 0; step < (kIsSingle<V> ? 2 : 3); ++step) {
+    const V inverse = V(1) / (s + V(3));
+    const V scaled = erfc_scaled((s - V(3)) * inverse) * inverse;
+    const V error = fma(-s, s, depth) + log(scaled * V(0.5));
+    s = fma(error * scaled, V(0.88622692545275801365), s);
+  }
+  return select(is_far, select(p < V(0.5), -s, s) * root_two, middle);
 }
 
 // k log(mean) - mean - lgamma(k + 1), where mean = k + excess. For a large k the three nearly

@@ -67,7 +67,10 @@ HWY_INLINE void run_with_terms(T* const* outputs, const Stream<T>* given, int64_
       const V grad = place.load(terms[sizeof...(kTerm)]);
 #pragma GCC unroll 4
       for (int k = 0; k < kOperands; ++k) {
-        if (out[k]) place.store(grad * family.slope(k, place.load(terms[kTerm])...), out[k]);
+        if (!out[k]) continue;
+        // An element with no weight passes nothing on, even from outside the support.
+        const V slope = family.slope(k, place.load(terms[kTerm])...);
+        place.store(select(grad == 0, 0, grad * slope), out[k]);
       }
     } else {
       place.store(family.log_prob(place.load(terms[kTerm])...), out[0]);

@@ -61,6 +61,11 @@ constexpr int cost_of(Formula formula) {
     case trunc_divide: return 4;
     case erfc:
     case erfinv:
+    case ndtri:
+    case lgamma_rest:
+    case digamma_rest:
+    case trigamma_rest:
+    case divergence_term:
     case lgamma:
     case digamma:
     case trigamma:
