@@ -1,9 +1,18 @@
 """The divergences between scalar families. Importing this registers them."""
 
+import functools
 import math
 
 import steppe
 from steppe import Tensor
+from steppe.distributions._expectations import (
+    above_tangent,
+    digamma_rest,
+    divergence_terms,
+    lgamma_rest,
+    rounded,
+)
+from steppe.distributions._scalar import ScalarFamily
 from steppe.distributions.bernoulli import Bernoulli
 from steppe.distributions.beta import Beta
 from steppe.distributions.binomial import Binomial
@@ -14,7 +23,14 @@ from steppe.distributions.exponential import Exponential
 from steppe.distributions.gamma import Gamma
 from steppe.distributions.half_cauchy import HalfCauchy
 from steppe.distributions.half_normal import HalfNormal
-from steppe.distributions.kl import _RULES, _between_concentrations, _outcome_terms, register_kl
+from steppe.distributions.kl import (
+    _RULES,
+    _between_concentrations,
+    _between_scales,
+    _log_ratio,
+    _Rule,
+    register_kl,
+)
 from steppe.distributions.laplace import Laplace
 from steppe.distributions.log_normal import LogNormal
 from steppe.distributions.normal import Normal
@@ -23,51 +39,61 @@ from steppe.distributions.uniform import Uniform
 from steppe.distributions.utils import _broadcast_shapes, euler_constant
 
 
-def _scales(ratio: Tensor, *shift: Tensor) -> Tensor:
-    """Between two normals, from the ratio of their scales and their distance in q's scale."""
-    spread = ratio.square()
-    return 0.5 * (sum((part.square() for part in shift), spread - 1) - spread.log())
+def _in_float64(rule: _Rule) -> _Rule:
+    """For a rule whose terms may cancel, or leave the range of float32 where their sum does not."""
+
+    @functools.wraps(rule)
+    def widened(p: ScalarFamily, q: ScalarFamily) -> Tensor:
+        (wide_p, of_p), (wide_q, of_q) = p._in_float64(), q._in_float64()
+        return rounded(rule(wide_p, wide_q), *of_p, *of_q)
+
+    return widened
 
 
 @register_kl(Normal, Normal)
 @register_kl(LogNormal, LogNormal)
 def _normals(p: Normal, q: Normal) -> Tensor:
-    return _scales(p.scale / q.scale, (p.loc - q.loc) / q.scale)
+    return _between_scales(p.scale / q.scale).add(((p.loc - q.loc) / q.scale).square(), alpha=0.5)
 
 
 @register_kl(HalfNormal, HalfNormal)
 def _half_normals(p: HalfNormal, q: HalfNormal) -> Tensor:
-    return _scales(p.scale / q.scale)
+    return _between_scales(p.scale / q.scale)
 
 
 @register_kl(Cauchy, Cauchy)
+@_in_float64
 def _cauchys(p: Cauchy, q: Cauchy) -> Tensor:
     distance = (p.loc - q.loc).square() + (p.scale - q.scale).square()
     return (distance / (4 * p.scale * q.scale)).log1p()
 
 
 @register_kl(HalfCauchy, HalfCauchy)
+@_in_float64
 def _half_cauchys(p: HalfCauchy, q: HalfCauchy) -> Tensor:
     return ((p.scale - q.scale).square() / (4 * p.scale * q.scale)).log1p()
 
 
 @register_kl(Laplace, Laplace)
+@_in_float64
 def _laplaces(p: Laplace, q: Laplace) -> Tensor:
     gap = (p.loc - q.loc).abs()
-    mean_distance = gap + p.scale * (-gap / p.scale).exp()
-    return mean_distance / q.scale - 1 + (q.scale / p.scale).log()
+    from_gap = (gap + p.scale * (-gap / p.scale).expm1()) / q.scale
+    return from_gap + above_tangent(p.scale / q.scale)
 
 
 @register_kl(Exponential, Exponential)
+@_in_float64
 def _exponentials(p: Exponential, q: Exponential) -> Tensor:
-    ratio = q.rate / p.rate
-    return ratio - 1 - ratio.log()
+    return above_tangent(q.rate / p.rate)
 
 
 @register_kl(Gamma, Gamma)
+@_in_float64
 def _gammas(p: Gamma, q: Gamma) -> Tensor:
-    a, b, ratio = p.concentration, q.concentration, q.rate / p.rate
-    return (a - b) * a.digamma() + (b.lgamma() - a.lgamma()) + a * (ratio - 1) - b * ratio.log()
+    a, b = p.concentration, q.concentration
+    of_means = b * above_tangent(p.mean / q.mean)
+    return of_means + (a - b) * digamma_rest(a) + (lgamma_rest(b) - lgamma_rest(a))
 
 
 def _as_dirichlet(d: Beta) -> Tensor:
@@ -75,23 +101,28 @@ def _as_dirichlet(d: Beta) -> Tensor:
 
 
 @register_kl(Beta, Beta)
+@_in_float64
 def _betas(p: Beta, q: Beta) -> Tensor:
     return _between_concentrations(_as_dirichlet(p), _as_dirichlet(q))
 
 
 @register_kl(Poisson, Poisson)
+@_in_float64
 def _poissons(p: Poisson, q: Poisson) -> Tensor:
-    return steppe.xlogy(p.rate, p.rate) - steppe.xlogy(p.rate, q.rate) + (q.rate - p.rate)
+    return divergence_terms(p.rate, q.rate, (q.rate / steppe.where(p.rate > 0, p.rate, 1)).log())
 
 
-@register_kl(Bernoulli, Bernoulli)
 def _trials(p: Bernoulli | Binomial, q: Bernoulli | Binomial) -> Tensor:
-    log = steppe.nn.functional.logsigmoid
-    successes = _outcome_terms(p.probs, log(p.logits), log(q.logits), q.probs == 0)
-    return successes + _outcome_terms(1 - p.probs, log(-p.logits), log(-q.logits), q.probs == 1)
+    (p_masses, p_logs), (q_masses, q_logs) = p._outcomes(), q._outcomes()
+    log_ratio = _log_ratio(p_logs, q_logs, q_masses, not q._is_logits)
+    return divergence_terms(p_masses, q_masses, log_ratio).sum(-1)
+
+
+register_kl(Bernoulli, Bernoulli)(_in_float64(_trials))
 
 
 @register_kl(Binomial, Binomial)
+@_in_float64
 def _binomials(p: Binomial, q: Binomial) -> Tensor:
     if (p.total_count < q.total_count).any():
         raise NotImplementedError("kl_divergence: no closed form when q has more trials than p")
@@ -110,7 +141,7 @@ def _mean_log(p: Beta | Exponential | Uniform) -> Tensor:
 
 
 def _mean_log_between(low: Tensor, high: Tensor) -> Tensor:
-    return (steppe.xlogy(high, high) - steppe.xlogy(low, low)) / (high - low) - 1
+    return (steppe.xlogy(high, high.abs()) - steppe.xlogy(low, low.abs())) / (high - low) - 1
 
 
 def _unless_negative(p: Distribution, divergence: Tensor) -> Tensor:
@@ -122,6 +153,7 @@ def _unless_negative(p: Distribution, divergence: Tensor) -> Tensor:
 @register_kl(Gamma, Normal)
 @register_kl(Laplace, Normal)
 @register_kl(Uniform, Normal)
+@_in_float64
 def _to_normal(p: Distribution, q: Normal) -> Tensor:
     spread = (p.variance + (p.mean - q.loc).square()) / q.scale.square()
     return 0.5 * (spread + math.log(2 * math.pi)) + q.scale.log() - p.entropy()
@@ -130,6 +162,7 @@ def _to_normal(p: Distribution, q: Normal) -> Tensor:
 @register_kl(Beta, Exponential)
 @register_kl(Gamma, Exponential)
 @register_kl(Uniform, Exponential)
+@_in_float64
 def _to_exponential(p: Distribution, q: Exponential) -> Tensor:
     return _unless_negative(p, q.rate * p.mean - q.rate.log() - p.entropy())
 
@@ -137,6 +170,7 @@ def _to_exponential(p: Distribution, q: Exponential) -> Tensor:
 @register_kl(Beta, Gamma)
 @register_kl(Exponential, Gamma)
 @register_kl(Uniform, Gamma)
+@_in_float64
 def _to_gamma(p: Beta | Exponential | Uniform, q: Gamma) -> Tensor:
     a = q.concentration
     cross = q.rate * p.mean + (1 - a) * _mean_log(p) + a.lgamma() - a * q.rate.log()
@@ -145,6 +179,7 @@ def _to_gamma(p: Beta | Exponential | Uniform, q: Gamma) -> Tensor:
 
 @register_kl(Beta, Uniform)
 @register_kl(Uniform, Uniform)
+@_in_float64
 def _to_uniform(p: Beta | Uniform, q: Uniform) -> Tensor:
     low, high = (p.low, p.high) if isinstance(p, Uniform) else (0, 1)
     divergence = (q.high - q.low).log() - p.entropy()
@@ -152,6 +187,7 @@ def _to_uniform(p: Beta | Uniform, q: Uniform) -> Tensor:
 
 
 @register_kl(Uniform, Beta)
+@_in_float64
 def _uniform_to_beta(p: Uniform, q: Beta) -> Tensor:
     cross = (1 - q.concentration1) * _mean_log(p) + _log_multivariate_beta(_as_dirichlet(q))
     cross = cross + (1 - q.concentration0) * _mean_log_between(1 - p.high, 1 - p.low)
@@ -159,6 +195,7 @@ def _uniform_to_beta(p: Uniform, q: Beta) -> Tensor:
 
 
 @register_kl(Normal, Laplace)
+@_in_float64
 def _normal_to_laplace(p: Normal, q: Laplace) -> Tensor:
     z = (p.loc - q.loc) / (p.scale * math.sqrt(2))
     mean_distance = math.sqrt(2) * p.scale * ((-z * z).exp() / math.sqrt(math.pi) + z * z.erf())
@@ -166,6 +203,7 @@ def _normal_to_laplace(p: Normal, q: Laplace) -> Tensor:
 
 
 @register_kl(Bernoulli, Poisson)
+@_in_float64
 def _bernoulli_to_poisson(p: Bernoulli, q: Poisson) -> Tensor:
     return q.rate - steppe.xlogy(p.probs, q.rate) - p.entropy()
 

@@ -1,12 +1,12 @@
 """What the families with a fused `log_prob` share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import steppe
 from steppe import Size, Tensor
 from steppe.distributions.distribution import Distribution
-from steppe.distributions.utils import lazy_property, logits_to_probs, probs_to_logits
+from steppe.distributions.utils import clamp_probs, lazy_property, logits_to_probs, probs_to_logits
 
 density = steppe._C._density
 fused_log_prob = steppe._C._log_prob
@@ -16,16 +16,43 @@ prepared = steppe._C._density_parameters
 class ScalarFamily(Distribution):
     """A family of distributions over numbers. Its parameters all have the batch's shape.
 
-    The kernels validate, so a family does not call `Distribution.__init__`.
+    The kernels validate, so a family does not call `Distribution.__init__`. They know only the
+    family's own constraints, so a subclass reaches them through methods that apply its own.
     """
 
     # The class whose `__init__` sets the parameters.
     _family: ClassVar[type]
+    _density_parameters: ClassVar[Any] = staticmethod(prepared)
+    _fused_log_prob: ClassVar[Callable[..., Tensor]] = staticmethod(fused_log_prob)
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if cls.__module__.startswith(__package__):
             cls._family = cls
+        else:
+            cls._density_parameters = ScalarFamily._prepare_in_subclass
+            cls._fused_log_prob = ScalarFamily._log_prob_in_subclass
+
+    def _prepare_in_subclass(self, kind: int, validate: bool, *given: Tensor | float) -> Any:
+        checks_own = validate and self._replaces(self._family, "arg_constraints")
+        parameters = prepared(kind, validate and not checks_own, *given)
+        if checks_own:
+            for name, parameter in zip(self._given_parameters(), parameters, strict=True):
+                setattr(self, name, parameter)
+            self._batch_shape = parameters[0].shape
+            self._validate_parameters()
+        return parameters
+
+    def _log_prob_in_subclass(
+        self, kind: int, validate: bool, value: Tensor, *parameters: Tensor
+    ) -> Tensor:
+        checks_own = validate and (
+            self._replaces(self._family, "support")
+            or self._replaces(self._family, "arg_constraints")
+        )
+        if checks_own:
+            self._validate_sample(value)
+        return fused_log_prob(kind, validate and not checks_own, value, *parameters)
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Any:
         """The same distribution over a larger batch, with no parameter copied."""
@@ -40,6 +67,16 @@ class ScalarFamily(Distribution):
 
     def _family_parameters(self) -> Sequence[str]:
         return list(vars(self._family)["arg_constraints"])
+
+    def _given_parameters(self) -> Sequence[str]:
+        """The names of the parameters that the kernels take, in their order."""
+        return self._family_parameters()
+
+    def _in_float64(self) -> tuple[Any, list[Tensor]]:
+        """The same member of the family in float64, and the parameters as they were."""
+        given = {name: getattr(self, name) for name in self._given_parameters()}
+        widened = {name: parameter.double() for name, parameter in given.items()}
+        return self._family(**widened, validate_args=False), list(given.values())
 
     def _check(self, value: Tensor) -> None:
         if self._validate_args:
@@ -94,6 +131,23 @@ class TrialFamily(ScalarFamily):
     @property
     def _param(self) -> Tensor:
         return self.logits if self._is_logits else self.probs
+
+    @property
+    def _failure_probs(self) -> Tensor:
+        return (-self.logits).sigmoid() if self._is_logits else 1 - self.probs
+
+    def _given_parameters(self) -> Sequence[str]:
+        derived = "probs" if self._is_logits else "logits"
+        return [name for name in self._family_parameters() if name != derived]
+
+    def _outcomes(self) -> tuple[Tensor, Tensor]:
+        """The chances of success and failure along a new last dimension, and their logarithms."""
+        if self._is_logits:
+            both = steppe.stack([self.logits, -self.logits], -1)
+            return both.sigmoid(), steppe.nn.functional.logsigmoid(both)
+        inside = clamp_probs(self.probs)
+        logs = steppe.stack([inside.log(), (-inside).log1p()], -1)
+        return steppe.stack([self.probs, 1 - self.probs], -1), logs
 
     def _count_up_to(self, last: int, expand: bool) -> Tensor:
         counts = steppe.arange(last + 1, dtype=self._param.dtype, device=self._param.device)

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import steppe
 from steppe import Tensor
 from steppe.distributions import constraints
-from steppe.distributions._scalar import TrialFamily, density, fused_log_prob, prepared
+from steppe.distributions._expectations import entropy_terms
+from steppe.distributions._scalar import TrialFamily, density
 
 _BERNOULLI = density("Bernoulli")
 _BERNOULLI_OF_LOGITS = density("BernoulliOfLogits")
@@ -32,14 +33,14 @@ class Bernoulli(TrialFamily):
             self._validate_args = validate_args
         given = self._choose(probs, logits)
         kind = _BERNOULLI_OF_LOGITS if self._is_logits else _BERNOULLI
-        (chance,) = prepared(kind, self._validate_args, given)
+        (chance,) = self._density_parameters(kind, self._validate_args, given)
         setattr(self, "logits" if self._is_logits else "probs", chance)
         self._batch_shape = chance.shape
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The logarithm of the mass at `value`."""
         kind = _BERNOULLI_OF_LOGITS if self._is_logits else _BERNOULLI
-        return fused_log_prob(kind, self._validate_args, value, self._param)
+        return self._fused_log_prob(kind, self._validate_args, value, self._param)
 
     @property
     def mean(self) -> Tensor:
@@ -54,7 +55,7 @@ class Bernoulli(TrialFamily):
     @property
     def variance(self) -> Tensor:
         """The variance."""
-        return self.probs * (1 - self.probs)
+        return self.probs * self._failure_probs
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws, with no gradient."""
@@ -62,8 +63,7 @@ class Bernoulli(TrialFamily):
 
     def entropy(self) -> Tensor:
         """The entropy, in nats."""
-        # The expected log mass is linear in the value, so it is the log mass at the mean.
-        return -fused_log_prob(_BERNOULLI_OF_LOGITS, False, self.probs, self.logits)
+        return entropy_terms(*self._outcomes()).sum(-1)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         """Every possible value, along a new first dimension."""

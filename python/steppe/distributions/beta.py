@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import steppe
 from steppe import Tensor
 from steppe.distributions import constraints
-from steppe.distributions._scalar import ScalarFamily, density, fused_log_prob, prepared
+from steppe.distributions._scalar import ScalarFamily, density
 from steppe.distributions.dirichlet import Dirichlet
 
 _BETA = density("Beta")
@@ -30,14 +30,14 @@ class Beta(ScalarFamily):
     ) -> None:
         if validate_args is not None:
             self._validate_args = validate_args
-        self.concentration1, self.concentration0 = prepared(
+        self.concentration1, self.concentration0 = self._density_parameters(
             _BETA, self._validate_args, concentration1, concentration0
         )
         self._batch_shape = self.concentration1.shape
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The logarithm of the density at `value`."""
-        return fused_log_prob(
+        return self._fused_log_prob(
             _BETA, self._validate_args, value, self.concentration1, self.concentration0
         )
 
@@ -55,7 +55,7 @@ class Beta(ScalarFamily):
     def variance(self) -> Tensor:
         """The variance."""
         total = self.concentration1 + self.concentration0
-        return self.concentration1 * self.concentration0 / (total.square() * (total + 1))
+        return self.concentration1 / total * (self.concentration0 / total) / (total + 1)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws through which gradients reach the parameters."""

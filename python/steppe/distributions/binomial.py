@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 import steppe
 from steppe import Tensor
 from steppe.distributions import constraints
-from steppe.distributions._scalar import TrialFamily, density, fused_log_prob, prepared
+from steppe.distributions._expectations import entropy_terms
+from steppe.distributions._scalar import TrialFamily, density
 
 _BINOMIAL = density("Binomial")
 _BINOMIAL_OF_LOGITS = density("BinomialOfLogits")
@@ -32,14 +33,16 @@ class Binomial(TrialFamily):
             self._validate_args = validate_args
         given = self._choose(probs, logits)
         kind = _BINOMIAL_OF_LOGITS if self._is_logits else _BINOMIAL
-        self.total_count, chance = prepared(kind, self._validate_args, total_count, given)
+        self.total_count, chance = self._density_parameters(
+            kind, self._validate_args, total_count, given
+        )
         setattr(self, "logits" if self._is_logits else "probs", chance)
         self._batch_shape = chance.shape
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The logarithm of the mass at `value`."""
         kind = _BINOMIAL_OF_LOGITS if self._is_logits else _BINOMIAL
-        return fused_log_prob(kind, self._validate_args, value, self.total_count, self._param)
+        return self._fused_log_prob(kind, self._validate_args, value, self.total_count, self._param)
 
     @constraints.dependent_property(is_discrete=True, event_dim=0)
     def support(self) -> constraints.Constraint:
@@ -59,7 +62,7 @@ class Binomial(TrialFamily):
     @property
     def variance(self) -> Tensor:
         """The variance."""
-        return self.total_count * self.probs * (1 - self.probs)
+        return self.total_count * self.probs * self._failure_probs
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws, with no gradient."""
@@ -70,8 +73,7 @@ class Binomial(TrialFamily):
     def entropy(self) -> Tensor:
         """The entropy, in nats."""
         log_mass = self.log_prob(self.enumerate_support(expand=False))
-        log_mass = log_mass.clamp(min=steppe.finfo(log_mass.dtype).min)
-        return -(log_mass.exp() * log_mass).sum(0)
+        return entropy_terms(log_mass.exp(), log_mass).sum(0)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         """Every possible value, along a new first dimension."""

@@ -8,6 +8,7 @@ import steppe
 from steppe import Size, Tensor
 from steppe._C import _require
 from steppe.distributions import constraints
+from steppe.distributions._expectations import entropy_terms
 from steppe.distributions.distribution import Distribution
 from steppe.distributions.utils import _broadcast_shapes, clamp_probs, lazy_property
 
@@ -36,17 +37,20 @@ class Categorical(Distribution):
         if validate_args is not None:
             self._validate_args = validate_args
         self._from_logits = probs is None
+        checks_own = self._validate_args and self._replaces(Categorical, "arg_constraints")
         if probs is None:
             self.logits = self._param = given.log_softmax(-1)
-            if self._validate_args:
+            if self._validate_args and not checks_own:
                 _require(self._param <= 0, "Categorical: expected logits that give no NaN")
         else:
             self.probs = self._param = given / given.sum(-1, True)
-            if self._validate_args:
+            if self._validate_args and not checks_own:
                 _require(self._param >= 0, "Categorical: expected finite probs >= 0, not all zero")
         self._num_events = shape[-1]
         if len(shape) > 1:
             self._batch_shape = shape[:-1]
+        if checks_own:
+            self._validate_parameters()
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Any:
         new = self._get_checked_instance(Categorical, _instance)
@@ -100,8 +104,9 @@ class Categorical(Distribution):
         logits = self.logits
         is_index = isinstance(value, Tensor) and value.dtype is steppe.int64
         # On the CPU gather checks the range itself, and at once.
-        if self._validate_args and not (
-            is_index and value.shape == self._batch_shape and not value.is_cuda
+        if self._validate_args and (
+            not (is_index and value.shape == self._batch_shape and not value.is_cuda)
+            or self._replaces(Categorical, "support")
         ):
             self._validate_sample(value)
         index = value if is_index else value.long()
@@ -116,16 +121,9 @@ class Categorical(Distribution):
             raise
 
     def entropy(self) -> Tensor:
-        logits = self.logits
-        return -(self.probs * logits.clamp(min=_LOWEST[logits.dtype])).sum(-1)
+        return entropy_terms(self.probs, self.logits).sum(-1)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         values = steppe.arange(self._num_events, device=self._param.device)
         values = values.view((-1,) + (1,) * len(self._batch_shape))
         return values.expand((-1, *self._batch_shape)) if expand else values
-
-
-_LOWEST = {
-    dtype: steppe.finfo(dtype).min
-    for dtype in (steppe.float16, steppe.bfloat16, steppe.float32, steppe.float64)
-}

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import steppe
 from steppe import Tensor
 from steppe.distributions import constraints
-from steppe.distributions._scalar import ScalarFamily, density, fused_log_prob, prepared
+from steppe.distributions._scalar import ScalarFamily, density
 
 _CAUCHY = density("Cauchy")
 
@@ -24,12 +24,12 @@ class Cauchy(ScalarFamily):
     ) -> None:
         if validate_args is not None:
             self._validate_args = validate_args
-        self.loc, self.scale = prepared(_CAUCHY, self._validate_args, loc, scale)
+        self.loc, self.scale = self._density_parameters(_CAUCHY, self._validate_args, loc, scale)
         self._batch_shape = self.loc.shape
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The logarithm of the density at `value`."""
-        return fused_log_prob(_CAUCHY, self._validate_args, value, self.loc, self.scale)
+        return self._fused_log_prob(_CAUCHY, self._validate_args, value, self.loc, self.scale)
 
     @property
     def mean(self) -> Tensor:
@@ -57,8 +57,9 @@ class Cauchy(ScalarFamily):
 
     def icdf(self, value: Tensor) -> Tensor:
         """The inverse of `cdf`."""
-        angle = (value - 0.5) * math.pi
-        return self.loc + self.scale * angle.tan()
+        # The tangent, with a cosine that is taken from the nearer end and so keeps its digits.
+        cosine = (steppe.minimum(value, 1 - value) * math.pi).sin()
+        return self.loc + self.scale * (((value - 0.5) * math.pi).sin() / cosine)
 
     def entropy(self) -> Tensor:
         """The entropy, in nats."""

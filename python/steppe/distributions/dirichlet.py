@@ -6,11 +6,22 @@ from typing import Any, ClassVar
 import steppe
 from steppe import Tensor
 from steppe.distributions import constraints
+from steppe.distributions._expectations import digamma_rest, lgamma_rest, rounded
 from steppe.distributions.distribution import Distribution
 
 
 def _log_multivariate_beta(concentration: Tensor) -> Tensor:
     return concentration.lgamma().sum(-1) - concentration.sum(-1).lgamma()
+
+
+def _log_beta_rest(a: Tensor) -> Tensor:
+    """The logarithm of the beta function, less the sum of a log(mean)."""
+    return lgamma_rest(a).sum(-1) - lgamma_rest(a.sum(-1))
+
+
+def _mean_logs_rest(a: Tensor) -> Tensor:
+    """The mean logarithm of each coordinate, less the logarithm of its mean."""
+    return digamma_rest(a) - digamma_rest(a.sum(-1, True))
 
 
 class Dirichlet(Distribution):
@@ -44,8 +55,9 @@ class Dirichlet(Distribution):
 
     @property
     def variance(self) -> Tensor:
-        total = self.concentration.sum(-1, True)
-        return self.mean * (total - self.concentration) / (total * (total + 1))
+        a = self.concentration.double()
+        total = a.sum(-1, True)
+        return rounded(a / total * ((total - a) / total) / (total + 1), self.concentration)
 
     @property
     def mode(self) -> Tensor:
@@ -63,10 +75,12 @@ class Dirichlet(Distribution):
     def log_prob(self, value: Tensor) -> Tensor:
         if self._validate_args:
             self._validate_sample(value)
-        powers = (self._compact - 1).expand_as(self.concentration)
-        return steppe.xlogy(powers, value).sum(-1) - _log_multivariate_beta(self._compact)
+        a = self._compact.double()
+        powers = (a - 1).expand_as(self.concentration)
+        log_density = steppe.xlogy(powers, value.double()).sum(-1) - _log_multivariate_beta(a)
+        return rounded(log_density, self.concentration, value)
 
     def entropy(self) -> Tensor:
-        a = self._compact
-        mean_logs = a.digamma() - a.sum(-1, True).digamma()
-        return (_log_multivariate_beta(a) - ((a - 1) * mean_logs).sum(-1)).expand(self._batch_shape)
+        a = self._compact.double()
+        terms = (a / a.sum(-1, True)).log() - (a - 1) * _mean_logs_rest(a)
+        return rounded(_log_beta_rest(a) + terms.sum(-1), self._compact).expand(self._batch_shape)

@@ -162,6 +162,13 @@ class Distribution:
             )
         return self.__new__(type(self))
 
+    def _replaces(self, family: type, name: str) -> bool:
+        """Whether a subclass of `family` has an attribute of its own for this name."""
+        if type(self) is family:
+            return False
+        owners = (each for each in (self, *type(self).__mro__) if name in vars(each))
+        return next(owners) is not family
+
     def _warn_unchecked(self, name: str) -> None:
         message = f"{type(self).__name__} does not define `{name}`, so it cannot be validated."
         warnings.warn(f"{message} Define it, or pass `validate_args=False`.", stacklevel=4)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import steppe
 from steppe import Tensor
 from steppe.distributions import constraints
-from steppe.distributions._scalar import ScalarFamily, density, fused_log_prob, prepared
+from steppe.distributions._scalar import ScalarFamily, density
 
 _EXPONENTIAL = density("Exponential")
 
@@ -21,12 +21,12 @@ class Exponential(ScalarFamily):
     def __init__(self, rate: Tensor | float, validate_args: bool | None = None) -> None:
         if validate_args is not None:
             self._validate_args = validate_args
-        (self.rate,) = prepared(_EXPONENTIAL, self._validate_args, rate)
+        (self.rate,) = self._density_parameters(_EXPONENTIAL, self._validate_args, rate)
         self._batch_shape = self.rate.shape
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The logarithm of the density at `value`."""
-        return fused_log_prob(_EXPONENTIAL, self._validate_args, value, self.rate)
+        return self._fused_log_prob(_EXPONENTIAL, self._validate_args, value, self.rate)
 
     @property
     def mean(self) -> Tensor:

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 import steppe
 from steppe import Tensor
 from steppe.distributions import constraints
-from steppe.distributions._scalar import ScalarFamily, density, fused_log_prob, prepared
+from steppe.distributions._expectations import digamma_rest, lgamma_rest, rounded
+from steppe.distributions._scalar import ScalarFamily, density
 
 _GAMMA = density("Gamma")
 
@@ -26,12 +27,16 @@ class Gamma(ScalarFamily):
     ) -> None:
         if validate_args is not None:
             self._validate_args = validate_args
-        self.concentration, self.rate = prepared(_GAMMA, self._validate_args, concentration, rate)
+        self.concentration, self.rate = self._density_parameters(
+            _GAMMA, self._validate_args, concentration, rate
+        )
         self._batch_shape = self.concentration.shape
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The logarithm of the density at `value`."""
-        return fused_log_prob(_GAMMA, self._validate_args, value, self.concentration, self.rate)
+        return self._fused_log_prob(
+            _GAMMA, self._validate_args, value, self.concentration, self.rate
+        )
 
     @property
     def mean(self) -> Tensor:
@@ -46,7 +51,7 @@ class Gamma(ScalarFamily):
     @property
     def variance(self) -> Tensor:
         """The variance."""
-        return self.concentration / self.rate.square()
+        return self.concentration / self.rate / self.rate
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws through which gradients reach the parameters."""
@@ -61,5 +66,6 @@ class Gamma(ScalarFamily):
 
     def entropy(self) -> Tensor:
         """The entropy, in nats."""
-        shape = self.concentration
-        return shape + shape.lgamma() + (1 - shape) * shape.digamma() - self.rate.log()
+        a = self.concentration.double()
+        entropy = lgamma_rest(a) + (1 - a) * digamma_rest(a) + (a / self.rate.double()).log()
+        return rounded(entropy, self.concentration, self.rate)

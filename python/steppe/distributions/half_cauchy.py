@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import steppe
 from steppe import Tensor
 from steppe.distributions import constraints
-from steppe.distributions._scalar import ScalarFamily, density, fused_log_prob, prepared
+from steppe.distributions._scalar import ScalarFamily, density
 from steppe.distributions.cauchy import Cauchy
 
 _HALF_CAUCHY = density("HalfCauchy")
@@ -23,12 +23,12 @@ class HalfCauchy(ScalarFamily):
     def __init__(self, scale: Tensor | float, validate_args: bool | None = None) -> None:
         if validate_args is not None:
             self._validate_args = validate_args
-        (self.scale,) = prepared(_HALF_CAUCHY, self._validate_args, scale)
+        (self.scale,) = self._density_parameters(_HALF_CAUCHY, self._validate_args, scale)
         self._batch_shape = self.scale.shape
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The logarithm of the density at `value`."""
-        return fused_log_prob(_HALF_CAUCHY, self._validate_args, value, self.scale)
+        return self._fused_log_prob(_HALF_CAUCHY, self._validate_args, value, self.scale)
 
     @property
     def base_dist(self) -> Cauchy:
@@ -61,7 +61,7 @@ class HalfCauchy(ScalarFamily):
 
     def icdf(self, value: Tensor) -> Tensor:
         """The inverse of `cdf`."""
-        return self.scale * (value * (math.pi / 2)).tan()
+        return self.scale * ((value * (math.pi / 2)).sin() / ((1 - value) * (math.pi / 2)).sin())
 
     def entropy(self) -> Tensor:
         """The entropy, in nats."""

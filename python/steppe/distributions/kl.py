@@ -8,15 +8,12 @@ from typing import Any
 
 import steppe
 from steppe import Tensor
+from steppe.distributions._expectations import above_tangent, divergence_terms, rounded
 from steppe.distributions.categorical import Categorical
-from steppe.distributions.dirichlet import Dirichlet, _log_multivariate_beta
+from steppe.distributions.dirichlet import Dirichlet, _log_beta_rest, _mean_logs_rest
 from steppe.distributions.distribution import Distribution
 from steppe.distributions.independent import Independent
-from steppe.distributions.multivariate_normal import (
-    MultivariateNormal,
-    _log_determinant,
-    _squared_distance,
-)
+from steppe.distributions.multivariate_normal import MultivariateNormal, _squared_distance
 from steppe.distributions.one_hot_categorical import OneHotCategorical
 from steppe.distributions.transformed_distribution import TransformedDistribution
 from steppe.distributions.utils import _sum_rightmost
@@ -59,25 +56,40 @@ def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
 
 
 def _between_concentrations(a: Tensor, b: Tensor) -> Tensor:
-    mean_logs = a.digamma() - a.sum(-1, keepdim=True).digamma()
-    return ((a - b) * mean_logs).sum(-1) + _log_multivariate_beta(b) - _log_multivariate_beta(a)
+    """For float64. What grows with the concentrations is all in `of_means`."""
+    means = (a / a.sum(-1, True)) / (b / b.sum(-1, True))
+    of_means = b * above_tangent(means)
+    return (of_means + (a - b) * _mean_logs_rest(a)).sum(-1) + (
+        _log_beta_rest(b) - _log_beta_rest(a)
+    )
 
 
 @register_kl(Dirichlet, Dirichlet)
 def _dirichlets(p: Dirichlet, q: Dirichlet) -> Tensor:
-    return _between_concentrations(p.concentration, q.concentration)
+    a, b = p.concentration, q.concentration
+    return rounded(_between_concentrations(a.double(), b.double()), a, b)
 
 
-def _outcome_terms(mass: Tensor, log_p: Tensor, log_q: Tensor, ruled_out: Tensor) -> Tensor:
-    """mass * (log_p - log_q), where an outcome without mass adds nothing, even to a gradient."""
-    occurs = mass > 0
-    return (mass * steppe.where(occurs, log_p - log_q, 0)).masked_fill(occurs & ruled_out, math.inf)
+def _log_ratio(log_p: Tensor, log_q: Tensor, q: Tensor, is_clamped: bool) -> Tensor:
+    """log(q / p). A chance of zero rules its outcome out, though its logarithm be clamped."""
+    return (log_q - log_p).masked_fill(q == 0, -math.inf) if is_clamped else log_q - log_p
 
 
 @register_kl(Categorical, Categorical)
-@register_kl(OneHotCategorical, OneHotCategorical)
 def _categoricals(p: Categorical, q: Categorical) -> Tensor:
-    return _outcome_terms(p.probs, p.logits, q.logits, q.probs == 0).sum(-1)
+    log_ratio = _log_ratio(p.logits, q.logits, q.probs, not q._from_logits)
+    return divergence_terms(p.probs, q.probs, log_ratio).sum(-1)
+
+
+@register_kl(OneHotCategorical, OneHotCategorical)
+def _one_hot_categoricals(p: OneHotCategorical, q: OneHotCategorical) -> Tensor:
+    return _categoricals(p._categorical, q._categorical)
+
+
+def _between_scales(ratio: Tensor) -> Tensor:
+    """Between two normals with one mean, from the ratio of their scales."""
+    excess = ratio - 1
+    return (excess - ratio.log()).add(excess.square(), alpha=0.5)
 
 
 @register_kl(MultivariateNormal, MultivariateNormal)
@@ -85,9 +97,8 @@ def _multivariate_normals(p: MultivariateNormal, q: MultivariateNormal) -> Tenso
     if p.event_shape != q.event_shape:
         raise ValueError(f"kl_divergence: events of {p.event_shape} and {q.event_shape} differ")
     ratio: Tensor = steppe.linalg.solve_triangular(q._factor, p._factor, upper=False)
-    spread = ratio.square().sum((-2, -1)) + _squared_distance(q._factor, p.loc - q.loc)
-    volume = _log_determinant(q._factor) - _log_determinant(p._factor)
-    return 0.5 * (spread - p.event_shape[0]) + volume
+    spread = ratio.tril(-1).square().sum((-2, -1)) + _squared_distance(q._factor, p.loc - q.loc)
+    return 0.5 * spread + _between_scales(ratio.diagonal(0, -2, -1)).sum(-1)
 
 
 @register_kl(Independent, Independent)

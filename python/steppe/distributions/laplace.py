@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import steppe
 from steppe import Tensor
 from steppe.distributions import constraints
-from steppe.distributions._scalar import ScalarFamily, density, fused_log_prob, prepared
+from steppe.distributions._scalar import ScalarFamily, density
 
 _LAPLACE = density("Laplace")
 
@@ -24,12 +24,12 @@ class Laplace(ScalarFamily):
     ) -> None:
         if validate_args is not None:
             self._validate_args = validate_args
-        self.loc, self.scale = prepared(_LAPLACE, self._validate_args, loc, scale)
+        self.loc, self.scale = self._density_parameters(_LAPLACE, self._validate_args, loc, scale)
         self._batch_shape = self.loc.shape
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The logarithm of the density at `value`."""
-        return fused_log_prob(_LAPLACE, self._validate_args, value, self.loc, self.scale)
+        return self._fused_log_prob(_LAPLACE, self._validate_args, value, self.loc, self.scale)
 
     @property
     def mean(self) -> Tensor:

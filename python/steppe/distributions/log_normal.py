@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from steppe import Tensor
 from steppe.distributions import constraints
-from steppe.distributions._scalar import ScalarFamily, density, fused_log_prob, prepared
+from steppe.distributions._scalar import ScalarFamily, density
 from steppe.distributions.normal import Normal
 
 _LOG_NORMAL = density("LogNormal")
@@ -23,12 +23,14 @@ class LogNormal(ScalarFamily):
     ) -> None:
         if validate_args is not None:
             self._validate_args = validate_args
-        self.loc, self.scale = prepared(_LOG_NORMAL, self._validate_args, loc, scale)
+        self.loc, self.scale = self._density_parameters(
+            _LOG_NORMAL, self._validate_args, loc, scale
+        )
         self._batch_shape = self.loc.shape
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The logarithm of the density at `value`."""
-        return fused_log_prob(_LOG_NORMAL, self._validate_args, value, self.loc, self.scale)
+        return self._fused_log_prob(_LOG_NORMAL, self._validate_args, value, self.loc, self.scale)
 
     @property
     def base_dist(self) -> Normal:
@@ -49,7 +51,7 @@ class LogNormal(ScalarFamily):
     def variance(self) -> Tensor:
         """The variance."""
         spread = self.scale.square()
-        return spread.expm1() * (2 * self.loc + spread).exp()
+        return -(-spread).expm1() * (2 * (self.loc + spread)).exp()
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws through which gradients reach the parameters."""

@@ -74,16 +74,20 @@ class MultivariateNormal(Distribution):
         self._batch_shape = _broadcast_shapes(loc.shape[:-1], matrix.shape[:-2])
         if validate_args is not None:
             self._validate_args = validate_args
-        if self._validate_args:
+        checks_own = self._validate_args and self._replaces(MultivariateNormal, "arg_constraints")
+        validates = self._validate_args and not checks_own
+        if validates:
             _require(loc == loc, "MultivariateNormal: expected a loc without NaN")
         # Never expanded, so a batch that shares a matrix takes one solve.
-        self._factor = self._factorise(name, matrix)
+        self._factor = self._factorise(name, matrix, validates)
         self.loc = loc.expand((*self._batch_shape, -1))
         setattr(self, name, self._for_batch(matrix))
+        if checks_own:
+            self._validate_parameters()
 
-    def _factorise(self, name: str, matrix: Tensor) -> Tensor:
+    def _factorise(self, name: str, matrix: Tensor, validates: bool) -> Tensor:
         if name == "scale_tril":
-            if self._validate_args:
+            if validates:
                 message = "MultivariateNormal: expected scale_tril to be a lower Cholesky factor"
                 _require(constraints.lower_cholesky.check(matrix), message)
             return matrix
@@ -91,7 +95,7 @@ class MultivariateNormal(Distribution):
         is_precision = name == "precision_matrix"
         source = matrix.flip((-2, -1)) if is_precision else matrix
         factor: Tensor
-        if self._validate_args:
+        if validates:
             factor, failures = steppe.linalg.cholesky_ex(source)
             valid = constraints.symmetric.check(matrix) & (failures == 0)
             _require(

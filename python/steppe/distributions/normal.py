@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from steppe import Tensor
+from steppe._C import ndtri
 from steppe.distributions import constraints
-from steppe.distributions._scalar import ScalarFamily, density, fused_log_prob, prepared
+from steppe.distributions._scalar import ScalarFamily, density
 
 _NORMAL = density("Normal")
 
@@ -23,12 +24,12 @@ class Normal(ScalarFamily):
     ) -> None:
         if validate_args is not None:
             self._validate_args = validate_args
-        self.loc, self.scale = prepared(_NORMAL, self._validate_args, loc, scale)
+        self.loc, self.scale = self._density_parameters(_NORMAL, self._validate_args, loc, scale)
         self._batch_shape = self.loc.shape
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The logarithm of the density at `value`."""
-        return fused_log_prob(_NORMAL, self._validate_args, value, self.loc, self.scale)
+        return self._fused_log_prob(_NORMAL, self._validate_args, value, self.loc, self.scale)
 
     @property
     def mean(self) -> Tensor:
@@ -61,7 +62,7 @@ class Normal(ScalarFamily):
 
     def icdf(self, value: Tensor) -> Tensor:
         """The inverse of `cdf`."""
-        return self.loc + self.scale * (2 * value - 1).erfinv() * math.sqrt(2)
+        return self.loc + self.scale * ndtri(value)
 
     def entropy(self) -> Tensor:
         """The entropy, in nats."""

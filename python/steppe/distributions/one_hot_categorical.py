@@ -23,17 +23,22 @@ class OneHotCategorical(Distribution):
         logits: Tensor | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        self._wrap(Categorical(probs, logits, validate_args))
+        validates = self._validate_args if validate_args is None else validate_args
+        checks_own = validates and self._replaces(OneHotCategorical, "arg_constraints")
+        self._wrap(Categorical(probs, logits, validates and not checks_own))
+        self._validate_args = validates
+        if checks_own:
+            self._validate_parameters()
 
     def _wrap(self, categorical: Categorical) -> None:
         self._categorical = categorical
         self._batch_shape = categorical.batch_shape
         self._event_shape = categorical.param_shape[-1:]
-        self._validate_args = categorical._validate_args
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Any:
         new = self._get_checked_instance(OneHotCategorical, _instance)
         new._wrap(self._categorical.expand(batch_shape))
+        new._validate_args = self._validate_args
         return new
 
     @property

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import steppe
 from steppe import Tensor
 from steppe.distributions import constraints
-from steppe.distributions._scalar import ScalarFamily, density, fused_log_prob, prepared
+from steppe.distributions._expectations import entropy_terms
+from steppe.distributions._scalar import ScalarFamily, density, fused_log_prob
 
 _POISSON = density("Poisson")
 
@@ -21,12 +22,12 @@ class Poisson(ScalarFamily):
     def __init__(self, rate: Tensor | float, validate_args: bool | None = None) -> None:
         if validate_args is not None:
             self._validate_args = validate_args
-        (self.rate,) = prepared(_POISSON, self._validate_args, rate)
+        (self.rate,) = self._density_parameters(_POISSON, self._validate_args, rate)
         self._batch_shape = self.rate.shape
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The logarithm of the mass at `value`."""
-        return fused_log_prob(_POISSON, self._validate_args, value, self.rate)
+        return self._fused_log_prob(_POISSON, self._validate_args, value, self.rate)
 
     @property
     def mean(self) -> Tensor:
@@ -53,7 +54,7 @@ class Poisson(ScalarFamily):
         # Below the switch, the counts that are summed hold all but 1e-16 of the mass.
         counts = steppe.arange(400, dtype=rate.dtype, device=rate.device)
         log_mass = fused_log_prob(_POISSON, False, counts, rate.clamp(max=200).unsqueeze(-1))
-        summed = -(log_mass.exp() * log_mass.clamp(min=-1e300)).sum(-1)
+        summed = entropy_terms(log_mass.exp(), log_mass).sum(-1)
         t = 1 / rate.clamp(min=200)
         series = t * (1 / 12 + t * (1 / 24 + t * (19 / 360 + t * 9 / 80)))
         far = 0.5 * (2 * math.pi * math.e / t).log() - series

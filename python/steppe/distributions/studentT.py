@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import steppe
 from steppe import Tensor
 from steppe.distributions import constraints
-from steppe.distributions._scalar import ScalarFamily, density, fused_log_prob, prepared
+from steppe.distributions._expectations import digamma_rest, rounded
+from steppe.distributions._scalar import ScalarFamily, density, fused_log_prob
 
 _STUDENT_T = density("StudentT")
 
@@ -32,12 +33,16 @@ class StudentT(ScalarFamily):
     ) -> None:
         if validate_args is not None:
             self._validate_args = validate_args
-        self.df, self.loc, self.scale = prepared(_STUDENT_T, self._validate_args, df, loc, scale)
+        self.df, self.loc, self.scale = self._density_parameters(
+            _STUDENT_T, self._validate_args, df, loc, scale
+        )
         self._batch_shape = self.df.shape
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The logarithm of the density at `value`."""
-        return fused_log_prob(_STUDENT_T, self._validate_args, value, self.df, self.loc, self.scale)
+        return self._fused_log_prob(
+            _STUDENT_T, self._validate_args, value, self.df, self.loc, self.scale
+        )
 
     @property
     def mean(self) -> Tensor:
@@ -65,6 +70,8 @@ class StudentT(ScalarFamily):
 
     def entropy(self) -> Tensor:
         """The entropy, in nats."""
-        half, above = self.df * 0.5, self.df * 0.5 + 0.5
-        peak = fused_log_prob(_STUDENT_T, False, 0.0, self.df, 0.0, self.scale)
-        return above * (above.digamma() - half.digamma()) - peak
+        df = self.df.double()
+        half, above = df * 0.5, df * 0.5 + 0.5
+        peak = fused_log_prob(_STUDENT_T, False, 0.0, df, 0.0, self.scale.double())
+        rise = df.reciprocal().log1p() + (digamma_rest(above) - digamma_rest(half))
+        return rounded(above * rise - peak, self.df, self.scale)

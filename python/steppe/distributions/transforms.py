@@ -164,7 +164,8 @@ class PowerTransform(_Broadcasting):
         return y ** self.exponent.reciprocal()
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        return (y / x * self.exponent).abs().log()
+        exponent = self.exponent.to(y.dtype)
+        return exponent.abs().log() + steppe.xlogy(exponent - 1, x.abs())
 
 
 class AffineTransform(_Broadcasting):

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from steppe import Tensor
 from steppe.distributions import constraints
-from steppe.distributions._scalar import ScalarFamily, density, fused_log_prob, prepared
+from steppe.distributions._scalar import ScalarFamily, density
 
 _UNIFORM = density("Uniform")
 
@@ -22,12 +22,12 @@ class Uniform(ScalarFamily):
     ) -> None:
         if validate_args is not None:
             self._validate_args = validate_args
-        self.low, self.high = prepared(_UNIFORM, self._validate_args, low, high)
+        self.low, self.high = self._density_parameters(_UNIFORM, self._validate_args, low, high)
         self._batch_shape = self.low.shape
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The logarithm of the density at `value`."""
-        return fused_log_prob(_UNIFORM, self._validate_args, value, self.low, self.high)
+        return self._fused_log_prob(_UNIFORM, self._validate_args, value, self.low, self.high)
 
     @constraints.dependent_property(is_discrete=False, event_dim=0)
     def support(self) -> constraints.Constraint:
