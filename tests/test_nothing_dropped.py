@@ -234,6 +234,15 @@ def test_clamp_shares_the_gradient_of_every_tie_as_pytorch_does():
     assert gradients(steppe) == gradients(torch)
 
 
+@both
+def test_a_hinge_passes_no_gradient_at_a_nan(t):
+    x, ones = leaf([math.nan, 0.0], t), t.ones(2)
+    ranking = t.nn.functional.margin_ranking_loss(x, ones, ones, reduction="sum")
+    embedding = t.nn.functional.hinge_embedding_loss(x, -ones, reduction="sum")
+    for loss in (ranking, embedding):
+        assert t.autograd.grad(loss, x)[0].tolist() == [0, -1]
+
+
 def test_the_norm_that_counts_has_a_gradient_of_zero():
     x = leaf([0.0, 3.0])
     x.norm(0).backward()

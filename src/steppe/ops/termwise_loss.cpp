@@ -251,14 +251,14 @@ Tensor soft_margin_loss(const Tensor& input, const Tensor& target, Reduce reduct
 
 Tensor hinge_embedding_loss(const Tensor& input, const Tensor& target, double margin,
                             Reduce reduction) {
-  return reduced(where(target != -1, input, 0) + where(target != 1, relu(margin - input), 0),
+  return reduced(where(target != -1, input, 0) + where(target != 1, clamp(margin - input, 0), 0),
                  reduction);
 }
 
 Tensor margin_ranking_loss(const Tensor& input1, const Tensor& input2, const Tensor& target,
                            double margin, Reduce reduction) {
   check_same_rank("margin_ranking_loss", input1, input2, target);
-  return reduced(relu(target * (input2 - input1) + margin), reduction);
+  return reduced(clamp(target * (input2 - input1) + margin, 0), reduction);
 }
 
 Tensor cosine_embedding_loss(const Tensor& input1, const Tensor& input2, const Tensor& target,
