@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "steppe/backend/cpu/allocator.h"
 #include "steppe/compile/device_frame.h"
 #include "steppe/compile/effects.h"
 #include "steppe/compile/workspace.h"
@@ -14,6 +15,7 @@ namespace {
 
 // From this many elements in one operand, a replay is long enough to let other threads work.
 constexpr std::int64_t kLongCallElements = 32768;
+constexpr std::size_t kLargeArenaBytes = std::size_t{4} << 20;
 
 struct Summary {
   std::size_t recorded = 0, prologue = 0;
@@ -62,6 +64,8 @@ struct Plan::Program {
         frame(make_frame()) {
     // A lack of memory shows here, and not in a replay.
     Workspace::Lease(*workspace).lane().scratch_for(placement);
+    // The plan's many small blocks keep the heap from shrinking past what the recordings freed.
+    if (placement.arena_bytes >= kLargeArenaBytes) cpu::trim_heap();
   }
 
   std::unique_ptr<Frame> make_frame() const {

@@ -14,7 +14,8 @@ constexpr std::size_t kLeastDeviceBytes = std::size_t{256} << 10;
 
 void Workspace::Lane::grow_on_host(std::size_t bytes) {
   host_ = AlignedMemory(nullptr, {0});
-  host_ = allocate_aligned(bytes);
+  host_ = allocate_aligned(std::max(host_bytes_, bytes));
+  host_bytes_ = host_.get_deleter().bytes;
 }
 
 std::byte* Workspace::Lane::device_arena_for(const Placement& placement) {

@@ -23,11 +23,23 @@ class Workspace {
       return {host_.get(), placement.device.is_cpu() ? nullptr : device_arena_for(placement)};
     }
 
+    // Between replays, a large arena waits in the allocator's cache. Other work can use it there,
+    // and it goes back to the system if nothing does.
+    void rest() {
+      if (host_bytes_ >= kLeastLent && host_bytes_ <= kMostLent)
+        host_ = AlignedMemory(nullptr, {0});
+    }
+
    private:
+    // A smaller one is not worth the trip, and the cache might not keep a larger one.
+    static constexpr std::size_t kLeastLent = std::size_t{1} << 20,
+                                 kMostLent = std::size_t{256} << 20;
+
     void grow_on_host(std::size_t bytes);
     std::byte* device_arena_for(const Placement& placement);
 
     AlignedMemory host_{nullptr, {0}};
+    std::size_t host_bytes_ = 0;   // the most that a plan has needed
     std::vector<Tensor> devices_;  // by index
   };
 
@@ -41,6 +53,7 @@ class Workspace {
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
     ~Lease() {
+      lane().rest();
       if (spare_) {
         workspace_.give_back(std::move(spare_));
       } else {

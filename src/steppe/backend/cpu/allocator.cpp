@@ -87,13 +87,6 @@ void* ask_system(std::size_t bytes) {
   return data;
 }
 
-// glibc keeps for itself what is freed in the middle of its heap.
-void trim_heap() {
-#ifdef __GLIBC__
-  malloc_trim(0);
-#endif
-}
-
 class BufferCache {
  public:
   void* take(SizeClass size) {
@@ -224,6 +217,12 @@ constinit BufferCache cache;
     [] { cache.before_fork(); }, [] { cache.after_fork(false); }, [] { cache.after_fork(true); });
 
 }  // namespace
+
+void trim_heap() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
 
 void* allocate_buffer(std::size_t bytes) {
   void* data = nullptr;

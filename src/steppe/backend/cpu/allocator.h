@@ -31,4 +31,7 @@ class Scratch {
   T* data_;
 };
 
+// Gives the system what was freed in the middle of the C heap, which glibc would keep. It is slow.
+void trim_heap();
+
 }  // namespace steppe::detail::cpu
