@@ -22,7 +22,7 @@ class ScalarFamily(Distribution):
 
     # The class whose `__init__` sets the parameters.
     _family: ClassVar[type]
-    _density_parameters: ClassVar[Any] = staticmethod(prepared)
+    _density_parameters: ClassVar[Callable[..., tuple[Tensor, ...]]] = staticmethod(prepared)
     _fused_log_prob: ClassVar[Callable[..., Tensor]] = staticmethod(fused_log_prob)
 
     def __init_subclass__(cls, **options: Any) -> None:
