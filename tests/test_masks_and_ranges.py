@@ -119,6 +119,7 @@ def test_lp_pooling_scales_with_its_input(name, p, dtype, exponent):
 
 
 def test_lp_pooling_gives_each_window_its_own_scale():
+    close(F.lp_pool2d(steppe.full((1, 1, 800, 800), 1e-30), 2, 2).numpy(), 2e-30, 1e-6)
     x = [[[3e30, -4e30, 3e-30, 4e-30, 0, 0, 3, 4]]]
     for create_graph in (False, True):
         values, grad = with_gradient(lambda x: F.lp_pool1d(x, 2, 2), x, create_graph=create_graph)

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "steppe/backend/cpu/allocator.h"
+#include "steppe/backend/cpu/float_mode.h"
 #include "steppe/backend/cpu/kernels/pool/paths.h"
 #include "steppe/backend/cpu/kernels/vec_pow.h"
 #include "steppe/backend/cpu/parallel.h"
@@ -254,23 +255,32 @@ void forward(Problem part, const PoolParams& params, bool channels_last) {
   const T* x = input.read();
   T* y = output.data();
   const PowerOf<T, kEuclidean, 4> power(params.power);
+  clear_subnormal_flags();
   transform(terms.data(), x, x, inputs, [dropped, power](Vec<T> value, Vec<T> /*same*/) {
     return power(value ^ (value & dropped));
   });
   part.input = Grid::dense(terms.data(), dtype_of<T>, part.input.size, channels_last);
   part.output = output.grid();
   run_forward(part);
-  transform(y, y, y, outputs,
-            [scale, root = PowerOf<T, kEuclidean, 1>(1 / params.power)](
-                Vec<T> mean, Vec<T> /*same*/) { return root(mean * scale); });
 
   // A window of zeros is common and looks the same as one that underflowed, so the inputs decide.
+  // A square that underflows raises a flag, which spares most Euclidean norms that search.
+  const bool may_have_underflowed = !kEuclidean || met_subnormals();
   const auto least = static_cast<T>(std::pow(kLargestTerm<T>, -1 / params.power));
-  const auto is_suspect = [least](Vec<T> root) { return (root <= least) | !isfinite(root); };
+  const auto is_suspect = [floor = may_have_underflowed ? least : -1](Vec<T> root) {
+    return (root <= floor) | !isfinite(root);
+  };
   const auto is_extreme = [least, most = 1 / least](Vec<T> value) {
     return ((abs(value) <= least) & (value != 0)) | (abs(value) >= most);
   };
-  if (any_of(y, outputs, is_suspect) && any_of(x, inputs, is_extreme)) {
+  const PowerOf<T, kEuclidean, 1> root_of(1 / params.power);
+  std::atomic<bool> has_suspects = false;
+  transform(y, y, y, outputs, [=, &has_suspects](Vec<T> mean, Vec<T> /*same*/) {
+    const Vec<T> root = root_of(mean * scale);
+    if (any(is_suspect(root))) has_suspects.store(true, std::memory_order_relaxed);
+    return root;
+  });
+  if (has_suspects && any_of(x, inputs, is_extreme)) {
     for_each_where(y, outputs, is_suspect,
                    [&](int64_t i) { rescale_result(Window(part, i), params, x, y[i]); });
   }
