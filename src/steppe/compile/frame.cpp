@@ -7,6 +7,7 @@
 #include "steppe/backend/calls/reduce.h"
 #include "steppe/backend/cpu/allocator.h"
 #include "steppe/backend/cpu/float_mode.h"
+#include "steppe/backend/cpu/widening.h"
 #include "steppe/compile/effects.h"
 #include "steppe/core/error.h"
 
@@ -89,6 +90,7 @@ void HostFrame::run(void* const* addresses, Scratch scratch) {
   for (const Patch& patch : patches_) {
     *patch.pointer = static_cast<std::byte*>(addresses[patch.address]) + patch.offset;
   }
+  cpu::stop_widening();
   const cpu::FlushScope mode(cpu::elementwise_flushes());
   for (const Step& step : steps_) step.run(step.out, step.in, step.count);
 }
@@ -131,6 +133,7 @@ HostFrame::Launch& HostFrame::add_launch(const Call& call) {
 void HostFrame::bind_kernel(const Call& call) {
   const auto run = [](void* out, const void* const* /*in*/, std::int64_t /*count*/) {
     const Launch& launch = *static_cast<const Launch*>(out);
+    cpu::stop_widening();
     launch.function ? launch.function(launch.call) : cpu::backend().run(launch.call);
   };
   add_step(run, 0).out = &add_launch(call);

@@ -9,7 +9,7 @@ int get_num_threads();
 void set_num_threads(int count);
 
 // Whether CPU kernels treat subnormals as zero: all of them, none, or, with no value (the default),
-// conv, matmul, linear and optimizer steps. Returns whether the CPU can.
+// only where that cannot show beyond rounding. Returns whether the CPU can.
 bool set_flush_denormal(std::optional<bool> flush);
 
 }  // namespace steppe

@@ -62,10 +62,19 @@ Tensor count_norm(const Tensor& input, ReducedDims over, DType dtype) {
 
 Tensor power_norm_values(const Tensor& x, double p, ReducedDims over) {
   const NoGrad no_grad;
-  if (p != 2) return pow(over.reduce(Reduction::Sum, pow(abs(x), p), x.dtype()), 1 / p);
-  const Tensor origin =
-      zeros(over.result_sizes(x.sizes()), {.dtype = x.dtype(), .device = x.device()});
-  return sqrt(over.reduce(Reduction::SquaredDeviation, x, x.dtype(), 1, origin));
+  if (p == 2 && x.device().is_cpu()) return over.reduce(Reduction::Norm, x, x.dtype());
+  if (p == 2 || x.numel() == 0) {
+    const Tensor origin =
+        zeros(over.result_sizes(x.sizes()), {.dtype = DType::Float64, .device = x.device()});
+    return to(sqrt(over.reduce(Reduction::SquaredDeviation, x, DType::Float64, 1, origin)),
+              x.dtype());
+  }
+  // In units of the size that weighs most, so that no power that counts leaves the range.
+  Tensor sizes = abs(x);
+  const Tensor extreme = over.reduce(p > 0 ? Reduction::Max : Reduction::Min, sizes, x.dtype());
+  const Tensor unit = where(isinf(extreme), 1, where(extreme == 0, 1, extreme));
+  pow_(div_(sizes, over.restore(unit, x.sizes())), p);
+  return pow(over.reduce(Reduction::Sum, sizes, x.dtype()), 1 / p) * unit;
 }
 
 // The gradient is zero where the norm has a corner, which composing powers would make NaN.
@@ -74,7 +83,12 @@ Tensor power_norm(const Tensor& input, double p, ReducedDims over) {
   if (!wants_grad(input)) return result;
   record("LinalgVectorNormBackward0", {result}, {input}, {input, result}, [over, p](Backward& b) {
     const Tensor x = b.saved(0);
-    if (p == 2) return b.give(0, x * over.restore(divide_or_zero(b.grad(), b.saved(1)), x.sizes()));
+    if (p == 2) {
+      // The direction comes first, since the gradient over a tiny norm would overflow.
+      const Tensor length = b.saved(1), is_corner = length == 0;
+      const Tensor direction = x / over.restore(where(is_corner, 1, length), x.sizes());
+      return b.give(0, direction * over.restore(where(is_corner, 0, b.grad()), x.sizes()));
+    }
     const Tensor ratio = divide_or_zero(abs(x), over.restore(b.saved(1), x.sizes()));
     const Tensor slope = sign(x) * pow(where(ratio == 0, 1, ratio), p - 1);
     b.give(0, over.restore(b.grad(), x.sizes()) * where(ratio == 0, 0, slope));

@@ -4,7 +4,7 @@
 
 namespace steppe::detail {
 
-enum class Reduction : std::uint8_t { Sum, NanSum, Product, SquaredDeviation, Max, Min };
+enum class Reduction : std::uint8_t { Sum, NanSum, Product, SquaredDeviation, Norm, Max, Min };
 
 // Kernel::reduce. Outputs: values (optional for Max and Min), positions (optional). Inputs: source,
 // centre (optional).
@@ -12,6 +12,9 @@ enum class Reduction : std::uint8_t { Sum, NanSum, Product, SquaredDeviation, Ma
 //   dtype. A floating result is divided by `divisor`.
 // - NanSum counts NaN as zero. Its values are floating.
 // - SquaredDeviation sums (source - centre)^2. The centre is shaped as the values are.
+// - Norm, which only the CPU has, is the root of the sum of squares. It takes no divisor, and its
+//   values are dense. In float32 it is right whenever the result is in range, though the squares
+//   are not.
 // - Max and Min keep NaN, and the reduced part is not empty. A position is the int64 row-major
 //   index, within the reduced dimensions, of the first NaN or else of the first extreme.
 struct ReduceParams {

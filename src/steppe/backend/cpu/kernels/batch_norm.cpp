@@ -65,9 +65,9 @@ bool measure_around(const Operand& input, const PerChannel& mean, const PerChann
   const Scratch<T> pivot(channels);
   for (int64_t c = 0; c < channels; ++c) pivot[c] = static_cast<T>(mean[c]);
   channelwise<T>(channels, kNoOutputs, std::array{&input}, std::array{pivot.data()},
-                 std::array{mean.data(), variance.data()}, [least](ChannelLanes<T>& v) {
+                 std::array{mean.data(), variance.data()}, [least](auto& v) {
                    v.term[0] = v.in[0] - v.coefficient[0];
-                   v.term[1] = (v.term[0] + least) * (v.term[0] + least);
+                   v.term[1] = v.mul(v.term[0] + least, v.term[0] + least);
                  });
   bool accurate = true;
   for (int64_t c = 0; c < channels; ++c) {
@@ -77,6 +77,13 @@ bool measure_around(const Operand& input, const PerChannel& mean, const PerChann
     accurate &= !(rest * rest > kLargestCancellation * (variance[c] + least * least));
   }
   return accurate;
+}
+
+// Finds the mean and the biased variance.
+template <class T>
+void measure(const Operand& input, const PerChannel& mean, const PerChannel& variance, T least) {
+  estimate_mean(input, mean);
+  if (!measure_around(input, mean, variance, least)) measure_around(input, mean, variance, least);
 }
 
 void track(const Operand& running, const PerChannel& batch, double momentum, double correction) {
@@ -95,10 +102,15 @@ void forward(const KernelCall& call) {
   const int64_t channels = input.sizes[1];
   const PerChannel mean(channels, call.inputs[3], 0), variance(channels, call.inputs[4], 1);
   if (params.training && input.numel > 0) {
-    estimate_mean(input, mean);
     // A running variance is a result of its own, without eps.
     const T least = call.outputs[4].present() ? 0 : deviation_floor<T>(params.eps);
-    if (!measure_around(input, mean, variance, least)) measure_around(input, mean, variance, least);
+    measure(input, mean, variance, least);
+    const auto is_lost = [&](double value) {
+      return needs_double(static_cast<T>(std::sqrt(value + params.eps)));
+    };
+    if (std::any_of(variance.data(), variance.data() + channels, is_lost)) {
+      measure(input, mean, variance, 0.0);
+    }
     const auto count = static_cast<double>(input.numel / channels);
     track(call.outputs[3], mean, params.momentum, 1);
     track(call.outputs[4], variance, params.momentum, count / (count - 1));
@@ -120,10 +132,9 @@ void forward(const KernelCall& call) {
   inverse_std.store(call.outputs[2]);
   if (input.numel == 0) return;
   channelwise<T>(channels, std::array{&output}, std::array{&input},
-                 std::array{centre.data(), scale.data(), shift.data()}, kNoSums,
-                 [](ChannelLanes<T>& v) {
+                 std::array{centre.data(), scale.data(), shift.data()}, kNoSums, [](auto& v) {
                    const Vec<T> deviation = v.in[0] - v.coefficient[0];
-                   v.out[0] = fma(deviation, v.coefficient[1], v.coefficient[2]);
+                   v.out[0] = v.fma(deviation, v.coefficient[1], v.coefficient[2]);
                  });
 }
 
@@ -139,9 +150,9 @@ void backward(const KernelCall& call) {
   const PerChannel total(channels, Operand{}), projection(channels, Operand{});
   if (input.numel > 0 && (training || grad_weight.present() || grad_bias.present())) {
     channelwise<T>(channels, kNoOutputs, std::array{&input, &grad}, std::array{mean.data()},
-                   std::array{total.data(), projection.data()}, [](ChannelLanes<T>& v) {
+                   std::array{total.data(), projection.data()}, [](auto& v) {
                      v.term[0] = v.in[1];
-                     v.term[1] = (v.in[0] - v.coefficient[0]) * v.in[1];
+                     v.term[1] = v.mul(v.in[0] - v.coefficient[0], v.in[1]);
                    });
     for (int64_t c = 0; c < channels; ++c) projection[c] *= inverse_std[c];
   }
@@ -160,14 +171,14 @@ void backward(const KernelCall& call) {
   if (!training) {
     return channelwise<T>(channels, std::array{&grad_input}, std::array{&grad},
                           std::array{scale.data()}, kNoSums,
-                          [](ChannelLanes<T>& v) { v.out[0] = v.in[0] * v.coefficient[0]; });
+                          [](auto& v) { v.out[0] = v.mul(v.in[0], v.coefficient[0]); });
   }
   channelwise<T>(channels, std::array{&grad_input}, std::array{&input, &grad},
                  std::array<const T*, 4>{mean.data(), slope.data(), shift.data(), scale.data()},
-                 kNoSums, [](ChannelLanes<T>& v) {
+                 kNoSums, [](auto& v) {
                    const Vec<T> deviation = v.in[0] - v.coefficient[0];
-                   const Vec<T> explained = fma(deviation, v.coefficient[1], v.coefficient[2]);
-                   v.out[0] = (v.in[1] - explained) * v.coefficient[3];
+                   const Vec<T> explained = v.fma(deviation, v.coefficient[1], v.coefficient[2]);
+                   v.out[0] = v.mul(v.in[1] - explained, v.coefficient[3]);
                  });
 }
 

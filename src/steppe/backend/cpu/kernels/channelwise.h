@@ -5,7 +5,7 @@
 
 #include "steppe/backend/cpu/allocator.h"
 #include "steppe/backend/cpu/kernels/convert.h"
-#include "steppe/backend/cpu/kernels/vec.h"
+#include "steppe/backend/cpu/kernels/vec_gradual.h"
 #include "steppe/core/function_ref.h"
 
 // One pass over operands of one shape (N, C, ...), in any layouts and floating dtypes, that applies
@@ -41,9 +41,10 @@ class ChannelValues {
   const T* data_;
 };
 
-// What the formula of a pass sees: one vector of everything. It sets `out` and `term`.
-template <class T>
-struct ChannelLanes {
+// What the formula of a pass sees: one vector of everything. It sets `out` and `term`, and
+// multiplies with `mul` and `fma`.
+template <class T, class Math>
+struct ChannelLanes : Math {
   Vec<T> in[kMaxChannelOperands];
   Vec<T> coefficient[kMaxChannelCoefficients];
   Vec<T> out[kMaxChannelOperands];
@@ -94,8 +95,8 @@ struct ChannelLoops {
   static constexpr int64_t kSumLength = 64;
 
   // Evaluates the `count` elements at `column` of the rows that `row` points at.
-  template <bool kWhole, class Formula>
-  static HWY_INLINE void evaluate(ChannelLanes<T>& v, T* const* row, int64_t column, int64_t count,
+  template <bool kWhole, class Lanes, class Formula>
+  static HWY_INLINE void evaluate(Lanes& v, T* const* row, int64_t column, int64_t count,
                                   const Formula& formula) {
     unrolled<kInputs>([&](int i) {
       const T* source = row[kOutputs + i] + column;
@@ -112,10 +113,11 @@ struct ChannelLoops {
     }
   }
 
-  template <class Formula>
-  [[gnu::flatten]] static void by_row(const ChannelBlock<T> block, const Formula formula) {
-    ChannelLanes<T> v;
-    for (int64_t r = 0; r < block.rows; ++r) {
+  template <class Math, class Formula>
+  [[gnu::flatten, gnu::noinline]] static void by_row(const ChannelBlock<T> block, int64_t first,
+                                                     int64_t last, const Formula formula) {
+    ChannelLanes<T, Math> v;
+    for (int64_t r = first; r < last; ++r) {
       T* row[kOperands];
       unrolled<kOperands>([&](int i) { row[i] = block.data[i] + r * block.row_stride[i]; });
       unrolled<kCoefficients>(
@@ -140,10 +142,11 @@ struct ChannelLoops {
     }
   }
 
-  template <class Formula>
-  [[gnu::flatten]] static void by_column(const ChannelBlock<T> block, const Formula formula) {
-    ChannelLanes<T> v;
-    for (int64_t r = 0; r < block.rows; ++r) {
+  template <class Math, class Formula>
+  [[gnu::flatten, gnu::noinline]] static void by_column(const ChannelBlock<T> block, int64_t first,
+                                                        int64_t last, const Formula formula) {
+    ChannelLanes<T, Math> v;
+    for (int64_t r = first; r < last; ++r) {
       T* row[kOperands];
       unrolled<kOperands>([&](int i) { row[i] = block.data[i] + r * block.row_stride[i]; });
       int64_t c = 0;
@@ -166,15 +169,29 @@ struct ChannelLoops {
       }
     }
   }
+
+  template <class Formula>
+  static void run(const ChannelBlock<T>& block, const Formula& formula) {
+    const int64_t step = subnormals_are_slow.load(std::memory_order_relaxed)
+                             ? ceil_div(kWatchedStretch, block.columns)
+                             : block.rows;
+    for (int64_t first = 0; first < block.rows; first += step) {
+      const int64_t last = std::min(block.rows, first + step);
+      with_math<T>(should_widen(), [&]<class Math>(Math /*math*/) {
+        if (block.channel_per_row) return by_row<Math>(block, first, last, formula);
+        by_column<Math>(block, first, last, formula);
+      });
+    }
+  }
 };
 
-// Runs `formula(ChannelLanes<T>&)` on every element; T is float or double. `channels` is the size
+// Runs `formula(ChannelLanes&)` on every element; T is float or double. `channels` is the size
 // of dimension 1, or 1 to treat a tensor of any rank as one channel. Each coefficient and each sum
 // is an array of `channels` values. The sums are overwritten, and do not depend on the number of
 // threads. The first output, or else the first input, sets the order of the walk.
 //
 //   channelwise<T>(channels, std::array{&y}, std::array{&x}, std::array{scale}, kNoSums,
-//                  [](ChannelLanes<T>& v) { v.out[0] = v.in[0] * v.coefficient[0]; });
+//                  [](auto& v) { v.out[0] = v.mul(v.in[0], v.coefficient[0]); });
 template <class T, std::size_t kOutputs, std::size_t kInputs, class Coefficient,
           std::size_t kCoefficients, std::size_t kSums, class Formula>
 void channelwise(int64_t channels, const std::array<const Operand*, kOutputs>& outputs,
@@ -185,10 +202,7 @@ void channelwise(int64_t channels, const std::array<const Operand*, kOutputs>& o
   static_assert(kCoefficients <= kMaxChannelCoefficients && kSums <= kMaxChannelSums);
   using Loops = ChannelLoops<T, kOutputs, kInputs, kCoefficients, kSums>;
   for_each_channel_block<T>({channels, outputs, inputs, coefficients, sums},
-                            [&](const ChannelBlock<T>& block) {
-                              if (block.channel_per_row) return Loops::by_row(block, formula);
-                              Loops::by_column(block, formula);
-                            });
+                            [&](const ChannelBlock<T>& block) { Loops::run(block, formula); });
 }
 
 inline constexpr std::array<const Operand*, 0> kNoOutputs{};

@@ -16,4 +16,11 @@ T deviation_floor(double eps) {
   return static_cast<T>(std::sqrt(eps > 0 ? std::min(eps, 1.0) : 0) * kShare);
 }
 
+// Whether squares in T may have overflowed, or lost digits to underflow, given the spread that they
+// gave or its inverse.
+template <class T>
+bool needs_double(T spread) {
+  return sizeof(T) < sizeof(double) && !(spread >= T{0x1p-50} && spread <= T{0x1p50});
+}
+
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

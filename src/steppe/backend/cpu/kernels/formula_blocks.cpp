@@ -1,7 +1,11 @@
 #include "steppe/backend/cpu/kernels/formula_blocks.h"
 
+#include <algorithm>
+
 #include "steppe/backend/cpu/kernels/byte_formulas.h"
+#include "steppe/backend/cpu/kernels/gradual_blocks.h"
 #include "steppe/backend/cpu/kernels/vec_math.h"
+#include "steppe/backend/cpu/widening.h"
 #include "steppe/backend/math/formulas.h"
 #include "steppe/core/error.h"
 
@@ -98,7 +102,7 @@ HWY_INLINE void check_probabilities(Vec<T> input, Vec<T> target) {
 }
 
 template <Formula formula, int kArity, class T>
-void run_block(void* out, const void* const* in, int64_t count) {
+[[gnu::noinline]] void run_block(void* out, const void* const* in, int64_t count) {
   using V = Vec<T>;
   constexpr int64_t kStep = kLanes<T>;
   T* result = static_cast<T*>(out);
@@ -132,6 +136,36 @@ void run_block(void* out, const void* const* in, int64_t count) {
   }
 }
 
+// Too few to repay a look at the flags.
+constexpr int64_t kFewElements = 64;
+
+// Runs `plain` in stretches, and from the first one that meets a subnormal the gradual loop.
+[[gnu::noinline]] void run_until_subnormal(void* out, const void* const* in, int64_t count,
+                                           BlockKernel plain, Formula formula, int arity) {
+  constexpr int64_t kStretch = 1024;
+  auto* result = static_cast<float*>(out);
+  const void* rest[kMaxArity];
+  std::copy_n(in, arity, rest);
+  int64_t stretch = count > kStretch / 2 ? kFewElements : count;
+  for (; !met_subnormals(); stretch = kStretch) {
+    if (stretch >= count) return plain(result, rest, count);
+    plain(result, rest, stretch);
+    for (int k = 0; k < arity; ++k) rest[k] = static_cast<const float*>(rest[k]) + stretch;
+    result += stretch;
+    count -= stretch;
+  }
+  gradual_block_kernel(formula)(result, rest, count);
+}
+
+template <Formula formula, int kArity>
+void run_watched(void* out, const void* const* in, int64_t count) {
+  constexpr BlockKernel kPlain = run_block<formula, kArity, float>;
+  if (count <= kFewElements || !subnormals_are_slow.load(std::memory_order_relaxed)) {
+    return kPlain(out, in, count);
+  }
+  run_until_subnormal(out, in, count, kPlain, formula, kArity);
+}
+
 struct Entry {
   BlockKernel float32, float64, int64, bytes;
   int cost;
@@ -146,6 +180,7 @@ constexpr Entry make_entry() {
     entry.float32 = run_block<formula, kArity, float>;
     entry.float64 = run_block<formula, kArity, double>;
   }
+  if constexpr (may_underflow(formula)) entry.float32 = run_watched<formula, kArity>;
   if constexpr (domain != Domain::Floats) entry.int64 = run_block<formula, kArity, int64_t>;
   if constexpr (kExact || runs_on_uint8(formula)) {
     entry.bytes = run_block<formula, kArity, std::uint8_t>;

@@ -3,18 +3,17 @@
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
 
-// `value` where the input is positive, and slope * value elsewhere.
-template <class T>
-HWY_INLINE Vec<T> sloped(Vec<T> input, Vec<T> slope, Vec<T> value) {
-  return select(input > T{0}, value, slope * value);
+// `value` where the input is positive, and the slope times it elsewhere.
+template <class T, class Math>
+HWY_INLINE Vec<T> sloped(const ChannelLanes<T, Math>& v, Vec<T> value) {
+  return select(v.in[0] > T{0}, value, v.mul(v.coefficient[0], value));
 }
 
 template <class T>
 void forward(const Operand& output, const Operand& input, const Operand& slope) {
   const ChannelValues<T> slopes(slope);
   channelwise<T>(slope.numel, std::array{&output}, std::array{&input}, std::array{slopes.data()},
-                 kNoSums,
-                 [](ChannelLanes<T>& v) { v.out[0] = sloped(v.in[0], v.coefficient[0], v.in[0]); });
+                 kNoSums, [](auto& v) { v.out[0] = sloped(v, v.in[0]); });
 }
 
 template <class T>
@@ -23,11 +22,9 @@ void backward(const Operand& input_grad, const Operand& slope_grad, const Operan
   const int64_t channels = slope.numel;
   const ChannelValues<T> slopes(slope);
   const std::array inputs{&input, &grad};
-  const auto give_input_grad = [](ChannelLanes<T>& v) {
-    v.out[0] = sloped(v.in[0], v.coefficient[0], v.in[1]);
-  };
-  const auto give_slope_grad = [](ChannelLanes<T>& v) {
-    v.term[0] = select(v.in[0] > T{0}, T{0}, v.in[0] * v.in[1]);
+  const auto give_input_grad = [](auto& v) { v.out[0] = sloped(v, v.in[1]); };
+  const auto give_slope_grad = [](auto& v) {
+    v.term[0] = select(v.in[0] > T{0}, T{0}, v.mul(v.in[0], v.in[1]));
   };
   if (!slope_grad.present()) {
     if (!input_grad.present()) return;
@@ -37,7 +34,7 @@ void backward(const Operand& input_grad, const Operand& slope_grad, const Operan
   const Scratch<double> sums(channels);
   if (input_grad.present()) {
     channelwise<T>(channels, std::array{&input_grad}, inputs, std::array{slopes.data()},
-                   std::array{sums.data()}, [=](ChannelLanes<T>& v) {
+                   std::array{sums.data()}, [=](auto& v) {
                      give_input_grad(v);
                      give_slope_grad(v);
                    });

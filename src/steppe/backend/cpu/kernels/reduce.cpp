@@ -1,12 +1,13 @@
 #include "steppe/backend/calls/reduce.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "steppe/backend/cpu/allocator.h"
 #include "steppe/backend/cpu/kernels/blocks.h"
 #include "steppe/backend/cpu/kernels/convert.h"
 #include "steppe/backend/cpu/kernels/reduce_pass.h"
-#include "steppe/backend/cpu/kernels/vec.h"
+#include "steppe/backend/cpu/kernels/vec_gradual.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
@@ -48,24 +49,36 @@ DType accumulator_type(const ReduceParams& params, const Operands& operands) {
   return dtype == DType::Int32 ? DType::Float64 : DType::Float32;
 }
 
-template <class T>
-void divide(T* totals, int64_t count, T divisor) {
-  const auto update = [&](const auto& quotient) {
-    int64_t i = 0;
-    for (; i + kLanes<T> <= count; i += kLanes<T>) {
-      quotient(Vec<T>::load(totals + i)).store(totals + i);
-    }
-    if (i == count) return;
-    quotient(Vec<T>::load_first(totals + i, count - i)).store_first(totals + i, count - i);
-  };
-  // Short axes have many totals, and the reciprocal of a power of two is exact.
-  if (divisor == 2 || divisor == 4 || divisor == 8) {
-    return update([share = Vec<T>(1 / divisor)](Vec<T> total) { return total * share; });
-  }
-  update([divisor](Vec<T> total) { return total / divisor; });
+template <class T, class F>
+HWY_INLINE void update(T* totals, int64_t count, const F& f) {
+  int64_t i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) f(Vec<T>::load(totals + i)).store(totals + i);
+  if (i < count) f(Vec<T>::load_first(totals + i, count - i)).store_first(totals + i, count - i);
 }
 
-void apply_divisor(const ReduceParams& params, void* totals, DType type, int64_t count) {
+template <class T>
+void divide(T* totals, int64_t count, T divisor) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (count > kLanes<T> && should_widen()) {
+      return update(totals, count,
+                    [divisor](Vec<T> total) { return gradual::div(total, divisor); });
+    }
+  }
+  // Short axes have many totals, and the reciprocal of a power of two is exact.
+  if (divisor == 2 || divisor == 4 || divisor == 8) {
+    return update(totals, count,
+                  [share = Vec<T>(1 / divisor)](Vec<T> total) { return total * share; });
+  }
+  update(totals, count, [divisor](Vec<T> total) { return total / divisor; });
+}
+
+// Turns sums into results.
+void finish(const ReduceParams& params, void* totals, DType type, int64_t count) {
+  if (params.reduction == Reduction::Norm) {
+    const auto root = [](auto total) { return sqrt(total); };
+    if (type == DType::Float64) return update(static_cast<double*>(totals), count, root);
+    return update(static_cast<float*>(totals), count, root);
+  }
   if (params.divisor == 1 || !is_floating(type) || is_extreme(params)) return;
   if (type == DType::Float64) return divide(static_cast<double*>(totals), count, params.divisor);
   divide(static_cast<float*>(totals), count, static_cast<float>(params.divisor));
@@ -99,7 +112,7 @@ bool reduce_small(const ReduceParams& params, const Operands& operands, const Re
   } else {
     return false;
   }
-  apply_divisor(params, values.data, reducer.type, count);
+  finish(params, values.data, reducer.type, count);
   return true;
 }
 
@@ -203,20 +216,48 @@ void find_positions(const ReduceParams& params, const Operands& operands, const 
   const LoopPlan reduced = plan_reduced(params, operands.source, false);
   const ReducePass pass = {reducer, operands.source, kept, reduced, false};
   const DenseArray totals(operands.values, kept, kValues, reducer.type);
-  const auto finish = [&](void* complete, int64_t count) {
-    apply_divisor(params, complete, reducer.type, count);
+  const auto finish_tile = [&](void* complete, int64_t count) {
+    finish(params, complete, reducer.type, count);
   };
   if (operands.centre.present()) {
     const DenseArray centres(operands.centre, kept, kCentre, reducer.type);
     centres.read();
-    run_pass(pass, totals.data(), centres.data(), finish);
+    run_pass(pass, totals.data(), centres.data(), finish_tile);
   } else {
-    run_pass(pass, totals.data(), nullptr, finish);
+    run_pass(pass, totals.data(), nullptr, finish_tile);
   }
   totals.write();
   if (operands.positions.present()) {
     find_positions(params, operands, kept, totals.data(), reducer.type);
   }
+}
+
+void reduce_in(DType type, const ReduceParams& params, const Operands& operands) {
+  const Reducer& reducer = reducer_for(params.reduction, type);
+  if (!reduce_small(params, operands, reducer)) reduce_planned(params, operands, reducer);
+}
+
+// Tries float32 first, flushed so that tiny squares cost nothing. The flags tell if any square was
+// lost, and the results whether that matters.
+void norm_of_floats(const ReduceParams& params, const Operands& operands) {
+  constexpr int64_t kLeastFlushed = 256;  // fewer elements do not repay the change of mode
+  const Operand& values = operands.values;
+  bool underflowed = false;
+  {
+    const Flush least = operands.source.numel >= kLeastFlushed ? Flush::Results : Flush::None;
+    const FlushScope mode(std::max(least, flush_mode()));
+    clear_subnormal_flags();
+    reduce_in(DType::Float32, params, operands);
+    underflowed = met_subnormals();
+  }
+  const auto terms = static_cast<float>(operands.source.numel / values.numel);
+  const float least = underflowed ? 0x1p-50F * std::sqrt(terms) : 0;
+  bool is_lost = false;
+  update(values.as<float>(), values.numel, [&](Vec<float> norm) {
+    is_lost |= any((norm < least) | isinf(norm));
+    return norm;
+  });
+  if (is_lost) reduce_in(DType::Float64, params, operands);
 }
 
 }  // namespace
@@ -228,8 +269,10 @@ void reduce(const KernelCall& call) {
     if (!is_extreme(params)) fill_with_identity(params, operands.values);
     return;
   }
-  const Reducer& reducer = reducer_for(params.reduction, accumulator_type(params, operands));
-  if (!reduce_small(params, operands, reducer)) reduce_planned(params, operands, reducer);
+  if (params.reduction == Reduction::Norm && operands.values.dtype == DType::Float32) {
+    return norm_of_floats(params, operands);
+  }
+  reduce_in(accumulator_type(params, operands), params, operands);
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

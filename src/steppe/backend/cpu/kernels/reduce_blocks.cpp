@@ -51,6 +51,11 @@ struct SquaredDeviation : Sum<T> {
   }
 };
 
+template <class T>
+struct SumOfSquares : Sum<T> {
+  static HWY_INLINE Vec<T> term(Vec<T> x, Vec<T> /*centre*/, Vec<T> /*place*/) { return x * x; }
+};
+
 // Whether the target's own max and min give their second operand when either is a NaN.
 template <class T>
 constexpr bool kPrefersSecond = HWY_ARCH_X86&& Vec<T>::kFloating;
@@ -494,6 +499,7 @@ const Reducer& reducer_for(Reduction reduction, DType type) {
     case Reduction::NanSum: return float_reducer<NanSum>(type);
     case Reduction::Product: return number_reducer<Product>(type);
     case Reduction::SquaredDeviation: return float_reducer<SquaredDeviation>(type);
+    case Reduction::Norm: return float_reducer<SumOfSquares>(type);
     case Reduction::Max: return any_reducer<Max>(type);
     default: return any_reducer<Min>(type);
   }

@@ -35,7 +35,7 @@ struct Reducer {
   void (*combine)(void* out, const void* a, const void* b, int64_t count);
 };
 
-// `type` is Float32, Float64 or Int64, or UInt8 for Max and Min.
+// `type` is Float32, Float64 or Int64, or UInt8 for Max and Min. A Norm is left squared.
 const Reducer& reducer_for(Reduction reduction, DType type);
 
 // Finds the place, as a number of the same type, of the first element that is the centre or a NaN.

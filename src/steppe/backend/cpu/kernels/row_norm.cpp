@@ -8,7 +8,7 @@
 #include "steppe/backend/cpu/kernels/blocks.h"
 #include "steppe/backend/cpu/kernels/dense_copy.h"
 #include "steppe/backend/cpu/kernels/deviation_floor.h"
-#include "steppe/backend/cpu/kernels/vec.h"
+#include "steppe/backend/cpu/kernels/vec_gradual.h"
 #include "steppe/backend/cpu/parallel.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
@@ -172,19 +172,41 @@ struct Statistics {
   T centre, scale, shift, mean;
 };
 
+struct Moments {
+  double centre, rest, variance;  // the mean is centre + rest
+};
+
 template <class T>
-HWY_INLINE Statistics<T> measure(const T* x, int64_t length, double share, T least,
-                                 RowNormParams params) {
+HWY_INLINE Moments moments(const T* x, int64_t length, double share, T least, bool centred) {
   const auto values = [&](auto place) { return Two<Vec<T>>{place.load(x), 0}; };
-  const T centre = params.centred ? static_cast<T>(sum_places<T>(length, values).first * share) : 0;
+  const T centre = centred ? static_cast<T>(sum_places<T>(length, values).first * share) : 0;
   const Two<double> sums = sum_places<T>(length, [&](auto place) {
     const Vec<T> deviation = place.load(x) - centre, raised = deviation + least;
     return Two<Vec<T>>{deviation, raised * raised};
   });
-  const double rest = params.centred ? sums.first * share : 0;
-  const double variance = std::max(sums.second * share - (rest + least) * (rest + least), 0.0);
+  const double rest = centred ? sums.first * share : 0;
+  return {centre, rest, std::max(sums.second * share - (rest + least) * (rest + least), 0.0)};
+}
+
+template <class T>
+[[gnu::noinline]] Statistics<T> measure_in_double(const T* x, int64_t length,
+                                                  RowNormParams params) {
+  const Scratch<double> wide(length);
+  convert(wide.data(), DType::Float64, x, dtype_of<T>, length);
+  const Moments found =
+      moments<double>(wide.data(), length, 1 / static_cast<double>(length), 0, params.centred);
+  const double mean = found.centre + found.rest, scale = 1 / std::sqrt(found.variance + params.eps);
+  const T centre = static_cast<T>(mean);
+  return {centre, static_cast<T>(scale), static_cast<T>((centre - mean) * scale), centre};
+}
+
+template <class T>
+HWY_INLINE Statistics<T> measure(const T* x, int64_t length, double share, T least,
+                                 RowNormParams params) {
+  const auto [centre, rest, variance] = moments(x, length, share, least, params.centred);
   const T scale = 1 / std::sqrt(static_cast<T>(variance + params.eps));
-  return {centre, scale, static_cast<T>(-rest) * scale, static_cast<T>(centre + rest)};
+  return {static_cast<T>(centre), scale, static_cast<T>(-rest) * scale,
+          static_cast<T>(centre + rest)};
 }
 
 template <class T>
@@ -204,6 +226,7 @@ void forward(const KernelCall& call) {
     const int64_t length = rows.length, run = params.run;
     const Scratch<T> buffer(input.is_narrow() ? batch * length : 0);
     int64_t group = begin % params.groups;
+    SubnormalWatch<T> watch;
     for (int64_t first = begin; first < end; first += batch) {
       const int64_t count = std::min(batch, end - first);
       const T* all_x = input.read(first * length, count * length, buffer.data());
@@ -211,29 +234,37 @@ void forward(const KernelCall& call) {
       Statistics<T> found[kMostRows];
       for (int64_t i = 0; i < count; ++i) {
         found[i] = measure(all_x + i * length, length, share, least, params);
+      }
+      for (int64_t i = 0; i < count; ++i) {
+        if (HWY_UNLIKELY(needs_double(found[i].scale))) {
+          found[i] = measure_in_double(all_x + i * length, length, params);
+        }
         means[first + i] = found[i].mean;
         scales[first + i] = found[i].scale;
       }
-      for (int64_t i = 0; i < count; ++i, group = group + 1 == params.groups ? 0 : group + 1) {
-        const T* x = all_x + i * length;
-        T* y = all_y + i * length;
-        const T* weight = weights.data() + group * rows.group_weights;
-        const T* bias = biases.data() + group * rows.group_weights;
-        const Vec<T> centre = found[i].centre, scale = found[i].scale, shift = found[i].shift;
-        if (rows.by_element) {
-          for_each_place<T>(length, [&](auto place) {
-            const Vec<T> normalized = fma(place.load(x) - centre, scale, shift);
-            place.store(fma(normalized, place.load(weight), place.load(bias)), y);
-          });
-          continue;
+      watch.run(count * length, [&](auto math) {
+        for (int64_t i = 0; i < count; ++i, group = group + 1 == params.groups ? 0 : group + 1) {
+          const T* x = all_x + i * length;
+          T* y = all_y + i * length;
+          const T* weight = weights.data() + group * rows.group_weights;
+          const T* bias = biases.data() + group * rows.group_weights;
+          const Vec<T> centre = found[i].centre, scale = found[i].scale, shift = found[i].shift;
+          if (rows.by_element) {
+            for_each_place<T>(length, [&](auto place) {
+              const Vec<T> normalized = math.fma(place.load(x) - centre, scale, shift);
+              place.store(math.fma(normalized, place.load(weight), place.load(bias)), y);
+            });
+            continue;
+          }
+          for (int64_t c = 0; c < params.channels; ++c, x += run, y += run) {
+            const Vec<T> factor = math.mul(scale, weight[c]),
+                         offset = math.fma(shift, weight[c], bias[c]);
+            for_each_place<T>(run, [&](auto place) {
+              place.store(math.fma(place.load(x) - centre, factor, offset), y);
+            });
+          }
         }
-        for (int64_t c = 0; c < params.channels; ++c, x += run, y += run) {
-          const Vec<T> factor = scale * weight[c], offset = fma(shift, weight[c], bias[c]);
-          for_each_place<T>(run, [&](auto place) {
-            place.store(fma(place.load(x) - centre, factor, offset), y);
-          });
-        }
-      }
+      });
       output.write(first * length, count * length, all_y);
     }
   };
@@ -242,23 +273,24 @@ void forward(const KernelCall& call) {
 }
 
 // One row of the backward pass.
-template <class T>
+template <class T, class Math>
 struct RowGradient {
   template <class Place>
   HWY_INLINE Vec<T> normalized(Place place, int64_t start = 0) const {
-    return (place.load(x + start) - mean) * scale;
+    return Math::mul(place.load(x + start) - mean, scale);
   }
 
   // The sums of the weighted gradient and of its products with the normalized input. Adds the
   // unweighted terms to `of_bias` and `of_weight`.
   HWY_INLINE Two<double> sum_by_element(int64_t length, T* of_bias, T* of_weight) const {
     return sum_places<T>(length, [&](auto place) {
-      const Vec<T> g = place.load(grad), product = g * normalized(place), w = place.load(weight);
+      const Vec<T> g = place.load(grad), product = Math::mul(g, normalized(place)),
+                   w = place.load(weight);
       if (of_bias) {
         place.store(place.load(of_bias) + g, of_bias);
         place.store(place.load(of_weight) + product, of_weight);
       }
-      return Two<Vec<T>>{g * w, product * w};
+      return Two<Vec<T>>{Math::mul(g, w), Math::mul(product, w)};
     });
   }
 
@@ -267,7 +299,7 @@ struct RowGradient {
     for (int64_t c = 0; c < channels; ++c) {
       const Two<double> sums = sum_places<T>(run, [&](auto place) {
         const Vec<T> g = place.load(grad + c * run);
-        return Two<Vec<T>>{g, g * normalized(place, c * run)};
+        return Two<Vec<T>>{g, Math::mul(g, normalized(place, c * run))};
       });
       if (of_bias) {
         of_bias[c] += static_cast<T>(sums.first);
@@ -283,8 +315,9 @@ struct RowGradient {
   HWY_INLINE void write(T* result, int64_t start, int64_t count, Two<Vec<T>> averages,
                         const Weight& weight_at) const {
     for_each_place<T>(count, [&](auto place) {
-      const Vec<T> centred = fma(place.load(grad + start), weight_at(place), -averages.first);
-      place.store(fnma(normalized(place, start), averages.second, centred) * scale, result + start);
+      const Vec<T> centred = Math::fma(place.load(grad + start), weight_at(place), -averages.first);
+      place.store(Math::mul(Math::fma(normalized(place, start), -averages.second, centred), scale),
+                  result + start);
     });
   }
 
@@ -332,8 +365,9 @@ struct Backward {
   }
 
   // `count` elements of row `r`, from `column` on.
-  HWY_INLINE RowGradient<T> read(int64_t r, int64_t column, int64_t count, int64_t first_weight,
-                                 T* buffer) const {
+  template <class Math>
+  HWY_INLINE RowGradient<T, Math> read(int64_t r, int64_t column, int64_t count,
+                                       int64_t first_weight, T* buffer, Math /*math*/) const {
     const int64_t at = r * rows.length + column;
     return {grads.read(at, count, grads.is_narrow() ? buffer + count : nullptr),
             input.read(at, count, buffer), weights.data() + first_weight, means[r], scales[r]};
@@ -371,9 +405,12 @@ void backward_by_columns(const Backward<T>& job) {
   const Scratch<Two<double>> totals(bands * rows);
   for_each_band([&](int64_t column, int64_t width, T * buffer) __attribute__((flatten)) {
     alignas(64) T of_bias[kWidth] = {}, of_weight[kWidth] = {};
+    SubnormalWatch<T> watch;
     for (int64_t r = 0; r < rows; ++r) {
-      totals[column / kWidth * rows + r] =
-          job.read(r, column, width, column, buffer).sum_by_element(width, of_bias, of_weight);
+      watch.run(width, [&](auto math) {
+        const auto row = job.read(r, column, width, column, buffer, math);
+        totals[column / kWidth * rows + r] = row.sum_by_element(width, of_bias, of_weight);
+      });
     }
     const auto store = [&](const Operand& target, const T* sums) {
       if (!target.present()) return;
@@ -388,11 +425,14 @@ void backward_by_columns(const Backward<T>& job) {
     for (int64_t r = 0; r < rows; ++r) totals[r] += totals[band * rows + r];
   }
   for_each_band([&](int64_t column, int64_t width, T * buffer) __attribute__((flatten)) {
+    SubnormalWatch<T> watch;
     for (int64_t r = 0; r < rows; ++r) {
-      const RowGradient<T> row = job.read(r, column, width, column, buffer);
       T* target = job.result.locate(r * length + column, buffer);
-      row.write(target, 0, width, job.averages(totals[r]),
-                [&](auto place) { return place.load(row.weight); });
+      watch.run(width, [&](auto math) {
+        const auto row = job.read(r, column, width, column, buffer, math);
+        row.write(target, 0, width, job.averages(totals[r]),
+                  [&](auto place) { return place.load(row.weight); });
+      });
       job.result.write(r * length + column, width, target);
     }
   });
@@ -416,26 +456,30 @@ void backward_by_rows(const Backward<T>& job) {
     const int64_t length = rows.length, run = params.run;
     const Scratch<T> buffer(job.buffer_size(length));
     int64_t group = begin % params.groups;
+    SubnormalWatch<T> watch;
     for (int64_t r = begin; r < end; ++r, group = group + 1 == params.groups ? 0 : group + 1) {
       const int64_t first_weight = group * rows.group_weights;
-      const RowGradient<T> row = job.read(r, 0, length, first_weight, buffer.data());
-      T* of_bias = width > 0 ? sums + first_weight : nullptr;
-      T* of_weight = width > 0 ? of_bias + rows.weights : nullptr;
-      const Two<double> total = rows.by_element
-                                    ? row.sum_by_element(length, of_bias, of_weight)
-                                    : row.sum_by_run(params.channels, run, of_bias, of_weight);
-      if (!job.result.present()) continue;
-      T* target = job.result.locate(r * length, buffer.data());
-      const Two<Vec<T>> averages = job.averages(total);
-      if (rows.by_element) {
-        row.write(target, 0, length, averages, [&](auto place) { return place.load(row.weight); });
-      } else {
-        for (int64_t c = 0; c < params.channels; ++c) {
-          row.write(target, c * run, run, averages,
-                    [weight = Vec<T>(row.weight[c])](auto /*place*/) { return weight; });
+      watch.run(length, [&](auto math) {
+        const auto row = job.read(r, 0, length, first_weight, buffer.data(), math);
+        T* of_bias = width > 0 ? sums + first_weight : nullptr;
+        T* of_weight = width > 0 ? of_bias + rows.weights : nullptr;
+        const Two<double> total = rows.by_element
+                                      ? row.sum_by_element(length, of_bias, of_weight)
+                                      : row.sum_by_run(params.channels, run, of_bias, of_weight);
+        if (!job.result.present()) return;
+        T* target = job.result.locate(r * length, buffer.data());
+        const Two<Vec<T>> averages = job.averages(total);
+        if (rows.by_element) {
+          row.write(target, 0, length, averages,
+                    [&](auto place) { return place.load(row.weight); });
+        } else {
+          for (int64_t c = 0; c < params.channels; ++c) {
+            row.write(target, c * run, run, averages,
+                      [weight = Vec<T>(row.weight[c])](auto /*place*/) { return weight; });
+          }
         }
-      }
-      job.result.write(r * length, length, target);
+        job.result.write(r * length, length, target);
+      });
     }
   };
   parallel_for(parts, 1, [&](int64_t first_part, int64_t end_part) {

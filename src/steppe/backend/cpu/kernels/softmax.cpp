@@ -10,6 +10,7 @@
 
 #include "steppe/backend/cpu/kernels/blocks.h"
 #include "steppe/backend/cpu/kernels/dense_copy.h"
+#include "steppe/backend/cpu/kernels/vec_gradual.h"
 #include "steppe/backend/cpu/kernels/vec_math.h"
 #include "steppe/backend/cpu/parallel.h"
 
@@ -61,6 +62,7 @@ struct Row {
   int64_t length;
 
   static int64_t slots() { return 1; }
+  int64_t size() const { return length; }
 
   template <class F>
   HWY_INLINE void each(const F& f) const {
@@ -103,6 +105,7 @@ struct Columns {
   int64_t length, width, stride, origin = 0;
 
   int64_t slots() const { return ceil_div(width, kLanes<T>); }
+  int64_t size() const { return length * width; }
 
   // f(first place, rows) for each column of vectors in each block of rows.
   template <class F>
@@ -164,6 +167,7 @@ struct TallColumns {
   }
 
   int64_t slots() const { return body.slots(); }
+  int64_t size() const { return body.size(); }
 
   template <class F>
   HWY_INLINE void each(const F& f) const {
@@ -218,7 +222,8 @@ struct Arrays {
 };
 
 template <class T, class Slices>
-HWY_INLINE void normalize(const Slices slices, bool take_log, T* y, const T* x) {
+HWY_INLINE void normalize(const Slices slices, SubnormalWatch<T>& watch, bool take_log, T* y,
+                          const T* x) {
   Vec<T> top[Slices::kMaxSlots], total[Slices::kMaxSlots];
   slices.template reduce<Largest<T>>(top, [&](auto at) { return at.load(x); });
   slices.template reduce<Total<T>>(total, [&](auto at) {
@@ -232,19 +237,26 @@ HWY_INLINE void normalize(const Slices slices, bool take_log, T* y, const T* x) 
     // In this order, since a huge top would absorb the logarithm.
     slices.each([&](auto at) { at.store((at.load(x) - top[at.slot]) - total[at.slot], y); });
   } else {
-    slices.each([&](auto at) { at.store(at.load(y) * total[at.slot], y); });
+    watch.run(slices.size(), [&](auto math) {
+      slices.each([&](auto at) { at.store(math.mul(at.load(y), total[at.slot]), y); });
+    });
   }
 }
 
 template <class T, class Slices>
-HWY_INLINE void differentiate(const Slices slices, bool take_log, T* grad_x, const T* grad,
-                              const T* y) {
+HWY_INLINE void differentiate(const Slices slices, SubnormalWatch<T>& watch, bool take_log,
+                              T* grad_x, const T* grad, const T* y) {
   Vec<T> total[Slices::kMaxSlots];
-  slices.template reduce<Total<T>>(
-      total, [&](auto at) { return take_log ? at.load(grad) : at.load(grad) * at.load(y); });
-  slices.each([&](auto at) {
-    const Vec<T> g = at.load(grad), value = at.load(y);
-    at.store(take_log ? fnma(exp(value), total[at.slot], g) : value * (g - total[at.slot]), grad_x);
+  watch.run(slices.size(), [&](auto math) {
+    slices.template reduce<Total<T>>(total, [&](auto at) {
+      return take_log ? at.load(grad) : math.mul(at.load(grad), at.load(y));
+    });
+    slices.each([&](auto at) {
+      const Vec<T> g = at.load(grad), value = at.load(y);
+      at.store(
+          take_log ? math.fma(exp(value), -total[at.slot], g) : math.mul(value, g - total[at.slot]),
+          grad_x);
+    });
   });
 }
 
@@ -252,12 +264,13 @@ HWY_INLINE void differentiate(const Slices slices, bool take_log, T* grad_x, con
 template <class T, class Slices>
 [[gnu::flatten, gnu::noinline]] void apply(const Slices slices, bool take_log, Arrays<T> arrays,
                                            int64_t count = 1, int64_t step = 0) {
+  SubnormalWatch<T> watch;
   for (int64_t i = 0; i < count; ++i) {
     const Arrays<T> at = arrays + i * step;
     if (at.forward) {
-      differentiate(slices, take_log, at.output, at.input, at.forward);
+      differentiate(slices, watch, take_log, at.output, at.input, at.forward);
     } else {
-      normalize(slices, take_log, at.output, at.input);
+      normalize(slices, watch, take_log, at.output, at.input);
     }
   }
 }
