@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "steppe/core/tensor.h"
@@ -80,7 +79,6 @@ class Leaf final : public Node {
   Tensor grad;
   Dims grad_strides;
   bool accepts_grad = true;  // false once the tensor has stopped requiring one
-  std::mutex mutex;          // for threads that accumulate into one leaf
 };
 
 struct NodeHooks {
