@@ -97,7 +97,7 @@ endif()
 
 if(STEPPE_CUDA_EMULATION)
   # Each kernel file is included by one that CMake takes for C++.
-  file(GLOB emulated_sources CONFIGURE_DEPENDS tests/cuda_emulation/*.cpp)
+  file(GLOB emulated_sources CONFIGURE_DEPENDS tests/cuda/emulation/*.cpp)
   foreach(source IN LISTS cuda_kernel_sources)
     cmake_path(GET source STEM name)
     set(wrapper ${PROJECT_BINARY_DIR}/emulated/${name}.cpp)
@@ -106,10 +106,10 @@ if(STEPPE_CUDA_EMULATION)
   endforeach()
   add_library(steppe_cuda_emulated MODULE ${emulated_sources} ${cuda_folder}/libraries/nvrtc.cpp)
   steppe_cuda_module(steppe_cuda_emulated)
-  target_include_directories(steppe_cuda_emulated BEFORE PRIVATE tests/cuda_emulation)
+  target_include_directories(steppe_cuda_emulated BEFORE PRIVATE tests/cuda/emulation)
   target_link_libraries(steppe_cuda_emulated PRIVATE
     steppe_cuda_host ${CUDA_nvrtc_LIBRARY} ${CMAKE_DL_LIBS})
-  set_property(SOURCE tests/cuda_emulation/built_kernel.cpp PROPERTY COMPILE_DEFINITIONS
+  set_property(SOURCE tests/cuda/emulation/built_kernel.cpp PROPERTY COMPILE_DEFINITIONS
     "STEPPE_COMPILER=\"${CMAKE_CXX_COMPILER}\"" "STEPPE_SOURCES=\"${PROJECT_SOURCE_DIR}/src\"")
   # A GPU faults on a misaligned access, so the emulation does too.
   target_compile_options(steppe_cuda_emulated PRIVATE

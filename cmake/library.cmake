@@ -5,12 +5,11 @@ target_compile_options(steppe_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-fno-math-errno;-ffp-contract=off>"
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition;-fvisibility-inlines-hidden;-fno-plt>")
 
-file(GLOB portable_sources CONFIGURE_DEPENDS
-  src/steppe/core/*.cpp src/steppe/backend/*.cpp src/steppe/backend/cpu/*.cpp
-  src/steppe/dispatch/*.cpp src/steppe/ops/*.cpp src/steppe/autograd/*.cpp src/steppe/optim/*.cpp src/steppe/compile/*.cpp
-  src/steppe/io/*.cpp)
+file(GLOB_RECURSE portable_sources CONFIGURE_DEPENDS src/steppe/*.cpp)
+list(FILTER portable_sources EXCLUDE REGEX "/src/steppe/backend/(cpu/kernels|cuda)/")
 if(STEPPE_SANITIZE STREQUAL "thread")
-  list(TRANSFORM portable_sources REPLACE "src/steppe/backend/cpu/team" "tests/thread_sanitizer/team")
+  list(TRANSFORM portable_sources REPLACE
+    "src/steppe/backend/cpu/runtime/team" "tests/cpp/thread_sanitizer/team")
 endif()
 add_library(steppe_portable OBJECT ${portable_sources})
 target_link_libraries(steppe_portable PRIVATE steppe_options OpenMP::OpenMP_CXX)

@@ -7,14 +7,15 @@ cmake_path(GET nanobind_source PARENT_PATH nanobind_source)
 file(COPY ${nanobind_source}/ DESTINATION ${PROJECT_BINARY_DIR}/nanobind)
 find_package(nanobind CONFIG REQUIRED PATHS ${PROJECT_BINARY_DIR}/nanobind/cmake NO_DEFAULT_PATH)
 
-file(GLOB binding_sources CONFIGURE_DEPENDS python/bindings/*.cpp)
+file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS python/bindings/*.cpp)
 nanobind_add_module(_C NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN steppe ${binding_sources})
+target_include_directories(_C PRIVATE python)
 target_link_libraries(_C PRIVATE ${STEPPE_OBJECTS} steppe_options OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 get_target_property(object_libraries steppe SOURCES)
 list(TRANSFORM object_libraries REPLACE "^.*:(.*)>$" "\\1")
 add_dependencies(_C ${object_libraries})
 target_link_options(_C PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/python.map)
-# Keeps Python from unwinding a daemon thread through our frames: see bindings/interpreter.cpp.
+# Keeps Python from unwinding a daemon thread through our frames: see runtime/interpreter.cpp.
 target_link_options(_C PRIVATE LINKER:--wrap=__gxx_personality_v0)
 
 if(SKBUILD)

@@ -11,6 +11,7 @@ LAYERS = [
     ["backend"],
     ["backend/cpu", "backend/cuda"],
     ["dispatch"],
+    ["graph"],
     ["ops"],
     ["autograd"],
     ["optim", "io", "compile"],

@@ -15,7 +15,7 @@ import mpmath as mp
 
 Real = Any  # an mpmath number
 
-HEADER = Path(__file__).resolve().parents[1] / "src/steppe/backend/cpu/kernels/vec_tables.h"
+HEADER = Path(__file__).resolve().parents[1] / "src/steppe/backend/cpu/kernels/simd/vec_tables.h"
 NODES = 200
 EXPONENTS_PER_ROW = 16
 

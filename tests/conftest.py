@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import steppe
-from harness import SIMD_TARGETS, simd
+from support.harness import SIMD_TARGETS, simd
 
 
 def pytest_addoption(parser):

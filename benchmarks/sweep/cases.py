@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from harness import NARROW_FLOATS, inputs_of, lay_out, leaves, map_leaves
 from ops import DTYPE, FLOATS, Input, Op, Sample
+from support.harness import NARROW_FLOATS, inputs_of, lay_out, leaves, map_leaves
 
 from .families import FAMILIES
 

@@ -12,8 +12,8 @@ from random import Random
 
 import numpy as np
 
-from harness import inputs_of, map_leaves
 from ops import DTYPE, Input, Op, Sample, all_ops, indices, mask, normal, positive, sample, uniform
+from support.harness import inputs_of, map_leaves
 
 from .shapes import LARGEST, Shape, any_shape, between, images, long_rows, side
 

@@ -12,7 +12,7 @@ import torch
 
 import steppe
 from benchmarks.timing import best_seconds
-from harness import TOLERANCES, dtype_name, to_numpy
+from support.harness import TOLERANCES, dtype_name, to_numpy
 
 from .cases import Arrays, Call, Case, without_backward
 

@@ -15,9 +15,9 @@ from steppe._C import device as device
 from steppe._C import dtype as dtype
 from steppe._C import memory_format as memory_format
 from steppe._C._functions import *  # noqa: F403
-from steppe._dlpack import from_dlpack as from_dlpack
-from steppe._legacy import tensor_type as _tensor_type
-from steppe._printing import set_printoptions as set_printoptions
+from steppe._compat.tensor_types import tensor_type as _tensor_type
+from steppe._tensor.dlpack import from_dlpack as from_dlpack
+from steppe._tensor.printing import set_printoptions as set_printoptions
 from steppe._tuples import Size as Size
 from steppe._type_info import finfo as finfo
 from steppe._type_info import iinfo as iinfo

@@ -5,8 +5,8 @@ import os
 import sys
 
 import steppe
-from steppe._redirect import redirect_torch
-from steppe._script import run_script
+from steppe._compat.redirect import redirect_torch
+from steppe._compat.script import run_script
 
 
 def main() -> int:

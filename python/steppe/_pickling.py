@@ -1,4 +1,7 @@
-"""Copies of tensors, in this process and through `pickle`."""
+"""Copies of tensors, in this process and through `pickle`.
+
+Users' pickles name this module, so it cannot move.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The kinds of tuple that tensors return. The extension imports this, so it imports no steppe."""
+"""The kinds of tuple that tensors return. The extension imports this, so it imports no steppe.
+
+Users' pickles name this module, so it cannot move.
+"""
 
 from __future__ import annotations
 

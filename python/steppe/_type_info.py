@@ -1,4 +1,7 @@
-"""The limits of each dtype."""
+"""The limits of each dtype.
+
+Users' pickles name this module, so it cannot move.
+"""
 
 from steppe import _C
 from steppe._C._functions import get_default_dtype

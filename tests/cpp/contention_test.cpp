@@ -1,4 +1,4 @@
-#include "steppe/backend/cpu/contention.h"
+#include "steppe/backend/cpu/runtime/contention.h"
 
 #include <gtest/gtest.h>
 

@@ -3,10 +3,10 @@
 #include <gtest/gtest.h>
 
 #include "steppe/autograd/autograd.h"
-#include "steppe/ops/copy.h"
-#include "steppe/ops/factory.h"
-#include "steppe/ops/loss.h"
-#include "steppe/ops/reduce.h"
+#include "steppe/ops/nn/loss/loss.h"
+#include "steppe/ops/reduce/reduce.h"
+#include "steppe/ops/shape/copy.h"
+#include "steppe/ops/shape/factory.h"
 
 namespace steppe {
 namespace {

@@ -1,11 +1,11 @@
-#include "steppe/backend/cpu/parallel.h"
+#include "steppe/backend/cpu/runtime/parallel.h"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <vector>
 
-#include "steppe/backend/cpu/float_mode.h"
+#include "steppe/backend/cpu/runtime/float_mode.h"
 #include "steppe/core/error.h"
 
 namespace steppe::detail::cpu {

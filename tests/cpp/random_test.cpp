@@ -1,4 +1,4 @@
-#include "steppe/ops/random.h"
+#include "steppe/ops/random/random.h"
 
 #include <gtest/gtest.h>
 

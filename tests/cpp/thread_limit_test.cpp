@@ -1,4 +1,4 @@
-#include "steppe/backend/cpu/thread_limit.h"
+#include "steppe/backend/cpu/runtime/thread_limit.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-"""The table of ops. Each module here lists its family's records in `OPS`:
+"""The table of ops. A family has a folder, whose modules list their records in `OPS`:
 
     OPS = [
         Op("exp", function("exp"), [normal(3, 37), normal()], dtypes=ALL),
@@ -66,5 +66,6 @@ __all__ = [
 
 def all_ops() -> list[Op]:
     """The records of every family."""
-    families = [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
-    return [op for name in families for op in importlib.import_module(f"{__name__}.{name}").OPS]
+    found = pkgutil.walk_packages(__path__, f"{__name__}.")
+    names = [each.name for each in found if each.name.count(".") == 2 and ".test_" not in each.name]
+    return [op for name in names for op in importlib.import_module(name).OPS]

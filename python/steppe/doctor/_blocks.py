@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 
 from steppe._C import _files
-from steppe._counterparts import span_of
+from steppe._compat.counterparts import span_of
 from steppe.doctor import _pickled
 from steppe.doctor._pickled import OPTIONS, Stored
 from steppe.serialization import _index

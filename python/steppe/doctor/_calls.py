@@ -9,7 +9,14 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import steppe
-from steppe._counterparts import MAYBE_VIEWS, Op, map_leaves, span_of, steppe_constant, tensors_in
+from steppe._compat.counterparts import (
+    MAYBE_VIEWS,
+    Op,
+    map_leaves,
+    span_of,
+    steppe_constant,
+    tensors_in,
+)
 
 _BURST_SECONDS = 0.001
 

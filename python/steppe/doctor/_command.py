@@ -6,7 +6,7 @@ import os
 import sys
 from typing import IO
 
-from steppe._script import run_script
+from steppe._compat.script import run_script
 from steppe.doctor._report import Report, printable
 from steppe.doctor._watch import Watch
 from steppe.doctor._weights import examine_weights

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 import steppe
-from steppe._counterparts import Op
+from steppe._compat.counterparts import Op
 from steppe.doctor import _experiments
 from steppe.doctor._calls import Call, Timer, Trial
 from steppe.doctor._cures import Cure, distinct, duration, in_order, listed

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import steppe
-from steppe._counterparts import Op, leaves
+from steppe._compat.counterparts import Op, leaves
 from steppe.doctor import _floats
 from steppe.doctor._calls import Call, Trial, copy_of
 

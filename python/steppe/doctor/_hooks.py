@@ -15,8 +15,8 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import steppe
-from steppe._counterparts import Op, ops_of
-from steppe._guards import Watcher
+from steppe._compat.counterparts import Op, ops_of
+from steppe._compile.guards import Watcher
 from steppe.doctor._profile import Profile
 
 # A global, because the guards of a compiled function would walk into a wrapper's closure.

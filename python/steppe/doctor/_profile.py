@@ -12,8 +12,8 @@ from types import ModuleType
 from typing import Any
 
 import steppe
+from steppe._compat.counterparts import VIEWS, Op, span_of, tensors_in
 from steppe._compile import user_line
-from steppe._counterparts import VIEWS, Op, span_of, tensors_in
 from steppe.doctor._calls import Call, copy_of
 from steppe.doctor._layers import Layer, Layers
 

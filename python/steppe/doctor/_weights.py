@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from steppe._counterparts import span_of
+from steppe._compat.counterparts import span_of
 from steppe.doctor import _floats
 from steppe.doctor._blocks import Block, find_blocks
 from steppe.doctor._floats import FORMATS, Census

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 import steppe
-from steppe import _C, Tensor, _legacy
+from steppe import _C, Tensor
+from steppe._compat.tensor_types import PREFIXES
 from steppe.serialization._streams import fill
 
 MapLocation: TypeAlias = (
@@ -22,7 +23,7 @@ class StorageType(NamedTuple):
     dtype: steppe.dtype
 
 
-TYPE_NAMES = {dtype: f"{prefix}Storage" for dtype, prefix in _legacy.PREFIXES.items()}
+TYPE_NAMES = {dtype: f"{prefix}Storage" for dtype, prefix in PREFIXES.items()}
 
 
 class Reference(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 import steppe
-from steppe._counterparts import map_leaves, steppe_constant
+from steppe._compat.counterparts import map_leaves, steppe_constant
 from steppe.torch_backend import _support
 from steppe.torch_backend._part import Part, Slot, Step
 

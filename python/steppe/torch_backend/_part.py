@@ -10,7 +10,7 @@ from torch.utils import dlpack
 
 import steppe
 from steppe import _C
-from steppe._counterparts import map_leaves, span_of
+from steppe._compat.counterparts import map_leaves, span_of
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 
 import steppe
-from steppe._counterparts import (
+from steppe._compat.counterparts import (
     MAYBE_VIEWS,
     VIEWS,
     Op,

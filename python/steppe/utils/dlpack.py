@@ -3,7 +3,7 @@
 from typing import Any
 
 from steppe import Tensor
-from steppe._dlpack import from_dlpack
+from steppe._tensor.dlpack import from_dlpack
 
 __all__ = ["from_dlpack", "to_dlpack"]
 

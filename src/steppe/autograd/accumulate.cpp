@@ -6,12 +6,12 @@
 #include <mutex>
 
 #include "steppe/dispatch/allocate.h"
-#include "steppe/dispatch/graph.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/dispatch/observer.h"
-#include "steppe/ops/copy.h"
-#include "steppe/ops/reduce.h"
-#include "steppe/ops/window.h"
+#include "steppe/graph/graph.h"
+#include "steppe/ops/detail/window.h"
+#include "steppe/ops/reduce/reduce.h"
+#include "steppe/ops/shape/copy.h"
 
 namespace steppe::detail {
 namespace {

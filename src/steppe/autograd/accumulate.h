@@ -1,6 +1,6 @@
 #pragma once
 
-#include "steppe/dispatch/node.h"
+#include "steppe/graph/node.h"
 
 // How gradients are checked and added up. All of it is differentiable while grad mode is on.
 namespace steppe::detail {

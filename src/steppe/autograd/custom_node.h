@@ -1,6 +1,6 @@
 #pragma once
 
-#include "steppe/dispatch/node.h"
+#include "steppe/graph/node.h"
 
 // What custom functions in C++ and in Python share.
 namespace steppe::detail {

@@ -4,10 +4,10 @@
 
 #include "steppe/autograd/accumulate.h"
 #include "steppe/autograd/autograd.h"
-#include "steppe/dispatch/graph.h"
 #include "steppe/dispatch/interrupt.h"
 #include "steppe/dispatch/observer.h"
-#include "steppe/ops/factory.h"
+#include "steppe/graph/graph.h"
+#include "steppe/ops/shape/factory.h"
 
 namespace steppe {
 namespace detail {

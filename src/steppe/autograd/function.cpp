@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "steppe/autograd/custom_node.h"
-#include "steppe/dispatch/graph.h"
-#include "steppe/ops/factory.h"
-#include "steppe/ops/inplace.h"
+#include "steppe/graph/graph.h"
+#include "steppe/ops/detail/inplace.h"
+#include "steppe/ops/shape/factory.h"
 
 namespace steppe {
 namespace detail {

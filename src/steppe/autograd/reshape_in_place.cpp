@@ -2,8 +2,8 @@
 
 #include "steppe/autograd/autograd.h"
 #include "steppe/core/function_ref.h"
-#include "steppe/dispatch/graph.h"
-#include "steppe/ops/view.h"
+#include "steppe/graph/graph.h"
+#include "steppe/ops/shape/view.h"
 
 namespace steppe {
 

@@ -4,8 +4,8 @@
 
 #include "steppe/autograd/autograd.h"
 #include "steppe/autograd/data_alias.h"
-#include "steppe/dispatch/graph.h"
 #include "steppe/dispatch/observer.h"
+#include "steppe/graph/graph.h"
 
 namespace steppe {
 

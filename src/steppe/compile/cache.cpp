@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "steppe/compile/workspace.h"
+#include "steppe/compile/run/workspace.h"
 
 namespace steppe::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <mutex>
 
-#include "steppe/compile/replay.h"
+#include "steppe/compile/run/replay.h"
 
 namespace steppe::detail {
 

@@ -3,7 +3,7 @@
 #include <cstdio>
 
 #include "steppe/compile/cache.h"
-#include "steppe/ops/random.h"
+#include "steppe/ops/random/random.h"
 
 namespace steppe {
 

@@ -1,6 +1,6 @@
 #include "steppe/dispatch/observer.h"
 
-#include <algorithm>
+#include <utility>
 
 namespace steppe::detail {
 namespace {
@@ -18,12 +18,6 @@ ObservedScope::ObservedScope(Observer& chosen) : previous_(std::exchange(current
 ObservedScope::~ObservedScope() {
   --observed_threads;
   current = previous_;
-}
-
-bool has_live_hooks(const Node& node) {
-  return node.hooks && std::ranges::any_of(node.hooks->hooks, [](const NodeHooks::Hook& hook) {
-           return static_cast<bool>(*hook.function);
-         });
 }
 
 }  // namespace steppe::detail

@@ -5,9 +5,12 @@
 #include <string>
 
 #include "steppe/backend/kernel.h"
-#include "steppe/dispatch/node.h"
+#include "steppe/core/tensor.h"
 
 namespace steppe::detail {
+
+class Leaf;
+class Node;
 
 // Sees all that one thread does with tensors' memory and gradients, so that it can be replayed.
 class Observer {
@@ -69,10 +72,5 @@ class ObservedScope {
  private:
   Observer* previous_;
 };
-
-// Nodes made from now on have a higher sequence.
-std::uint64_t newest_sequence();
-
-bool has_live_hooks(const Node& node);
 
 }  // namespace steppe::detail

@@ -1,7 +1,7 @@
 #include "steppe/dispatch/settings.h"
 
 #include "steppe/backend/cpu/backend.h"
-#include "steppe/backend/cpu/parallel.h"
+#include "steppe/backend/cpu/runtime/parallel.h"
 #include "steppe/dispatch/grad_mode.h"
 #include "steppe/dispatch/observer.h"
 

@@ -11,7 +11,7 @@
 #include <mutex>
 #include <new>
 
-#include "steppe/ops/factory.h"
+#include "steppe/ops/shape/factory.h"
 
 namespace steppe::detail {
 namespace {

@@ -8,8 +8,8 @@
 #include "steppe/dispatch/observer.h"
 #include "steppe/io/file.h"
 #include "steppe/io/safetensors_header.h"
-#include "steppe/ops/copy.h"
-#include "steppe/ops/view.h"
+#include "steppe/ops/shape/copy.h"
+#include "steppe/ops/shape/view.h"
 
 namespace steppe::safetensors {
 namespace {

@@ -4,8 +4,8 @@
 #include <unordered_set>
 
 #include "steppe/autograd/autograd.h"
-#include "steppe/dispatch/graph.h"
 #include "steppe/dispatch/observer.h"
+#include "steppe/graph/graph.h"
 #include "steppe/optim/step.h"
 
 namespace steppe::optim {

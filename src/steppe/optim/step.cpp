@@ -5,10 +5,10 @@
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/dispatch/observer.h"
-#include "steppe/ops/copy.h"
-#include "steppe/ops/factory.h"
-#include "steppe/ops/inplace.h"
-#include "steppe/ops/view.h"
+#include "steppe/ops/detail/inplace.h"
+#include "steppe/ops/shape/copy.h"
+#include "steppe/ops/shape/factory.h"
+#include "steppe/ops/shape/view.h"
 
 namespace steppe::detail {
 namespace {

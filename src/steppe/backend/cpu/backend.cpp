@@ -3,10 +3,10 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "steppe/backend/cpu/allocator.h"
 #include "steppe/backend/cpu/block_library.h"
-#include "steppe/backend/cpu/float_mode.h"
-#include "steppe/backend/cpu/widening.h"
+#include "steppe/backend/cpu/runtime/allocator.h"
+#include "steppe/backend/cpu/runtime/float_mode.h"
+#include "steppe/backend/cpu/runtime/widening.h"
 #include "steppe/core/error.h"
 
 namespace steppe::detail::cpu {

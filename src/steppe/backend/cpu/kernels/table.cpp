@@ -1,5 +1,5 @@
 #include "steppe/backend/cpu/backend.h"
-#include "steppe/backend/cpu/kernels/simd.h"
+#include "steppe/backend/cpu/kernels/simd/simd.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 

@@ -7,8 +7,8 @@
 
 #include "steppe/backend/cpu/kernels/conv/convolution.h"
 #include "steppe/backend/cpu/kernels/conv/volume_search.h"
-#include "steppe/backend/cpu/kernels/dense_copy.h"
 #include "steppe/backend/cpu/kernels/gemm/subnormals.h"
+#include "steppe/backend/cpu/kernels/loops/dense_copy.h"
 
 // The convolution kernels, and the choice of algorithm, which follows from shapes and strides.
 namespace steppe::detail::cpu::STEPPE_SIMD {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "steppe/backend/cpu/kernels/activator.h"
 #include "steppe/backend/cpu/kernels/conv/volume.h"
-#include "steppe/backend/cpu/kernels/convert.h"
+#include "steppe/backend/cpu/kernels/elementwise/activator.h"
+#include "steppe/backend/cpu/kernels/loops/convert.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 

@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "steppe/backend/cpu/allocator.h"
 #include "steppe/backend/cpu/kernels/conv/convolution.h"
 #include "steppe/backend/cpu/kernels/conv/unrolled.h"
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
 #include "steppe/backend/cpu/kernels/gemm/subnormals.h"
-#include "steppe/backend/cpu/parallel.h"
+#include "steppe/backend/cpu/runtime/allocator.h"
+#include "steppe/backend/cpu/runtime/parallel.h"
 
 // Vectors run across the channels, and a tile is a few pixels of one row. Channels-last images are
 // read in place, skipping the taps that fall on padding. Small images of any other layout are

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <numeric>
 
-#include "steppe/backend/cpu/allocator.h"
 #include "steppe/backend/cpu/kernels/conv/pixel_blocks.h"
-#include "steppe/backend/cpu/kernels/convert.h"
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
-#include "steppe/backend/cpu/parallel.h"
+#include "steppe/backend/cpu/kernels/loops/convert.h"
+#include "steppe/backend/cpu/runtime/allocator.h"
+#include "steppe/backend/cpu/runtime/parallel.h"
 
 // Vectors run along the output's channels, and the staged input is the broadcast operand:
 //   output[pixel, o] = sum over tap of staged[pixel + tap] * weight[tap, o]

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "steppe/backend/cpu/kernels/simd.h"
+#include "steppe/backend/cpu/kernels/simd/simd.h"
 
 // The register-tiled inner loops of the convolution whose vectors run along rows of pixels.
 namespace steppe::detail::cpu::STEPPE_SIMD {

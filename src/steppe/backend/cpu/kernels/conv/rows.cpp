@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <utility>
 
-#include "steppe/backend/cpu/allocator.h"
 #include "steppe/backend/cpu/kernels/conv/pixel_blocks.h"
 #include "steppe/backend/cpu/kernels/conv/row_kernels.h"
 #include "steppe/backend/cpu/kernels/gemm/matrix.h"
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
-#include "steppe/backend/cpu/parallel.h"
+#include "steppe/backend/cpu/runtime/allocator.h"
+#include "steppe/backend/cpu/runtime/parallel.h"
 
 // Vectors run along the rows of the image, and weights are broadcast, so a group of any width fills
 // them. Groups are staged several at a time, as a bundle: small images then share the cost of a

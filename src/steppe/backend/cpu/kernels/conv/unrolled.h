@@ -1,6 +1,6 @@
 #pragma once
 
-#include "steppe/backend/cpu/kernels/simd.h"
+#include "steppe/backend/cpu/kernels/simd/simd.h"
 
 // Sums stay in registers only if the loops over them are unrolled.
 #define STEPPE_TILE_LOOP _Pragma("GCC unroll 10") for

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "steppe/backend/cpu/kernels/convert.h"
-#include "steppe/backend/cpu/kernels/move.h"
+#include "steppe/backend/cpu/kernels/loops/convert.h"
+#include "steppe/backend/cpu/kernels/loops/move.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "steppe/backend/cpu/kernels/conv/volume.h"
-#include "steppe/backend/cpu/kernels/float_bits.h"
+#include "steppe/backend/cpu/kernels/simd/float_bits.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 

@@ -1,8 +1,8 @@
 #include "steppe/backend/cpu/kernels/conv/winograd_exact.h"
 #include "steppe/backend/cpu/kernels/conv/winograd_prefetch.h"
-#include "steppe/backend/cpu/kernels/convert.h"
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
-#include "steppe/backend/cpu/parallel.h"
+#include "steppe/backend/cpu/kernels/loops/convert.h"
+#include "steppe/backend/cpu/runtime/parallel.h"
 
 // Winograd's algorithm for a convolution's output. At each point there is one matrix product:
 //   sums[tile, o] = sum over k of patches[tile, k] * filters[k, o]

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "steppe/backend/cpu/kernels/conv/volume_search.h"
-#include "steppe/backend/cpu/kernels/vec.h"
+#include "steppe/backend/cpu/kernels/simd/vec.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {

@@ -3,7 +3,7 @@
 #include "steppe/backend/cpu/kernels/conv/winograd_exact.h"
 #include "steppe/backend/cpu/kernels/conv/winograd_prefetch.h"
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
-#include "steppe/backend/cpu/parallel.h"
+#include "steppe/backend/cpu/runtime/parallel.h"
 
 // Winograd's algorithm for the weight's gradient. At each point there is one matrix product:
 //   sums[k, o] = sum over tile of patches[tile, k] * gradients[tile, o]

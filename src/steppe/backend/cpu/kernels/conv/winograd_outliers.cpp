@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "steppe/backend/cpu/kernels/conv/winograd_exact.h"
-#include "steppe/backend/cpu/parallel.h"
+#include "steppe/backend/cpu/runtime/parallel.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {

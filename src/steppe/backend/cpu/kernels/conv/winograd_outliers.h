@@ -1,8 +1,8 @@
 #pragma once
 
-#include "steppe/backend/cpu/allocator.h"
 #include "steppe/backend/cpu/kernels/conv/winograd_tiles.h"
-#include "steppe/backend/cpu/kernels/vec.h"
+#include "steppe/backend/cpu/kernels/simd/vec.h"
+#include "steppe/backend/cpu/runtime/allocator.h"
 
 // Winograd's transforms spread each value's rounding error, and a NaN or an infinity, over a whole
 // tile. This finds the results that would suffer from a value outside their own receptive field, so

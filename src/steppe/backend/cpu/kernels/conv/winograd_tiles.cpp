@@ -1,7 +1,7 @@
 #include "steppe/backend/cpu/kernels/conv/winograd_tiles.h"
 
 #include "steppe/backend/cpu/kernels/gemm/subnormals.h"
-#include "steppe/backend/cpu/parallel.h"
+#include "steppe/backend/cpu/runtime/parallel.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "steppe/backend/cpu/kernels/vec.h"
+#include "steppe/backend/cpu/kernels/simd/vec.h"
 
 // Values stay in registers only if the loops over them are unrolled.
 #define STEPPE_UNROLLED _Pragma("GCC unroll 6") for

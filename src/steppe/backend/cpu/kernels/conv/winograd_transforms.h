@@ -1,6 +1,6 @@
 #pragma once
 
-#include "steppe/backend/cpu/kernels/simd.h"
+#include "steppe/backend/cpu/kernels/simd/simd.h"
 
 // Winograd's transforms for square tiles of 2 or 4 outputs a side. A tile's patch of input, two
 // larger a side, becomes as many points, at each of which the convolution is one product. Vectors

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "steppe/backend/cpu/allocator.h"
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
 #include "steppe/backend/cpu/kernels/gemm/subnormals.h"
 #include "steppe/backend/cpu/kernels/gemm/thin.h"
-#include "steppe/backend/cpu/parallel.h"
+#include "steppe/backend/cpu/runtime/allocator.h"
+#include "steppe/backend/cpu/runtime/parallel.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {

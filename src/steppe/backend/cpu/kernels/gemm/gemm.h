@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "steppe/backend/cpu/kernels/activator.h"
+#include "steppe/backend/cpu/kernels/elementwise/activator.h"
 #include "steppe/backend/cpu/kernels/gemm/matrix.h"
 #include "steppe/core/small_vector.h"
 

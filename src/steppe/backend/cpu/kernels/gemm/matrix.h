@@ -1,6 +1,6 @@
 #pragma once
 
-#include "steppe/backend/cpu/kernels/simd.h"
+#include "steppe/backend/cpu/kernels/simd/simd.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "steppe/backend/cpu/kernels/simd.h"
+#include "steppe/backend/cpu/kernels/simd/simd.h"
 
 // The register-tiled inner kernels of every matrix product, for float, double, int32_t and int64_t.
 // An element's bits depend on its own row and column alone, so threads may split those in any way.

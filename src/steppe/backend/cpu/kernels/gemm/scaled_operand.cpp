@@ -6,10 +6,10 @@
 #include <numeric>
 #include <utility>
 
-#include "steppe/backend/cpu/kernels/convert.h"
-#include "steppe/backend/cpu/kernels/float_bits.h"
-#include "steppe/backend/cpu/kernels/vec.h"
-#include "steppe/backend/cpu/parallel.h"
+#include "steppe/backend/cpu/kernels/loops/convert.h"
+#include "steppe/backend/cpu/kernels/simd/float_bits.h"
+#include "steppe/backend/cpu/kernels/simd/vec.h"
+#include "steppe/backend/cpu/runtime/parallel.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {

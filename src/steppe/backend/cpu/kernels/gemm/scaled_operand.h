@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "steppe/backend/cpu/allocator.h"
-#include "steppe/backend/cpu/kernels/simd.h"
+#include "steppe/backend/cpu/kernels/simd/simd.h"
+#include "steppe/backend/cpu/runtime/allocator.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 

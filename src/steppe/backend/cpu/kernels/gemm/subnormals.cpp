@@ -7,8 +7,8 @@
 #include <optional>
 
 #include "steppe/backend/cpu/block_library.h"
-#include "steppe/backend/cpu/kernels/float_bits.h"
 #include "steppe/backend/cpu/kernels/gemm/scaled_operand.h"
+#include "steppe/backend/cpu/kernels/simd/float_bits.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "steppe/backend/cpu/float_mode.h"
-#include "steppe/backend/cpu/kernels/activator.h"
-#include "steppe/backend/cpu/widening.h"
+#include "steppe/backend/cpu/kernels/elementwise/activator.h"
+#include "steppe/backend/cpu/runtime/float_mode.h"
+#include "steppe/backend/cpu/runtime/widening.h"
 
 // Gives matrix products and convolutions IEEE's result without the cost of subnormal arithmetic.
 //

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "steppe/backend/cpu/allocator.h"
 #include "steppe/backend/cpu/kernels/gemm/subnormals.h"
+#include "steppe/backend/cpu/runtime/allocator.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "steppe/backend/cpu/allocator.h"
 #include "steppe/backend/cpu/kernels/gemm/matrix.h"
-#include "steppe/backend/cpu/kernels/move.h"
-#include "steppe/backend/cpu/kernels/vec.h"
-#include "steppe/backend/cpu/parallel.h"
+#include "steppe/backend/cpu/kernels/loops/move.h"
+#include "steppe/backend/cpu/kernels/simd/vec.h"
+#include "steppe/backend/cpu/runtime/allocator.h"
+#include "steppe/backend/cpu/runtime/parallel.h"
 
 // Ways through a batch of matrices: small ones share vectors, a lane each, and the rest go singly.
 namespace steppe::detail::cpu::STEPPE_SIMD {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "steppe/backend/cpu/kernels/vec.h"
+#include "steppe/backend/cpu/kernels/simd/vec.h"
 
 // An accumulator combines the taps of one vector of windows, which it sees in row-major order.
 namespace steppe::detail::cpu::STEPPE_SIMD::pooling {

@@ -5,8 +5,8 @@
 #include <span>
 
 #include "steppe/backend/calls/pool.h"
-#include "steppe/backend/cpu/kernels/convert.h"
-#include "steppe/backend/cpu/kernels/simd.h"
+#include "steppe/backend/cpu/kernels/loops/convert.h"
+#include "steppe/backend/cpu/kernels/simd/simd.h"
 
 // The shapes that the pooling kernels share. Every operand is seen as (N, C, D, H, W).
 namespace steppe::detail::cpu::STEPPE_SIMD::pooling {

@@ -1,9 +1,9 @@
 #include "steppe/backend/calls/reduce.h"
-#include "steppe/backend/cpu/allocator.h"
 #include "steppe/backend/cpu/kernels/pool/accumulators.h"
 #include "steppe/backend/cpu/kernels/pool/paths.h"
-#include "steppe/backend/cpu/kernels/vec.h"
-#include "steppe/backend/cpu/parallel.h"
+#include "steppe/backend/cpu/kernels/simd/vec.h"
+#include "steppe/backend/cpu/runtime/allocator.h"
+#include "steppe/backend/cpu/runtime/parallel.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD::pooling {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "steppe/backend/cpu/allocator.h"
 #include "steppe/backend/cpu/kernels/pool/accumulators.h"
 #include "steppe/backend/cpu/kernels/pool/geometry.h"
+#include "steppe/backend/cpu/runtime/allocator.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD::pooling {
 

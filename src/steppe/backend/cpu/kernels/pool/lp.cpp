@@ -1,11 +1,11 @@
 #include <atomic>
 #include <cmath>
 
-#include "steppe/backend/cpu/allocator.h"
-#include "steppe/backend/cpu/float_mode.h"
 #include "steppe/backend/cpu/kernels/pool/paths.h"
-#include "steppe/backend/cpu/kernels/vec_pow.h"
-#include "steppe/backend/cpu/parallel.h"
+#include "steppe/backend/cpu/kernels/simd/vec_pow.h"
+#include "steppe/backend/cpu/runtime/allocator.h"
+#include "steppe/backend/cpu/runtime/float_mode.h"
+#include "steppe/backend/cpu/runtime/parallel.h"
 
 // Lp pooling runs the average's paths on a few planes at a time, so that the powers before and
 // after them never leave the cache. A window whose powers leave the range is done again by itself,

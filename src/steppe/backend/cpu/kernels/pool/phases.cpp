@@ -5,8 +5,8 @@
 #include <bit>
 #include <utility>
 
-#include "steppe/backend/cpu/kernels/convert.h"
-#include "steppe/backend/cpu/kernels/move.h"
+#include "steppe/backend/cpu/kernels/loops/convert.h"
+#include "steppe/backend/cpu/kernels/loops/move.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD::pooling {
 namespace {

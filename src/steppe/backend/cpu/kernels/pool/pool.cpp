@@ -1,7 +1,7 @@
 #include <utility>
 
-#include "steppe/backend/cpu/allocator.h"
 #include "steppe/backend/cpu/kernels/pool/paths.h"
+#include "steppe/backend/cpu/runtime/allocator.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace pooling {

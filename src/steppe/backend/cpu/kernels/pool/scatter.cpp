@@ -1,7 +1,7 @@
-#include "steppe/backend/cpu/allocator.h"
 #include "steppe/backend/cpu/kernels/pool/paths.h"
 #include "steppe/backend/cpu/kernels/pool/sweep.h"
-#include "steppe/backend/cpu/parallel.h"
+#include "steppe/backend/cpu/runtime/allocator.h"
+#include "steppe/backend/cpu/runtime/parallel.h"
 
 // The backward pass of a maximum costs one addition for each output, whatever the window's size.
 namespace steppe::detail::cpu::STEPPE_SIMD::pooling {

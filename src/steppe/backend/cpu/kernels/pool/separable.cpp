@@ -1,8 +1,8 @@
-#include "steppe/backend/cpu/kernels/memory_traffic.h"
 #include "steppe/backend/cpu/kernels/pool/lane_map.h"
 #include "steppe/backend/cpu/kernels/pool/paths.h"
 #include "steppe/backend/cpu/kernels/pool/sweep.h"
-#include "steppe/backend/cpu/parallel.h"
+#include "steppe/backend/cpu/kernels/simd/memory_traffic.h"
+#include "steppe/backend/cpu/runtime/parallel.h"
 
 // A sum or a maximum over a box can be taken one axis at a time. This path first combines whole
 // rows, straight from memory, and then combines within each row by shuffles.

@@ -1,6 +1,6 @@
 #include "steppe/backend/cpu/kernels/pool/sweep.h"
 
-#include "steppe/backend/cpu/kernels/memory_traffic.h"
+#include "steppe/backend/cpu/kernels/simd/memory_traffic.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,8 +1,8 @@
-#include "steppe/backend/cpu/allocator.h"
 #include "steppe/backend/cpu/kernels/pool/paths.h"
 #include "steppe/backend/cpu/kernels/pool/phases.h"
 #include "steppe/backend/cpu/kernels/pool/plan.h"
-#include "steppe/backend/cpu/parallel.h"
+#include "steppe/backend/cpu/runtime/allocator.h"
+#include "steppe/backend/cpu/runtime/parallel.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD::pooling {
 namespace {

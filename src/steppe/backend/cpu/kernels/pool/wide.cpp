@@ -1,7 +1,7 @@
-#include "steppe/backend/cpu/allocator.h"
 #include "steppe/backend/cpu/kernels/pool/paths.h"
 #include "steppe/backend/cpu/kernels/pool/sweep.h"
-#include "steppe/backend/cpu/parallel.h"
+#include "steppe/backend/cpu/runtime/allocator.h"
+#include "steppe/backend/cpu/runtime/parallel.h"
 
 // Here the lanes of a vector are neighbouring taps of one window, and are combined at the end.
 namespace steppe::detail::cpu::STEPPE_SIMD::pooling {

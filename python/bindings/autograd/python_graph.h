@@ -1,0 +1,10 @@
+#pragma once
+
+#include "bindings/runtime/tensor_object.h"
+
+namespace steppe::python {
+
+// The tensor's grad_fn, or None.
+nb::object history_object(const Tensor& tensor);
+
+}  // namespace steppe::python

@@ -1,0 +1,39 @@
+#include "steppe/ops/elementwise/special.h"
+
+#include "bindings/runtime/binder.h"
+
+namespace steppe::python {
+
+STEPPE_BINDINGS(bind) {
+  using Unary = Tensor (*)(const Tensor&);
+  const auto unary = [&](const char* name, Unary op, Unary op_, const char* doc) {
+    bind.function_and_method(name, op, "input"_a, doc);
+    bind.method(detail::join({name, "_"}).c_str(), op_, "self"_a,
+                detail::join({"`", name, "`, in place."}).c_str());
+  };
+  unary("lgamma", lgamma, lgamma_, "log |gamma(x)| for each element.");
+  unary("digamma", digamma, digamma_, "The derivative of `lgamma` at each element.");
+  unary("erfc", erfc, erfc_, "1 - erf(x), accurate for a large x.");
+  unary("erfinv", erfinv, erfinv_, "The inverse of the error function at each element.");
+
+  constexpr const char* kPolygamma = "The `n`th derivative of `digamma` at each element.";
+  bind.function("polygamma", &polygamma, "n"_a, "input"_a, kPolygamma);
+  bind.method(
+      "polygamma", [](const Tensor& self, std::int64_t n) { return polygamma(n, self); }, "self"_a,
+      "n"_a, kPolygamma);
+  bind.method("polygamma_", &polygamma_, "self"_a, "n"_a, "`polygamma`, in place.");
+
+  bind.function_and_method("igamma", &igamma, "input"_a, "other"_a,
+                           "The regularised lower incomplete gamma function of shape `input`.");
+  bind.function_and_method("igammac", &igammac, "input"_a, "other"_a,
+                           "The regularised upper incomplete gamma function of shape `input`.");
+
+  bind.function_and_method("xlogy", &xlogy, "input"_a, "other"_a,
+                           "input * log(other), or 0 where `input` is 0.");
+  bind.method("xlogy_", &xlogy_, "self"_a, "other"_a, "`xlogy`, in place.");
+  bind.root().def("ndtri", &ndtri, "input"_a, "The quantile of the standard normal distribution.");
+  bind.root().def("xlog1py", &xlog1py, "input"_a, "other"_a,
+                  "input * log1p(other), or 0 where `input` is 0.");
+}
+
+}  // namespace steppe::python

@@ -1,0 +1,48 @@
+#include "steppe/ops/nn/dropout.h"
+
+#include "bindings/runtime/binder.h"
+#include "steppe/ops/shape/view.h"
+
+namespace steppe::python {
+namespace {
+
+template <bool kChannels, bool kAlpha>
+Tensor drop(const Tensor& input, double p, bool training, bool inplace) {
+  return dropout(input, p, {training, inplace, kChannels, kAlpha});
+}
+
+// An input of any other rank than `kBatchedRank` is one item of a batch.
+template <int kBatchedRank>
+Tensor drop_channels(const Tensor& input, double p, bool training, bool inplace) {
+  if (kBatchedRank == 3 && input.dim() != 2 && input.dim() != 3) {
+    detail::fail("dropout1d: expected a 2-d or 3-d input, but got shape ", input.sizes());
+  }
+  if (input.dim() == kBatchedRank) return drop<true, false>(input, p, training, inplace);
+  const Tensor result = drop<true, false>(unsqueeze(input, 0), p, training, inplace);
+  return inplace ? input : squeeze(result, {0});
+}
+
+}  // namespace
+
+STEPPE_BINDINGS(bind) {
+  const auto functional = [&](const char* name, auto* op, bool training, const char* doc) {
+    bind.functional(name, op, "input"_a, "p"_a = 0.5, "training"_a = training, "inplace"_a = false,
+                    doc);
+  };
+  const char* doc = "Zeroes each element with probability `p`, and scales the rest by 1 / (1 - p).";
+  functional("dropout", &drop<false, false>, true, doc);
+  functional("dropout1d", &drop_channels<3>, true,
+             "Dropout of whole channels of (N, C, L) or (C, L).");
+  functional("dropout2d", &drop<true, false>, true, "Dropout of whole channels of (N, C, ...).");
+  functional("dropout3d", &drop_channels<5>, true,
+             "Dropout of whole channels of (N, C, D, H, W) or (C, D, H, W).");
+  functional("alpha_dropout", &drop<false, true>, false,
+             "Dropout that keeps a mean of 0 and a variance of 1, for use with SELU.");
+  functional("feature_alpha_dropout", &drop<true, true>, false, "Alpha dropout of whole channels.");
+  bind.function(
+      "dropout",
+      [](const Tensor& input, double p, bool train) { return dropout(input, p, {train}); },
+      "input"_a, "p"_a, "train"_a, doc);
+}
+
+}  // namespace steppe::python

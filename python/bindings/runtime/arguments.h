@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+
+#include "bindings/runtime/casters.h"
+#include "steppe/ops/shape/factory.h"
+
+// Argument and result forms that several families share.
+namespace steppe::python {
+
+inline TensorOptions tensor_options(std::optional<DType> dtype, std::optional<Device> device,
+                                    bool requires_grad,
+                                    MemoryFormat format = MemoryFormat::Preserve) {
+  return {dtype, device, requires_grad, format};
+}
+
+// Sizes given as `f(2, 3)` or as `f((2, 3))`.
+detail::Dims sizes_from(const nb::args& args);
+
+// The named tuple (values, indices).
+nb::object named_pair(const Tensor& values, const Tensor& indices);
+
+}  // namespace steppe::python

@@ -1,0 +1,272 @@
+#include "bindings/runtime/callables.h"
+
+#include <structmember.h>
+
+#include <algorithm>
+#include <string_view>
+
+#include "bindings/runtime/interpreter.h"
+#include "bindings/runtime/tensor_object.h"
+#include "steppe/autograd/autograd.h"
+#include "steppe/ops/shape/copy.h"
+
+namespace steppe::python {
+namespace {
+
+struct Callable {
+  PyObject_HEAD vectorcallfunc vectorcall;
+  PyObject* function;
+  PyObject* name;
+  PyObject* module;  // null for a method
+  char variadic;
+};
+
+Callable* as_callable(PyObject* self) { return reinterpret_cast<Callable*>(self); }
+
+PyObject* forward(PyObject* self, PyObject* const* args, size_t flags, PyObject* keywords) {
+  PyObject* function = as_callable(self)->function;
+  return PyVectorcall_Function(function)(function, args, flags, keywords);
+}
+
+bool is_named(PyObject* keyword, std::string_view name) {
+  return PyUnicode_IS_ASCII(keyword) &&
+         std::string_view(static_cast<const char*>(PyUnicode_DATA(keyword)),
+                          PyUnicode_GET_LENGTH(keyword)) == name;
+}
+
+const char* our_spelling(PyObject* keyword) {
+  return is_named(keyword, "axis") ? "dim" : is_named(keyword, "keepdims") ? "keepdim" : nullptr;
+}
+
+bool is_out(PyObject* self, PyObject* keyword) {
+  return as_callable(self)->module && is_named(keyword, "out");
+}
+
+bool is_one_of(PyObject* self, std::initializer_list<std::string_view> names) {
+  return std::ranges::any_of(
+      names, [self](std::string_view name) { return is_named(as_callable(self)->name, name); });
+}
+
+// Factories and sums compute in their `dtype`, which defaults to that of `out`.
+bool takes_dtype_of_out(PyObject* self) {
+  return is_one_of(
+      self, {"arange", "cumprod", "cumsum", "empty", "eye", "full", "linspace", "mean", "nanmean",
+             "nansum", "ones", "prod", "rand", "randint", "randn", "randperm", "sum", "zeros"});
+}
+
+// These give chosen elements or their positions, which a cast to `out` would change.
+bool selects(PyObject* self) {
+  return is_one_of(self, {"amax", "amin", "argmax", "argmin", "argsort", "gather", "index_select",
+                          "masked_select", "multinomial", "nonzero", "take", "take_along_dim"});
+}
+
+// Columns of one matrix interleave, and yet are apart.
+bool surely_overlap(const Tensor& a, const Tensor& b) {
+  if (a.is_same(b)) return true;
+  return detail::may_overlap(a, b) &&
+         (a.data_ptr() == b.data_ptr() || (a.is_contiguous() && b.is_contiguous()));
+}
+
+void check_out(const char* op, nb::handle out, nb::handle result, bool may_cast) {
+  if (!is_tensor(out.ptr()) || !is_tensor(result.ptr())) {
+    detail::fail<ErrorKind::Type>(op, ": out= expected ", Py_TYPE(result.ptr())->tp_name,
+                                  ", as the result is, but got ", Py_TYPE(out.ptr())->tp_name);
+  }
+  const Tensor &target = unwrap(out.ptr()), &values = unwrap(result.ptr());
+  if (is_grad_enabled() && (target.requires_grad() || values.requires_grad())) {
+    detail::fail(op, ": out= does not support gradients, but an argument requires grad");
+  }
+  if (may_cast ? detail::category(values.dtype()) > detail::category(target.dtype())
+               : values.dtype() != target.dtype()) {
+    detail::fail(op, ": result type ", values.dtype(), " can't be cast to out's type ",
+                 target.dtype());
+  }
+  if (values.device() != target.device()) {
+    detail::fail(op, ": expected out on ", values.device(), ", but it is on ", target.device());
+  }
+  if (target.numel() > 0 && target.sizes() != values.sizes()) {
+    detail::fail(op, ": expected out of shape ", values.sizes(), " or an empty one, but got ",
+                 target.sizes());
+  }
+}
+
+void fill_out(nb::handle out, nb::handle result) {
+  const Tensor &target = unwrap(out.ptr()), &values = unwrap(result.ptr());
+  if (target.sizes() == values.sizes()) {
+    copy_(target, values);
+  } else {
+    set_data(target, to(values, target.device(), target.dtype(), MemoryFormat::Preserve, true));
+  }
+}
+
+nb::object write_out(PyObject* self, nb::handle out, nb::handle result) {
+  const char* op = PyUnicode_AsUTF8(as_callable(self)->name);
+  const bool several = PyTuple_Check(result.ptr()) &&
+                       (PyTuple_Check(out.ptr()) || PyList_Check(out.ptr())) &&
+                       nb::len(out) == nb::len(result);
+  if (!several) {
+    check_out(op, out, result, !selects(self));
+    fill_out(out, result);
+    return nb::borrow(out);
+  }
+  for (std::size_t i = 0; i < nb::len(out); ++i) {
+    check_out(op, out[i], result[i], false);
+    for (std::size_t j = 0; j < i; ++j) {
+      if (surely_overlap(unwrap(out[i].ptr()), unwrap(out[j].ptr()))) {
+        detail::fail<ErrorKind::Value>(op, ": the tensors in out must not overlap");
+      }
+    }
+  }
+  for (std::size_t i = 0; i < nb::len(out); ++i) fill_out(out[i], result[i]);
+  return nb::hasattr(result, "_make") ? result.attr("_make")(out) : nb::tuple(out);
+}
+
+[[gnu::noinline]] PyObject* call_respelled(PyObject* self, PyObject* const* args, size_t flags,
+                                           PyObject* keywords) {
+  return guarded([&] {
+    const auto count = static_cast<size_t>(PyVectorcall_NARGS(flags));
+    detail::SmallVector<PyObject*, 8> values;
+    values.append({args, count});
+    nb::list names;
+    nb::handle out = nb::none();
+    nb::object dtype;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(keywords); ++i) {
+      PyObject* keyword = PyTuple_GET_ITEM(keywords, i);
+      if (is_out(self, keyword)) {
+        out = args[count + i];
+        continue;
+      }
+      if (is_named(keyword, "dtype") && takes_dtype_of_out(self)) {
+        if (args[count + i] != Py_None) dtype = nb::borrow(args[count + i]);
+        continue;
+      }
+      const char* spelling = our_spelling(keyword);
+      names.append(spelling ? checked(PyUnicode_InternFromString(spelling)) : nb::borrow(keyword));
+      values.push_back(args[count + i]);
+    }
+    if (is_tensor(out.ptr()) && takes_dtype_of_out(self)) {
+      const nb::object own = out.attr("dtype");
+      if (dtype.is_valid() && !dtype.is(own)) {
+        detail::fail(PyUnicode_AsUTF8(as_callable(self)->name), ": dtype is ",
+                     nb::repr(dtype).c_str(), ", but out has ", nb::repr(own).c_str());
+      }
+      dtype = own;
+    }
+    if (dtype.is_valid()) {
+      names.append(checked(PyUnicode_InternFromString("dtype")));
+      values.push_back(dtype.ptr());
+    }
+    const nb::tuple kept(names);
+    nb::object result =
+        checked(forward(self, values.data(), count, kept.size() > 0 ? kept.ptr() : nullptr));
+    return (out.is_none() ? result : write_out(self, out, result)).release().ptr();
+  });
+}
+
+PyObject* call(PyObject* self, PyObject* const* args, size_t flags, PyObject* keywords) {
+  for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); ++i) {
+    PyObject* keyword = PyTuple_GET_ITEM(keywords, i);
+    if (our_spelling(keyword) || is_out(self, keyword)) {
+      return call_respelled(self, args, flags, keywords);
+    }
+  }
+  return forward(self, args, flags, keywords);
+}
+
+PyObject* call_variadic(PyObject* self, PyObject* const* args, size_t flags, PyObject* keywords) {
+  const Py_ssize_t count = PyVectorcall_NARGS(flags);
+  if (count <= 2) return call(self, args, flags, keywords);
+  const nb::object packed = nb::steal(PyTuple_New(count - 1));
+  if (!packed.is_valid()) return nullptr;
+  for (Py_ssize_t i = 1; i < count; ++i) PyTuple_SET_ITEM(packed.ptr(), i - 1, Py_NewRef(args[i]));
+  detail::SmallVector<PyObject*, 8> forwarded{args[0], packed.ptr()};
+  if (keywords) forwarded.append({args + count, static_cast<size_t>(PyTuple_GET_SIZE(keywords))});
+  return call(self, forwarded.data(), 2, keywords);
+}
+
+PyObject* bind_method(PyObject* self, PyObject* instance, PyObject* /*owner*/) {
+  return instance ? PyMethod_New(self, instance) : Py_NewRef(self);
+}
+
+PyObject* get_doc(PyObject* self, void* /*closure*/) {
+  return PyObject_GetAttrString(as_callable(self)->function, "__doc__");
+}
+
+// Given a name, pickle looks for the object in its module, and `copy` keeps it as it is.
+PyObject* reduce(PyObject* self, PyObject* /*unused*/) {
+  const bool is_method = Py_TYPE(self)->tp_descr_get != nullptr;
+  return PyUnicode_FromFormat(is_method ? "Tensor.%U" : "%U", as_callable(self)->name);
+}
+
+// A type's own `__module__` would hide a member of that name.
+PyObject* get_attribute(PyObject* self, PyObject* name) {
+  PyObject* module = as_callable(self)->module;
+  if (module && is_named(name, "__module__")) return Py_NewRef(module);
+  return PyObject_GenericGetAttr(self, name);
+}
+
+PyObject* describe(PyObject* self) {
+  const Callable& callable = *as_callable(self);
+  return callable.module ? PyUnicode_FromFormat("<function %U.%U>", callable.module, callable.name)
+                         : PyUnicode_FromFormat("<method Tensor.%U>", callable.name);
+}
+
+PyTypeObject* create_type(bool is_method) {
+  static PyMemberDef members[] = {
+      {"__vectorcalloffset__", T_PYSSIZET, offsetof(Callable, vectorcall), READONLY, nullptr},
+      {"__wrapped__", T_OBJECT, offsetof(Callable, function), READONLY, nullptr},
+      {"__name__", T_OBJECT, offsetof(Callable, name), READONLY, nullptr},
+      {"variadic", T_BOOL, offsetof(Callable, variadic), READONLY, nullptr},
+      {}};
+  static PyGetSetDef attributes[] = {{"__doc__", get_doc, nullptr, nullptr, nullptr}, {}};
+  static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, nullptr}, {}};
+  PyType_Slot slots[] = {
+      slot(Py_tp_call, PyVectorcall_Call),
+      slot(Py_tp_repr, describe),
+      is_method ? slot(Py_tp_descr_get, bind_method) : slot(Py_tp_getattro, get_attribute),
+      {Py_tp_members, members},
+      {Py_tp_getset, attributes},
+      {Py_tp_methods, methods},
+      {}};
+  const auto flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE |
+                     Py_TPFLAGS_DISALLOW_INSTANTIATION |
+                     (is_method ? Py_TPFLAGS_METHOD_DESCRIPTOR : 0);
+  PyType_Spec spec = {is_method ? "steppe._C.method" : "steppe._C.function", sizeof(Callable), 0,
+                      static_cast<unsigned>(flags), slots};
+  return reinterpret_cast<PyTypeObject*>(checked(PyType_FromSpec(&spec)).release().ptr());
+}
+
+// These live as long as the process, so they never give back what they hold.
+nb::object make_callable(PyTypeObject* type, nb::handle name, nb::handle function, bool variadic) {
+  nb::object object = checked(type->tp_alloc(type, 0));
+  Callable& callable = *as_callable(object.ptr());
+  callable.vectorcall = variadic ? call_variadic : call;
+  callable.function = function.inc_ref().ptr();
+  callable.name = name.inc_ref().ptr();
+  callable.variadic = static_cast<char>(variadic);
+  return object;
+}
+
+}  // namespace
+
+nb::object make_method(nb::handle name, nb::handle function, bool variadic) {
+  static PyTypeObject* const kType = create_type(true);
+  return make_callable(kType, name, function, variadic);
+}
+
+nb::object make_function(nb::handle name, nb::handle function, const char* module) {
+  static PyTypeObject* const kType = create_type(false);
+  nb::object object = make_callable(kType, name, function, false);
+  as_callable(object.ptr())->module = checked(PyUnicode_InternFromString(module)).release().ptr();
+  return object;
+}
+
+void wrap_functions(nb::module_& functions, const char* public_module) {
+  const auto members = nb::cast<nb::dict>(functions.attr("__dict__"));
+  for (const auto [name, function] : nb::cast<nb::dict>(members.attr("copy")())) {
+    if (!PyVectorcall_Function(function.ptr()) || PyType_Check(function.ptr())) continue;
+    members[name] = make_function(name, function, public_module);
+  }
+}
+
+}  // namespace steppe::python

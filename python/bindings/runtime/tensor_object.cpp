@@ -1,0 +1,176 @@
+#include "bindings/runtime/tensor_object.h"
+
+#include <structmember.h>
+
+#include <vector>
+
+#include "bindings/runtime/interpreter.h"
+
+namespace steppe::python {
+
+PyTypeObject* tensor_type = nullptr;
+
+namespace {
+
+// What an object leaves with a tensor that outlives it, so that its successor looks the same.
+struct Remains final : detail::RefCounted {
+  Remains(nb::handle object_type, nb::handle object_dict) : type(object_type), dict(object_dict) {}
+
+  HeldObject type;
+  HeldObject dict;
+};
+
+constexpr int kSpareObjects = 64;
+TensorObject* spare_objects[kSpareObjects];
+int spare_count = 0;
+PyObject* disabled_protocol = nullptr;
+
+TensorObject* as_object(PyObject* self) { return reinterpret_cast<TensorObject*>(self); }
+
+PyObject* adopt(TensorObject* object, Tensor tensor) {
+  if (!object) return nullptr;
+  tensor.impl().host_object = object;
+  new (&object->value) Tensor(std::move(tensor));
+  object->dict = nullptr;
+  object->weak_references = nullptr;
+  object->is_gradient = false;
+  return reinterpret_cast<PyObject*>(object);
+}
+
+[[gnu::noinline]] PyObject* revive(Tensor tensor) {
+  const detail::Ref<detail::RefCounted> state = std::move(tensor.impl().host_state);
+  const auto& remains = static_cast<const Remains&>(*state);
+  PyObject* object =
+      wrap_as(reinterpret_cast<PyTypeObject*>(remains.type.get().ptr()), std::move(tensor));
+  if (object) as_object(object)->dict = remains.dict.get().inc_ref().ptr();
+  return object;
+}
+
+void deallocate(PyObject* self) {
+  TensorObject* object = as_object(self);
+  PyTypeObject* type = Py_TYPE(self);
+  PyObject_GC_UnTrack(self);
+  detail::TensorImpl& impl = object->value.impl();
+  if (impl.host_object == self) impl.host_object = nullptr;
+  if (object->is_gradient && !impl.has_one_owner() && (object->dict || type != tensor_type)) {
+    impl.host_state = detail::make_ref<Remains>(reinterpret_cast<PyObject*>(type), object->dict);
+  }
+  if (object->weak_references) PyObject_ClearWeakRefs(self);
+  Py_CLEAR(object->dict);
+  object->value.~Tensor();
+  if (type == tensor_type && spare_count < kSpareObjects) {
+    spare_objects[spare_count++] = object;
+  } else {
+    type->tp_free(self);
+  }
+  Py_DECREF(type);
+}
+
+int traverse(PyObject* self, visitproc visit, void* arg) {
+  const TensorObject* object = as_object(self);
+  Py_VISIT(Py_TYPE(self));
+  Py_VISIT(object->dict);
+  return object->value.defined() ? visit_history(object->value, visit, arg) : 0;
+}
+
+int clear(PyObject* self) {
+  Py_CLEAR(as_object(self)->dict);
+  return 0;
+}
+
+// Ops never call these protocols, so a class that overrides one may have no instances. It may be
+// defined, since packages define such classes when they are imported. Sets an error if it refuses.
+bool refuses_overrides(PyTypeObject* type) {
+  if (type == tensor_type) return false;
+  static PyObject* const kProtocols[] = {PyUnicode_InternFromString("__torch_function__"),
+                                         PyUnicode_InternFromString("__torch_dispatch__")};
+  for (PyObject* protocol : kProtocols) {
+    const PyObject* found = _PyType_Lookup(type, protocol);
+    if (!found || found == disabled_protocol) continue;
+    PyErr_Format(PyExc_NotImplementedError, "%s overrides %U, which steppe's ops would ignore",
+                 type->tp_name, protocol);
+    return true;
+  }
+  return false;
+}
+
+int set_attribute(PyObject* self, PyObject* name, PyObject* value) {
+  if (value && PyType_Check(value) && PyUnicode_Check(name) &&
+      PyUnicode_CompareWithASCIIString(name, "__class__") == 0 &&
+      refuses_overrides(reinterpret_cast<PyTypeObject*>(value))) {
+    return -1;
+  }
+  const int status = PyObject_GenericSetAttr(self, name, value);
+  if (as_object(self)->dict) track(self);
+  return status;
+}
+
+// By identity, since == compares elements.
+Py_hash_t hash(PyObject* self) { return PyBaseObject_Type.tp_hash(self); }
+
+}  // namespace
+
+PyObject* wrap(Tensor tensor) noexcept {
+  if (!tensor.defined()) Py_RETURN_NONE;
+  const detail::TensorImpl& impl = tensor.impl();
+  // A subclass runs Python code between its last reference and `deallocate`.
+  if (auto* existing = static_cast<PyObject*>(impl.host_object);
+      existing && Py_REFCNT(existing) > 0) {
+    return Py_NewRef(existing);
+  }
+  if (impl.host_state) return revive(std::move(tensor));
+  if (spare_count == 0) return adopt(PyObject_GC_New(TensorObject, tensor_type), std::move(tensor));
+  TensorObject* object = spare_objects[--spare_count];
+  PyObject_Init(reinterpret_cast<PyObject*>(object), tensor_type);
+  return adopt(object, std::move(tensor));
+}
+
+PyObject* wrap_as(PyTypeObject* type, Tensor tensor) noexcept {
+  if (refuses_overrides(type)) return nullptr;
+  return adopt(as_object(type->tp_alloc(type, 0)), std::move(tensor));
+}
+
+void track(PyObject* tensor) {
+  if (!PyObject_GC_IsTracked(tensor)) PyObject_GC_Track(tensor);
+}
+
+void create_tensor_type(nb::module_& root) {
+  static PyMemberDef members[] = {
+      {"__dictoffset__", T_PYSSIZET, offsetof(TensorObject, dict), READONLY, nullptr},
+      {"__weaklistoffset__", T_PYSSIZET, offsetof(TensorObject, weak_references), READONLY,
+       nullptr},
+      {}};
+  std::vector<PyType_Slot> slots = {
+      {Py_tp_doc,
+       const_cast<char*>("An n-dimensional array of one dtype that can record its history.")},
+      slot(Py_tp_new, construct_tensor),
+      slot(Py_tp_dealloc, deallocate),
+      slot(Py_tp_traverse, traverse),
+      slot(Py_tp_clear, clear),
+      slot(Py_tp_setattro, set_attribute),
+      slot(Py_tp_hash, hash),
+      {Py_tp_members, members},
+      {Py_tp_getset, tensor_attributes()}};
+  for (const auto more : {operator_slots(), subscript_slots()}) {
+    slots.insert(slots.end(), more.begin(), more.end());
+  }
+  slots.push_back({});
+  PyType_Spec spec = {"steppe.Tensor", sizeof(TensorObject), 0,
+                      Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC, slots.data()};
+  const nb::handle type = checked(PyType_FromSpec(&spec)).release();
+  tensor_type = reinterpret_cast<PyTypeObject*>(type.ptr());
+  root.attr("Tensor") = type;
+
+  root.def(
+      "_disabled_torch_function_impl",
+      [](nb::handle func, nb::handle /*types*/, nb::handle args, nb::handle kwargs) {
+        return func(*nb::tuple(args),
+                    **(kwargs.is_none() ? nb::dict() : nb::cast<nb::dict>(kwargs)));
+      },
+      nb::arg("func"), nb::arg("types"), nb::arg("args") = nb::tuple(),
+      nb::arg("kwargs") = nb::none(), "As a subclass's `__torch_function__`, overrides nothing.");
+  disabled_protocol = nb::getattr(root, "_disabled_torch_function_impl").release().ptr();
+  root.attr("_disabled_torch_dispatch_impl") = nb::handle(disabled_protocol);
+}
+
+}  // namespace steppe::python

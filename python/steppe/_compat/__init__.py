@@ -1,0 +1,1 @@
+"""What lets steppe take PyTorch's place, or work beside it."""

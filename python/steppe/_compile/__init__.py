@@ -1,0 +1,102 @@
+"""`steppe.compile`, which records a function and replays it fused."""
+
+import copyreg
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from steppe import _C
+from steppe.nn import Module
+
+_MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def user_line(folders: tuple[str, ...] = (_PACKAGE,)) -> str:
+    """The innermost line that is running outside these folders."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_filename.startswith(folders):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
+
+
+def _compiled(function: Callable[..., Any], fullgraph: bool) -> Any:
+    # Left to the first call, this could be under way on one thread when another forks, and the
+    # child would wait for it for ever.
+    importlib.import_module("steppe._compile.guards")
+    constructor: Any = _C._Compiled
+    compiled = constructor(function, fullgraph)
+    compiled._fullgraph = fullgraph
+    return functools.update_wrapper(compiled, function, updated=())
+
+
+def _reduce(compiled: Any) -> Any:
+    """A copy starts without plans. As a decorator's result it goes by name, like any function."""
+    name = getattr(compiled, "__qualname__", "")
+    home = sys.modules.get(getattr(compiled, "__module__", ""))
+    found = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), home)
+    return name if found is compiled else (_compiled, (compiled.__wrapped__, compiled._fullgraph))
+
+
+copyreg.pickle(_C._Compiled, _reduce)
+
+
+class CompiledModule(Module):
+    """A module whose calls are compiled. Its attributes are those of `_orig_mod`."""
+
+    _orig_mod: Module
+
+    def __init__(self, module: Module, fullgraph: bool) -> None:
+        super().__init__()
+        self._modules["_orig_mod"] = module
+        del vars(self)["training"]
+        vars(self).update(_fullgraph=fullgraph, forward=_compiled(module, fullgraph))
+
+    def explain(self) -> str:
+        """What was fused, and why calls were recorded again or ran eagerly."""
+        text: str = vars(self)["forward"].explain()
+        return text
+
+    def __getattr__(self, name: str) -> Any:
+        module = super().__getattr__("_orig_mod")
+        return module if name == "_orig_mod" else getattr(module, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._orig_mod, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._orig_mod, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledModule, (self._orig_mod, self._fullgraph)
+
+
+def compile(
+    model: Callable[..., Any] | None = None,
+    *,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    mode: str | None = None,
+    disable: bool = False,
+) -> Any:
+    """Gives a function or a module that replays the kernels of this one, fused.
+
+    Calls run eagerly and are recorded until two agree. A call that cannot be replayed runs eagerly
+    after one warning, or with `fullgraph` raises. `explain()` on the result says what happened.
+    `dynamic` and `mode` change nothing: each shape gets a plan, made in one way.
+    """
+    if mode not in _MODES:
+        raise RuntimeError(f"compile: expected a mode from {_MODES}, but got {mode!r}")
+    if model is None:
+        return functools.partial(compile, fullgraph=fullgraph, disable=disable)
+    if not callable(model):
+        raise TypeError(f"compile: expected a function or a module, but got {type(model).__name__}")
+    if disable:
+        return model
+    if isinstance(model, Module):
+        return CompiledModule(model, fullgraph)
+    return _compiled(model, fullgraph)

@@ -1,0 +1,59 @@
+"""Tensor's Python protocols: printing, copying and NumPy's."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from steppe import _C, _pickling
+from steppe._C import Tensor
+from steppe._compat import tensor_types
+from steppe._tensor import dlpack, numpy_protocols
+
+
+def _repr(self: Tensor) -> str:
+    from steppe._tensor.printing import format_tensor
+
+    return format_tensor(self)
+
+
+def _format(self: Tensor, spec: str) -> str:
+    return format(self.item(), spec) if self.ndim == 0 else object.__format__(self, spec)
+
+
+def _contains(self: Tensor, element: Any) -> bool:
+    return bool(self.eq(element).any())
+
+
+def _reversed(self: Tensor) -> Tensor:
+    return self.flip(0) if self.ndim else self
+
+
+def _copy(self: Tensor) -> Tensor:
+    result: Tensor = _C._make_subclass(type(self), self, self.requires_grad)
+    vars(result).update(vars(self))
+    return result
+
+
+def _make_subclass(cls: type, data: Tensor, requires_grad: bool = False) -> Any:
+    return _C._make_subclass(cls, data, requires_grad)
+
+
+MEMBERS: dict[str, Any] = {
+    "__repr__": _repr,
+    "__format__": _format,
+    "__array__": numpy_protocols.to_array,
+    "__array_wrap__": numpy_protocols.wrap_array,
+    "__array_ufunc__": numpy_protocols.apply_ufunc,
+    "__contains__": _contains,
+    "__reversed__": _reversed,
+    "__copy__": _copy,
+    "__deepcopy__": _pickling.deep_copy,
+    "__reduce_ex__": _pickling.reduce_tensor,
+    "__dlpack__": dlpack.to_dlpack,
+    "__dlpack_device__": dlpack.dlpack_device,
+    "_make_subclass": staticmethod(_make_subclass),
+    "type": tensor_types.convert_type,
+}
+
+for _name, _member in MEMBERS.items():
+    setattr(Tensor, _name, _member)

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "steppe/compile/passes/effects.h"
+
+// The steps from a trace to a plan, in their order. Each takes time in proportion to the trace.
+namespace steppe::detail {
+
+// A call on up to this many elements is not fused: it is replayed as bare block functions.
+inline constexpr std::int64_t kTinyCount = 256;
+
+// Runs the calls that turn constants into small constants, and drops them. Returns how many.
+int fold_constants(Trace& trace);
+
+// Gives each buffer that has initial contents, and is a Result or is written, a copy from a
+// constant instead. From here on only constants have initial contents.
+void separate_constants(Trace& trace);
+
+// Makes readers of a copy read its source instead, where neither changes afterwards.
+void forward_copies(Trace& trace);
+
+// Drops the calls whose outputs nothing reads, except to validate. Returns how many.
+int drop_dead_calls(Trace& trace);
+
+struct EpilogueCounts {
+  int biases = 0, activations = 0;
+};
+// Moves a bias and an activation into the product or the convolution that they directly follow.
+EpilogueCounts fuse_epilogues(Trace& trace);
+
+struct FusionCounts {
+  int calls = 0, loops = 0, sums = 0;
+};
+// Replaces chains of elementwise calls, and a sum that ends one, with calls of kFusedKernel.
+// On a GPU they become calls of kChainKernel, and sums stay.
+FusionCounts fuse_chains(Trace& trace);
+
+// Lets an elementwise call overwrite an input that dies there. Returns how many do.
+int work_in_place(Trace& trace);
+
+// Gives tiny calls their constant scalars ready converted, and repeated to fill a block.
+void spread_constants(Trace& trace);
+
+struct Arena {
+  std::size_t bytes = 0, device_bytes = 0;  // each side has its own
+  std::vector<std::size_t> offsets;  // for each Temporary that is no constant; multiples of 64
+};
+Arena plan_arena(const Trace& trace, const std::vector<Usage>& usage);
+
+}  // namespace steppe::detail

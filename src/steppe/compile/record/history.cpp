@@ -1,0 +1,244 @@
+#include "steppe/compile/record/history.h"
+
+#include <algorithm>
+#include <bitset>
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "steppe/autograd/custom_node.h"
+#include "steppe/autograd/data_alias.h"
+#include "steppe/compile/record/recorder.h"
+#include "steppe/graph/graph.h"
+
+namespace steppe::detail {
+namespace {
+
+// A slice's gradient fills a whole tensor in each subgraph, so many would be slower than eager.
+constexpr std::size_t kMostResults = 32;
+using ResultSet = std::bitset<kMostResults>;
+
+bool is_custom(const Node& node) { return dynamic_cast<const CustomNode*>(&node) != nullptr; }
+
+// A second derivative follows the history of a saved tensor as it does an edge.
+void for_each_edge(Node& node, const auto& body) {
+  for (Edge& edge : node.edges) body(edge);
+  for (Node::Saved& saved : node.saved) body(saved.history);
+}
+
+Node* new_history(const Tensor& value, std::uint64_t last_older) {
+  Node* node = requires_grad(value) ? history_of(value) : nullptr;
+  return node && node->sequence > last_older ? node : nullptr;
+}
+
+// The nodes that the call made and the values lead to, the oldest first.
+std::vector<Ref<Node>> new_nodes(std::span<const Tensor> values, std::uint64_t last_older) {
+  std::vector<Ref<Node>> nodes;
+  std::unordered_set<const Node*> seen;
+  const auto add = [&](Node* node) {
+    if (node && node->sequence > last_older && seen.insert(node).second) {
+      nodes.push_back(Ref<Node>::share(node));
+    }
+  };
+  for (const Tensor& value : values) add(new_history(value, last_older));
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    for_each_edge(*nodes[i], [&](const Edge& edge) { add(edge.node.get()); });
+  }
+  std::ranges::sort(nodes, {}, [](const Ref<Node>& node) { return node->sequence; });
+  return nodes;
+}
+
+class Describer {
+ public:
+  Describer(std::span<const Tensor> values, const Surroundings& surroundings)
+      : values_(values),
+        surroundings_(surroundings),
+        nodes_(new_nodes(values, surroundings.last_older_sequence)) {}
+
+  History run() {
+    find_reach();
+    refuse_custom_functions();
+    partition();
+    for (const Ref<Node>& node : nodes_) add_op(node);
+    for (int i = 0; i < std::ssize(values_); ++i) {
+      if (!new_history(values_[i], surroundings_.last_older_sequence)) continue;
+      history_.results.push_back({i, output_for(edge_to(values_[i]))});
+    }
+    return std::move(history_);
+  }
+
+ private:
+  struct Place {
+    ResultSet reached_by;
+    int subgraph = 0, op = 0;
+  };
+
+  void find_reach() {
+    std::size_t results = 0;
+    for (const Tensor& value : values_) {
+      const Node* node = new_history(value, surroundings_.last_older_sequence);
+      if (!node || places_.contains(node)) continue;
+      if (results == kMostResults) {
+        throw Refusal(join({"has more than ", kMostResults, " results with a history"}));
+      }
+      places_[node].reached_by.set(results++);
+    }
+    for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
+      const ResultSet reached_by = places_[node->get()].reached_by;
+      for_each_edge(**node, [&](const Edge& edge) {
+        if (is_new(edge)) places_[edge.node.get()].reached_by |= reached_by;
+      });
+    }
+  }
+
+  // Their code must run in each backward pass, with that call's context. The exception is a result
+  // that the call has already differentiated, since another pass from it can only fail.
+  void refuse_custom_functions() {
+    ResultSet spent;
+    for (const Ref<Node>& node : nodes_) {
+      if (node->saved_released) spent |= places_[node.get()].reached_by;
+    }
+    for (const Ref<Node>& node : nodes_) {
+      if (is_custom(*node) && (places_[node.get()].reached_by & ~spent).any()) {
+        throw Refusal(join({"returns a result whose gradient needs the custom ", node->name}));
+      }
+    }
+  }
+
+  // An edge never leads to a node that fewer results reach, so that count orders the subgraphs.
+  void partition() {
+    const auto key_of = [&](const Ref<Node>& node) {
+      const ResultSet& set = places_[node.get()].reached_by;
+      return std::pair(kMostResults - set.count(), set.to_ullong());
+    };
+    std::map<std::pair<std::size_t, unsigned long long>, int> numbers;
+    for (const Ref<Node>& node : nodes_) numbers[key_of(node)];
+    int count = 0;
+    for (auto& [key, number] : numbers) number = count++;
+    for (const Ref<Node>& node : nodes_) places_[node.get()].subgraph = numbers[key_of(node)];
+    history_.subgraphs.resize(numbers.size());
+    indices_.resize(numbers.size());
+  }
+
+  void add_op(const Ref<Node>& node) {
+    Place& place = places_[node.get()];
+    std::vector<Subgraph::Op>& ops = history_.subgraphs[place.subgraph].ops;
+    place.op = static_cast<int>(ops.size());
+    Subgraph::Op& op = ops.emplace_back();
+    op.outputs.assign(node->outputs.begin(), node->outputs.end());
+    for (const Edge& edge : node->edges) op.edges.push_back(link_for(edge, place.subgraph));
+    if (!is_custom(*node)) op.gradient = node;
+    op.is_released = node->saved_released || !op.gradient;
+    if (op.is_released) return;
+    for (const Node::Saved& saved : node->saved) op.saved.push_back(describe(saved, place));
+  }
+
+  Subgraph::Saved describe(const Node::Saved& saved, const Place& place) {
+    if (!saved.values.defined()) return {};
+    const Storage& storage = *saved.values.impl().storage;
+    Subgraph::Saved described{.history = saved.own_output >= 0
+                                             ? Link{place.op, saved.own_output}
+                                             : link_for(saved.history, place.subgraph),
+                              .is_stale = storage.version() != saved.version,
+                              .is_versioned = original_storage(saved.values).get() == &storage};
+    if (const std::optional<Access> view = surroundings_.keep(saved.values)) {
+      described.view = *view;
+      described.view.buffer = index_in(history_.subgraphs[place.subgraph].slots,
+                                       indices_[place.subgraph].slots, view->buffer, view->buffer);
+    } else {
+      described.constant = saved.values;
+    }
+    return described;
+  }
+
+  Link link_for(const Edge& edge, int subgraph) {
+    if (!edge.node) return {};
+    Link exit;
+    if (is_new(edge)) {
+      const Place& place = places_[edge.node.get()];
+      if (place.subgraph == subgraph) return {place.op, static_cast<int>(edge.output)};
+      exit = output_for(edge);
+    } else if (const std::optional<int> known = surroundings_.known_at(edge)) {
+      exit = {Link::kOutside, *known};
+    } else {
+      return {};
+    }
+    return {Link::kOutside, index_in(history_.subgraphs[subgraph].exits, indices_[subgraph].exits,
+                                     std::pair(exit.node, exit.index), exit)};
+  }
+
+  Link output_for(const Edge& edge) {
+    const Place& place = places_[edge.node.get()];
+    const Link output{place.op, static_cast<int>(edge.output)};
+    return {place.subgraph,
+            index_in(history_.subgraphs[place.subgraph].outputs, indices_[place.subgraph].outputs,
+                     std::pair(output.node, output.index), output)};
+  }
+
+  // Adds the item to the list, unless its key is known.
+  static int index_in(auto& list, auto& indices, const auto& key, const auto& item) {
+    const auto [entry, is_added] = indices.emplace(key, static_cast<int>(list.size()));
+    if (is_added) list.push_back(item);
+    return entry->second;
+  }
+
+  bool is_new(const Edge& edge) const {
+    return edge.node && edge.node->sequence > surroundings_.last_older_sequence;
+  }
+
+  struct Indices {
+    std::map<std::pair<int, int>, int> outputs, exits;
+    std::map<int, int> slots;
+  };
+
+  std::span<const Tensor> values_;
+  const Surroundings& surroundings_;
+  std::vector<Ref<Node>> nodes_;
+  std::unordered_map<const Node*, Place> places_;
+  std::vector<Indices> indices_;  // for each subgraph
+  History history_;
+};
+
+}  // namespace
+
+bool Subgraph::Saved::operator==(const Saved& other) const {
+  return view == other.view && constant.defined() == other.constant.defined() &&
+         history == other.history && is_stale == other.is_stale &&
+         is_versioned == other.is_versioned;
+}
+
+bool Subgraph::Op::operator==(const Op& other) const {
+  return edges == other.edges && saved == other.saved && is_released == other.is_released;
+}
+
+bool has_new_history(const Tensor& value, std::uint64_t last_older_sequence) {
+  return new_history(value, last_older_sequence) != nullptr;
+}
+
+History describe_history(std::span<const Tensor> values, const Surroundings& surroundings) {
+  return Describer(values, surroundings).run();
+}
+
+void hand_over_graph(std::span<const Tensor> values, std::uint64_t last_older_sequence) {
+  std::unordered_map<const RefCounted*, Ref<Node>> twins;
+  const auto redirect = [&](auto& node) {
+    if (const auto twin = twins.find(node.get()); twin != twins.end()) node = twin->second;
+  };
+  for (const Ref<Node>& node : new_nodes(values, last_older_sequence)) {
+    for_each_edge(*node, [&](Edge& edge) { redirect(edge.node); });
+    if (is_custom(*node)) continue;
+    Node& twin = *(twins[node.get()] = make_ref<TwinNode>(node));
+    twin.sequence = node->sequence;
+    twin.outputs = node->outputs;
+    twin.saved_released = std::exchange(node->saved_released, true);
+    for (Edge& edge : node->edges) twin.edges.push_back(std::exchange(edge, {}));
+    for (Node::Saved& saved : node->saved) twin.saved.push_back(std::exchange(saved, {}));
+  }
+  for (const Tensor& value : values) {
+    if (!value.defined()) continue;
+    redirect(value.impl().history);
+    if (value.impl().base) redirect(value.impl().base->history);
+  }
+}
+
+}  // namespace steppe::detail

@@ -1,0 +1,225 @@
+#include "steppe/compile/run/frame.h"
+
+#include <algorithm>
+
+#include "steppe/backend/calls/density.h"
+#include "steppe/backend/calls/elementwise.h"
+#include "steppe/backend/calls/reduce.h"
+#include "steppe/backend/cpu/runtime/allocator.h"
+#include "steppe/backend/cpu/runtime/float_mode.h"
+#include "steppe/backend/cpu/runtime/widening.h"
+#include "steppe/compile/passes/effects.h"
+#include "steppe/core/error.h"
+
+namespace steppe::detail {
+namespace {
+
+using Region = Placement::Place::Region;
+
+constexpr std::size_t kAlignment = 64;
+constexpr std::size_t kMaxStepsOfCall = std::max(kMaxArity + 2, kMaxDensityOperands);
+
+bool is_tiny_block(const Access& access) {
+  const std::int64_t count = numel_of(access);
+  return count > 0 && count <= kTinyCount && is_dense(access.sizes, access.strides);
+}
+
+// The function that makes a block of `type`, in the order of `output`, from the input. Or null.
+BlockFunction staging_for(const Access& input, DType type, const Access& output) {
+  Access retyped = input;
+  retyped.dtype = output.dtype;
+  if (has_layout_of(output, retyped)) return cpu::block_library().conversion(type, input.dtype);
+  return is_scalar(input) && input.dtype == type ? cpu::block_library().fill(type) : nullptr;
+}
+
+}  // namespace
+
+void ReleaseBuffer::operator()(std::byte* data) const { cpu::release_buffer(data, bytes); }
+
+AlignedMemory allocate_aligned(std::size_t bytes) {
+  bytes = std::max(bytes, kAlignment);
+  return {static_cast<std::byte*>(cpu::allocate_buffer(bytes)), {bytes}};
+}
+
+Placement::Placement(Trace& trace) {
+  const std::vector<Usage> usage = find_usage(trace);
+  const Arena arena = plan_arena(trace, usage);
+  arena_bytes = arena.bytes;
+  device_arena_bytes = arena.device_bytes;
+  device = device_of(trace);
+  std::size_t addresses = 0, constant_bytes = 0;
+  for (std::size_t i = 0; i < trace.buffers.size(); ++i) {
+    const Buffer& buffer = trace.buffers[i];
+    if (buffer.role != Buffer::Role::Temporary) {
+      places.push_back({Region::Caller, addresses++});
+    } else if (is_constant(buffer) && usage[i].first != Usage::kNever) {
+      places.push_back({Region::Constants, constant_bytes});
+      constant_bytes += (buffer.initial.size() + kAlignment - 1) / kAlignment * kAlignment;
+    } else {
+      places.push_back(
+          {buffer.device.is_cpu() ? Region::Arena : Region::DeviceArena, arena.offsets[i]});
+    }
+  }
+  constants = allocate_aligned(constant_bytes);
+  for (std::size_t i = 0; i < trace.buffers.size(); ++i) {
+    if (places[i].region != Region::Constants) continue;
+    std::ranges::copy(trace.buffers[i].initial, constants.get() + places[i].position);
+  }
+  for (Buffer& buffer : trace.buffers) buffer.initial = std::vector<std::byte>();
+}
+
+HostFrame::HostFrame(const Trace& trace, const Placement& placement) : placement_(placement) {
+  std::size_t operand_count = 0;
+  for (const Call& call : trace.calls) operand_count += call.outputs.size() + call.inputs.size();
+  operands_.reserve(operand_count);
+  launches_.reserve(trace.calls.size());
+  steps_.reserve(trace.calls.size() * kMaxStepsOfCall);
+  for (const Call& call : trace.calls) {
+    if (bind_formula(call) || bind_copy(call) || bind_sum(call) || bind_validation(call)) {
+      ++bare_calls_;
+    } else {
+      bind_kernel(call);
+    }
+  }
+}
+
+void HostFrame::run(void* const* addresses, Scratch scratch) {
+  if (std::exchange(arena_, scratch.host) != scratch.host) {
+    for (const ArenaPatch& patch : arena_patches_) *patch.pointer = scratch.host + patch.offset;
+  }
+  for (const Patch& patch : patches_) {
+    *patch.pointer = static_cast<std::byte*>(addresses[patch.address]) + patch.offset;
+  }
+  cpu::stop_widening();
+  const cpu::FlushScope mode(cpu::elementwise_flushes());
+  for (const Step& step : steps_) step.run(step.out, step.in, step.count);
+}
+
+std::string HostFrame::describe() const {
+  return join({"bare block functions: ", bare_calls_, " tiny calls"});
+}
+
+void HostFrame::point(void*& pointer, const Access& access) {
+  const auto [region, position] = placement_.places[access.buffer];
+  if (region == Region::Caller) return patches_.push_back({&pointer, position, access.offset});
+  if (region == Region::Arena) {
+    return arena_patches_.push_back({&pointer, position + static_cast<std::size_t>(access.offset)});
+  }
+  pointer = placement_.constants.get() + position + access.offset;
+}
+
+void HostFrame::point_at_block(void*& pointer, std::size_t block) {
+  arena_patches_.push_back({&pointer, placement_.arena_bytes + block * kBlockBytes});
+}
+
+HostFrame::Step& HostFrame::add_step(BlockFunction function, std::int64_t count) {
+  return steps_.emplace_back(Step{.run = function, .count = count});
+}
+
+HostFrame::Launch& HostFrame::add_launch(const Call& call) {
+  const auto add_operands = [&](const std::vector<Access>& accesses) {
+    for (const Access& access : accesses) {
+      Operand& operand = operands_.emplace_back(operand_of(access, nullptr));
+      if (is_present(access)) point(operand.data, access);
+    }
+    return std::span<const Operand>(operands_).last(accesses.size());
+  };
+  return launches_.emplace_back(
+      Launch{{call.kernel, -1, call.params, add_operands(call.outputs), add_operands(call.inputs)},
+             call.kernel == kFusedKernel ? library_.fused
+                                         : cpu::function_in_elementwise_mode(call.kernel)});
+}
+
+void HostFrame::bind_kernel(const Call& call) {
+  const auto run = [](void* out, const void* const* /*in*/, std::int64_t /*count*/) {
+    const Launch& launch = *static_cast<const Launch*>(out);
+    cpu::stop_widening();
+    launch.function ? launch.function(launch.call) : cpu::backend().run(launch.call);
+  };
+  add_step(run, 0).out = &add_launch(call);
+}
+
+bool HostFrame::bind_copy(const Call& call) {
+  if (call.kernel != Kernel::copy || !is_tiny_block(call.outputs[0])) return false;
+  const Access &target = call.outputs[0], &source = call.inputs[0];
+  const BlockFunction function = staging_for(source, target.dtype, target);
+  if (!function) return false;
+  Step& step = add_step(function, numel_of(target));
+  point(step.out, target);
+  point(step.in[0], source);
+  return true;
+}
+
+bool HostFrame::bind_formula(const Call& call) {
+  if (call.kernel != Kernel::elementwise || !is_tiny_block(call.outputs[0])) return false;
+  const std::optional<DType> known_type = block_type_of(call);
+  if (!known_type) return false;
+  const DType type = *known_type;
+  const Access& output = call.outputs[0];
+  const std::int64_t count = numel_of(output);
+
+  BlockFunction stagings[kMaxArity] = {};
+  for (std::size_t k = 0; k < call.inputs.size(); ++k) {
+    stagings[k] = staging_for(call.inputs[k], type, output);
+    if (!stagings[k]) return false;
+    if (stagings[k] == library_.conversion(type, type)) stagings[k] = nullptr;
+  }
+  for (std::size_t k = 0; k < call.inputs.size(); ++k) {
+    if (!stagings[k]) continue;
+    Step& staging = add_step(stagings[k], count);
+    point_at_block(staging.out, k);
+    point(staging.in[0], call.inputs[k]);
+  }
+  Step* step = &add_step(library_.formula(params_of<ElementwiseParams>(call).formula, type), count);
+  for (std::size_t k = 0; k < call.inputs.size(); ++k) {
+    if (stagings[k]) {
+      point_at_block(step->in[k], k);
+    } else {
+      point(step->in[k], call.inputs[k]);
+    }
+  }
+  if (output.dtype != type) {
+    point_at_block(step->out, kMaxArity);
+    step = &add_step(library_.conversion(output.dtype, type), count);
+    point_at_block(step->in[0], kMaxArity);
+  }
+  point(step->out, output);
+  return true;
+}
+
+bool HostFrame::bind_sum(const Call& call) {
+  if (!is_whole_sum(call) || params_of<ReduceParams>(call).divisor != 1) return false;
+  const Access& source = call.inputs[0];
+  if (!is_tiny_block(source)) return false;
+  Step& step = add_step(library_.sum(source.dtype), numel_of(source));
+  point(step.out, call.outputs[0]);
+  point(step.in[0], source);
+  return true;
+}
+
+bool HostFrame::bind_validation(const Call& call) {
+  if (call.kernel != Kernel::density_forward || is_present(call.outputs[0])) return false;
+  const auto params = params_of<DensityParams>(call);
+  const DType type = compute_type(params.dtype);
+  const DensityInfo& info = info_of(params.density);
+  SmallVector<int, kMaxDensityOperands> checked;
+  for (int k = 0; k < info.operand_count; ++k) {
+    const Access& input = call.inputs[k];
+    if (!is_present(input)) continue;
+    if (reads_parameters(info.operands[k].range)) return false;
+    // A constant passed when the call was recorded.
+    if (placement_.places[input.buffer].region == Region::Constants) continue;
+    if (input.dtype != type || !is_tiny_block(input)) return false;
+    checked.push_back(k);
+  }
+  Launch& launch = add_launch(call);
+  for (const int k : checked) {
+    const Access& input = call.inputs[k];
+    Step& step = add_step(library_.range_check(info.operands[k].range, type), numel_of(input));
+    step.out = &launch.call;
+    point(step.in[0], input);
+  }
+  return true;
+}
+
+}  // namespace steppe::detail

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "steppe/compile/run/backward_plans.h"
+#include "steppe/compile/run/slot_memory.h"
+
+namespace steppe::detail {
+
+// A recording with its plans made. It repeats the call: its kernels, its effects on gradients and
+// versions, and a history for its results.
+class Replay : public std::enable_shared_from_this<Replay> {
+ public:
+  Replay(Recording recording, const std::shared_ptr<Workspace>& workspace);
+
+  const Signature& signature() const { return recording_.signature; }
+  // `known` is what the signature has bound.
+  void run(const KnownTensors& known, Results& results) const;
+
+  std::string describe() const;
+
+ private:
+  void add_history(const KnownTensors& known, const SlotMemory& memory, Results& values) const;
+
+  Recording recording_;  // without its trace
+  Plan forward_;
+  mutable std::deque<BackwardPlans> backward_;  // for each subgraph
+};
+
+}  // namespace steppe::detail

@@ -1,0 +1,132 @@
+#include "steppe/graph/graph.h"
+
+#include <algorithm>
+
+#include "steppe/dispatch/observer.h"
+
+#include <atomic>
+
+namespace steppe::detail {
+namespace {
+
+std::atomic<std::uint64_t> last_sequence{0};
+const Tensor kAbsent;
+
+Node* stored_history(const TensorImpl& impl) { return static_cast<Node*>(impl.history.get()); }
+
+void save(Node& node, const Tensor& tensor, TensorRefs outputs) {
+  Node::Saved& entry = node.saved.emplace_back();
+  if (!tensor.defined()) return;
+  const TensorImpl& impl = tensor.impl();
+  entry.version = impl.storage->version();
+  for (std::size_t i = 0; i < outputs.size() && is_floating(impl.dtype); ++i) {
+    if (outputs[i]->is_same(tensor)) entry.own_output = static_cast<int>(i);
+  }
+  entry.values = impl.is_number ? tensor : alias(tensor);
+  if (entry.own_output < 0) entry.history = edge_to(tensor);
+}
+
+// The base has a new history, so the view's becomes "this window of the base".
+[[gnu::noinline]] void refresh_view(const Tensor& view) {
+  TensorImpl& impl = view.impl();
+  const Tensor base(impl.base);
+  if (impl.view_kind == ViewKind::OneOfSeveral) {
+    fail("a custom function returned a view whose base was then modified in place, which would ",
+         "bypass its backward. Return a clone from the function.");
+  }
+  impl.history_epoch = base.impl().history_epoch;
+  if (!base.requires_grad()) return;
+  record(
+      "AsStridedBackward0", {view}, {base}, {},
+      [window = window_in_base(view, base)](Backward& b) { b.give_window(0, b.grad(), window); });
+}
+
+// `.data = ...` on the base leaves its views with the old memory.
+bool follows_base(const TensorImpl& impl) {
+  return impl.base && impl.base->storage.get() == impl.storage.get();
+}
+
+}  // namespace
+
+std::uint64_t newest_sequence() { return last_sequence.load(std::memory_order_relaxed); }
+
+bool has_live_hooks(const Node& node) {
+  return node.hooks && std::ranges::any_of(node.hooks->hooks, [](const NodeHooks::Hook& hook) {
+           return static_cast<bool>(*hook.function);
+         });
+}
+
+const Tensor& saved_if(bool needed, const Tensor& tensor) { return needed ? tensor : kAbsent; }
+
+void connect(const Ref<Node>& node, TensorRefs outputs, TensorRefs inputs, TensorRefs saved) {
+  for (const Tensor& input : inputs) node->edges.emplace_back(edge_to(input));
+  for (const Tensor& tensor : saved) save(*node, tensor, outputs);
+  // Numbered last, since bringing a view up to date above makes a node.
+  node->sequence = last_sequence.fetch_add(1, std::memory_order_relaxed) + 1;
+  for (const Tensor& output : outputs) {
+    const auto index = static_cast<std::uint32_t>(node->outputs.size());
+    if (!output.defined()) {
+      node->outputs.emplace_back();
+      continue;
+    }
+    node->outputs.emplace_back(output);
+    if (is_floating(output.dtype())) set_history(output, {node, index});
+  }
+}
+
+Node* history_of(const Tensor& tensor) {
+  const TensorImpl& impl = tensor.impl();
+  if (impl.base && impl.history_epoch != impl.base->history_epoch &&
+      impl.view_kind != ViewKind::MadeWithoutGrad && follows_base(impl)) {
+    refresh_view(tensor);
+  }
+  return stored_history(impl);
+}
+
+void set_history(const Tensor& tensor, Edge edge) {
+  TensorImpl& impl = tensor.impl();
+  // retain_grad follows the tensor to its newest value.
+  if (Node* old = stored_history(impl); old && old->hooks && impl.leaf) {
+    const auto is_ours = [&](const auto& entry) { return entry.holder.get() == impl.leaf.get(); };
+    if (std::erase_if(old->hooks->retained, is_ours) > 0) {
+      edge.node->ensure_hooks().retained.push_back(
+          {edge.output, Ref<Leaf>::share(existing_leaf(tensor))});
+    }
+  }
+  impl.requires_grad = true;
+  impl.output_index = edge.output;
+  impl.history = std::move(edge.node);
+}
+
+Edge edge_to(const Tensor& tensor) {
+  if (!requires_grad(tensor)) return {};
+  if (Node* node = history_of(tensor)) return {Ref<Node>::share(node), tensor.impl().output_index};
+  return {Ref<Node>::share(&ensure_leaf(tensor)), 0};
+}
+
+Leaf& ensure_leaf(const Tensor& tensor) {
+  if (!tensor.impl().leaf) tensor.impl().leaf = make_ref<Leaf>(tensor);
+  return *existing_leaf(tensor);
+}
+
+void mark_view(const Tensor& view, const Tensor& source, ViewKind kind) {
+  TensorImpl& impl = view.impl();
+  TensorImpl& from = source.impl();
+  const bool is_view = from.base && follows_base(from);
+  impl.base = is_view ? from.base : Ref<TensorImpl>::share(&from);
+  impl.history_epoch = impl.base->history_epoch;
+  if (kind == ViewKind::Tracked) {
+    kind = !is_grad_enabled() ? ViewKind::MadeWithoutGrad : is_view ? from.view_kind : kind;
+  }
+  impl.view_kind = kind;
+}
+
+Tensor base_of(const Tensor& tensor) {
+  return follows_base(tensor.impl()) ? Tensor(tensor.impl().base) : Tensor();
+}
+
+Window window_in_base(const Tensor& view, const Tensor& base) {
+  return {base.impl().strides, view.impl().strides, view.storage_offset() - base.storage_offset()};
+}
+
+}  // namespace steppe::detail

@@ -1,0 +1,216 @@
+#include "steppe/ops/density/density.h"
+
+#include <algorithm>
+
+#include "steppe/backend/calls/density.h"
+#include "steppe/dispatch/allocate.h"
+#include "steppe/dispatch/launch.h"
+#include "steppe/graph/graph.h"
+#include "steppe/ops/density/density_slopes.h"
+#include "steppe/ops/detail/pointwise.h"
+#include "steppe/ops/elementwise/elementwise.h"
+#include "steppe/ops/shape/copy.h"
+#include "steppe/ops/shape/view.h"
+
+namespace steppe {
+namespace detail {
+namespace {
+
+using Operands = SmallVector<TensorRef, kMaxDensityOperands + 1>;
+
+// Whether the tensor has no say in the order of a result's dimensions.
+bool is_row_major_or_repeated(const TensorImpl& tensor) {
+  if (tensor.contiguous) return true;
+  return std::ranges::all_of(tensor.strides, [](std::int64_t stride) { return stride == 0; });
+}
+
+Tensor allocate_result(IntList sizes, TensorRefs operands, DType dtype, Device device) {
+  const auto is_plain = [](const Tensor& operand) {
+    return is_row_major_or_repeated(operand.impl());
+  };
+  if (std::ranges::all_of(operands, is_plain)) return allocate(sizes, dtype, device);
+  Dims strides[kMaxDensityOperands];
+  for (std::size_t k = 0; k < operands.size(); ++k) {
+    const TensorImpl& operand = operands[k]->impl();
+    strides[k].assign(sizes.size() - operand.sizes.size(), 0);
+    for (std::size_t d = 0; d < operand.sizes.size(); ++d) {
+      strides[k].push_back(operand.sizes[d] == sizes[strides[k].size()] ? operand.strides[d] : 0);
+    }
+  }
+  return allocate(sizes, strides_following(sizes, {strides, operands.size()}), dtype, device);
+}
+
+void check_value_shape(const char* family, IntList value, IntList batch) {
+  for (std::size_t d = 1; d <= std::min(value.size(), batch.size()); ++d) {
+    const std::int64_t own = value[value.size() - d], other = batch[batch.size() - d];
+    if (own == other || own == 1 || other == 1) continue;
+    fail<ErrorKind::Value>(family, ": a value of shape ", value,
+                           " does not broadcast with the batch shape ", batch);
+  }
+}
+
+void widen(const char* family, Dims& sizes, const Tensor& tensor) {
+  if (!broadcasts_to(tensor.sizes(), sizes)) broadcast_into(family, sizes, tensor.sizes());
+}
+
+// The first device that is not the CPU, if there is one.
+template <class Tensors>
+Device common_device(const Tensors& tensors) {
+  for (const Tensor& tensor : tensors) {
+    if (!tensor.device().is_cpu()) return tensor.device();
+  }
+  return {};
+}
+
+bool is_stranded_scalar(const Tensor& tensor, Device device) {
+  return !device.is_cpu() && tensor.device().is_cpu() && tensor.dim() == 0;
+}
+
+void give_slopes(Density density, Backward& b) {
+  const Tensor& grad = b.grad();
+  if (is_grad_enabled() || !grad.device().is_cpu()) return give_composed_slopes(density, b);
+  const int count = info_of(density).operand_count;
+  Tensor saved[kMaxDensityOperands], slopes[kMaxDensityOperands];
+  Operands inputs, outputs;
+  for (int k = 0; k < count; ++k) inputs.emplace_back(saved[k] = b.saved(k));
+  for (int k = 0; k < count; ++k) {
+    if (b.wants(k)) slopes[k] = allocate_result(grad.sizes(), inputs, grad.dtype(), grad.device());
+    outputs.emplace_back(slopes[k]);
+  }
+  inputs.emplace_back(grad);
+  launch(Kernel::density_backward, DensityParams{density, grad.dtype(), false}, outputs, inputs);
+  for (int k = 0; k < count; ++k) b.give(k, std::move(slopes[k]));
+}
+
+// `operands` are on the device, or are numbers.
+Tensor run_log_prob(Density density, TensorRefs operands, Device device, bool validate) {
+  const char* family = info_of(density).name;
+  Dims sizes;
+  for (const Tensor& parameter : operands.subspan(1)) widen(family, sizes, parameter);
+  if (validate) check_value_shape(family, operands[0]->sizes(), sizes);
+  widen(family, sizes, operands[0]);
+
+  const DType common = common_dtype(operands);
+  const DType dtype = is_floating(common) ? common : default_dtype();
+  Tensor result = allocate_result(sizes, operands, dtype, device);
+  launch(Kernel::density_forward, DensityParams{density, dtype, validate}, {result}, operands);
+  const auto needs_grad = [](const Tensor& operand) { return operand.requires_grad(); };
+  if (std::ranges::any_of(operands, needs_grad) && is_grad_enabled()) {
+    record("LogProbBackward0", {result}, operands, operands,
+           [density](Backward& b) { give_slopes(density, b); });
+  }
+  return result;
+}
+
+// The kernels clamp a probability by the rounding step of the type that they compute in. This is
+// the step of its own dtype where that is coarser, and otherwise 0.
+double coarser_step(Density density, TensorRefs operands) {
+  if (density != Density::Bernoulli && density != Density::Binomial) return 0;
+  const Tensor& probs = operands.back();
+  if (is_half(probs.dtype())) return probs.dtype() == DType::Float16 ? 0x1p-10 : 0x1p-7;
+  // Among many trials, the step of float32 would add to their mean.
+  if (density == Density::Binomial || probs.dtype() != DType::Float32) return 0;
+  return common_dtype(operands) == DType::Float64 ? 0x1p-23 : 0;
+}
+
+// The dtype that numbers and integer tensors take among these parameters.
+DType floating_dtype(std::span<const Tensor> parameters) {
+  for (const Tensor& parameter : parameters) {
+    if (!parameter.impl().is_number && is_floating(parameter.dtype())) return parameter.dtype();
+  }
+  return default_dtype();
+}
+
+void validate_on_device(Density density, std::span<const Tensor> parameters) {
+  const Tensor absent;
+  Operands operands{absent};
+  for (const Tensor& parameter : parameters) operands.emplace_back(parameter);
+  const bool is_wide = std::ranges::any_of(
+      parameters, [](const Tensor& parameter) { return parameter.dtype() == DType::Float64; });
+  const DensityParams params{density, is_wide ? DType::Float64 : DType::Float32, true};
+  launch(Kernel::density_forward, params, {absent}, operands);
+}
+
+}  // namespace
+
+Tensor log_prob(Density density, TensorRefs operands, bool validate) {
+  const Device device = common_device(operands);
+  const double step = coarser_step(density, operands);
+  if (device.is_cpu() && step == 0) return run_log_prob(density, operands, device, validate);
+  Tensor moved[kMaxDensityOperands];
+  Operands placed;
+  for (const Tensor& operand : operands) {
+    const bool moves = is_stranded_scalar(operand, device) && !operand.impl().is_number;
+    placed.emplace_back(moved[placed.size()] = moves ? to(operand, device) : operand);
+  }
+  Tensor& probs = moved[placed.size() - 1];
+  if (step != 0) probs = clamp(probs, step, 1 - step);
+  return run_log_prob(density, placed, device, validate);
+}
+
+void prepare_parameters(Density density, std::span<Tensor> parameters, bool validate) {
+  const char* family = info_of(density).name;
+  const DType dtype = floating_dtype(parameters);
+  const Device device = common_device(parameters);
+  double numbers[kMaxDensityOperands] = {};
+  bool all_numbers = true;
+  Dims sizes;
+  for (std::size_t k = 0; k < parameters.size(); ++k) {
+    Tensor& parameter = parameters[k];
+    if (parameter.impl().is_number) {
+      const Scalar given = load_scalar(parameter.data_ptr(), parameter.dtype());
+      parameter = allocate({}, dtype, Device{});
+      store_scalar(family, parameter.data_ptr(), dtype, given);
+      numbers[k + 1] = load_scalar(parameter.data_ptr(), dtype).to_double();
+    } else {
+      all_numbers = false;
+      if (!is_floating(parameter.dtype())) parameter = to(parameter, dtype);
+      widen(family, sizes, parameter);
+    }
+    if (is_stranded_scalar(parameter, device)) parameter = to(parameter, device);
+  }
+  if (validate && all_numbers) check_density_operands(density, numbers, false);
+  if (validate && !all_numbers) validate_on_device(density, parameters);
+  for (Tensor& parameter : parameters) {
+    if (parameter.sizes() != IntList(sizes)) parameter = expand(parameter, sizes);
+  }
+}
+
+}  // namespace detail
+
+using detail::Density;
+using Argument = const TensorOrScalar&;
+
+#define STEPPE_ONE_PARAMETER(family, Family, a)                                         \
+  Tensor family##_log_prob(Argument value, Argument a, bool validate) {                 \
+    return detail::log_prob(Density::Family, {value.tensor(), (a).tensor()}, validate); \
+  }
+#define STEPPE_TWO_PARAMETERS(family, Family, a, b)                                        \
+  Tensor family##_log_prob(Argument value, Argument a, Argument b, bool validate) {        \
+    return detail::log_prob(Density::Family, {value.tensor(), (a).tensor(), (b).tensor()}, \
+                            validate);                                                     \
+  }
+
+STEPPE_TWO_PARAMETERS(normal, Normal, loc, scale)
+STEPPE_TWO_PARAMETERS(log_normal, LogNormal, loc, scale)
+STEPPE_ONE_PARAMETER(half_normal, HalfNormal, scale)
+STEPPE_TWO_PARAMETERS(cauchy, Cauchy, loc, scale)
+STEPPE_ONE_PARAMETER(half_cauchy, HalfCauchy, scale)
+STEPPE_TWO_PARAMETERS(laplace, Laplace, loc, scale)
+STEPPE_TWO_PARAMETERS(uniform, Uniform, low, high)
+STEPPE_ONE_PARAMETER(exponential, Exponential, rate)
+STEPPE_TWO_PARAMETERS(gamma, Gamma, concentration, rate)
+STEPPE_TWO_PARAMETERS(beta, Beta, concentration1, concentration0)
+STEPPE_ONE_PARAMETER(bernoulli, Bernoulli, probs)
+STEPPE_ONE_PARAMETER(bernoulli_logits, BernoulliOfLogits, logits)
+STEPPE_TWO_PARAMETERS(binomial, Binomial, total_count, probs)
+STEPPE_TWO_PARAMETERS(binomial_logits, BinomialOfLogits, total_count, logits)
+STEPPE_ONE_PARAMETER(poisson, Poisson, rate)
+
+Tensor student_t_log_prob(Argument value, Argument df, Argument loc, Argument scale,
+                          bool validate) {
+  return detail::log_prob(Density::StudentT,
+                          {value.tensor(), df.tensor(), loc.tensor(), scale.tensor()}, validate);
+}
+
+}  // namespace steppe

@@ -1,0 +1,109 @@
+// Runs the kernels' own formulas with tensors as their value type.
+#include "steppe/ops/density/density_slopes.h"
+
+#include "steppe/backend/math/densities.h"
+#include "steppe/dispatch/allocate.h"
+#include "steppe/ops/density/divergence.h"
+#include "steppe/ops/elementwise/special.h"
+#include "steppe/ops/shape/copy.h"
+#include "steppe/ops/shape/factory.h"
+
+namespace steppe::detail {
+namespace {
+
+struct Value {
+  Value() = default;
+  explicit Value(Tensor values) : tensor(std::move(values)) {}
+  explicit Value(double constant) : tensor(number(constant)) {}
+
+  Tensor tensor;
+};
+
+#define STEPPE_OPERATOR(symbol) \
+  Value operator symbol(const Value& a, const Value& b) { return Value(a.tensor symbol b.tensor); }
+STEPPE_OPERATOR(+)
+STEPPE_OPERATOR(-)
+STEPPE_OPERATOR(*)
+STEPPE_OPERATOR(/)
+STEPPE_OPERATOR(&)
+STEPPE_OPERATOR(|)
+STEPPE_OPERATOR(==)
+STEPPE_OPERATOR(<=)
+STEPPE_OPERATOR(<)
+STEPPE_OPERATOR(>)
+#undef STEPPE_OPERATOR
+
+#define STEPPE_FUNCTION(name, op) \
+  Value name(const Value& x) { return Value(steppe::op(x.tensor)); }
+STEPPE_FUNCTION(operator-, neg)
+STEPPE_FUNCTION(abs, abs)
+STEPPE_FUNCTION(sqrt, sqrt)
+STEPPE_FUNCTION(log, log)
+STEPPE_FUNCTION(log1p, log1p)
+STEPPE_FUNCTION(psi, digamma)
+STEPPE_FUNCTION(psi_rest, detail::digamma_rest)
+STEPPE_FUNCTION(logistic, sigmoid)
+#undef STEPPE_FUNCTION
+
+Value fma(const Value& a, const Value& b, const Value& c) { return a * b + c; }
+
+Value select(const Value& condition, const Value& a, const Value& b) {
+  return Value(where(condition.tensor, a.tensor, b.tensor));
+}
+
+// Without abs, whose slope at 0 would spoil the next derivative there.
+Value log_of_likelier(const Value& logits) {
+  const Value lesser = select(logits < Value(0), logits, -logits);
+  return -log1p(Value(exp(lesser.tensor)));
+}
+
+Value epsilon_of(const Value& x) {
+  const DType dtype = x.tensor.dtype();
+  return Value(full({}, dtype == DType::Float64 ? 0x1p-52 : 0x1p-23, {.dtype = dtype}));
+}
+
+// Differences of digammas cancel, and tensors cannot skip the kernels' careful forms lane by lane.
+DType working_dtype(Density density, DType dtype) {
+  const bool cancels =
+      density == Density::Gamma || density == Density::Beta || density == Density::StudentT;
+  return cancels ? DType::Float64 : compute_type(dtype);
+}
+
+template <class Family, class... Each>
+void give_slopes(Backward& b, DType dtype, math::Terms<Each...> /*terms*/) {
+  constexpr int kCount = math::kOperandCount<Family, Value>;
+  Value operands[kCount];
+  unsigned wanted = 0;
+  for (int k = 0; k < kCount; ++k) {
+    const Tensor converted = to(b.saved(k), dtype);
+    // A number would take the default dtype into an op with a constant.
+    operands[k] = Value(converted.impl().is_number ? clone(converted) : converted);
+    if (b.wants(k)) wanted |= 1U << k;
+  }
+  const auto family = math::gather_operands<Family, Value>([&](int k) { return operands[k]; });
+  const auto give = [&](const auto&... terms) {
+    const Tensor has_weight = b.grad() != 0;
+    for (int k = 0; k < kCount; ++k) {
+      if (!b.wants(k)) continue;
+      const Tensor slope = family.slope(k, terms...).tensor;
+      b.give(k, b.grad() * where(has_weight | isfinite(slope), slope, 0));
+    }
+  };
+  give(Each::slopes & wanted ? math::evaluate_term<Each::kind>(operands[Each::a], operands[Each::b])
+                             : Value()...);
+}
+
+}  // namespace
+
+void give_composed_slopes(Density density, Backward& b) {
+  const DType dtype = working_dtype(density, b.grad().dtype());
+  switch (density) {
+#define STEPPE_CASE(name) \
+  case Density::name:     \
+    return give_slopes<math::name<Value>>(b, dtype, math::name<Value>::SlopeParts());
+    STEPPE_DENSITIES(STEPPE_CASE)
+#undef STEPPE_CASE
+  }
+}
+
+}  // namespace steppe::detail

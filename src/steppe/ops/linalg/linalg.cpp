@@ -1,0 +1,348 @@
+#include "steppe/ops/linalg/linalg.h"
+
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "steppe/backend/calls/linalg.h"
+#include "steppe/dispatch/allocate.h"
+#include "steppe/dispatch/launch.h"
+#include "steppe/graph/graph.h"
+#include "steppe/ops/index/index.h"
+#include "steppe/ops/linalg/matmul.h"
+#include "steppe/ops/reduce/reduce.h"
+#include "steppe/ops/shape/copy.h"
+#include "steppe/ops/shape/factory.h"
+#include "steppe/ops/shape/view.h"
+
+namespace steppe::linalg {
+namespace {
+
+using namespace detail;
+using std::int64_t;
+
+Tensor flipped(const Tensor& matrices) { return transpose(matrices, -1, -2); }
+IntList batch_of(const Tensor& matrices) { return matrices.sizes().first(matrices.dim() - 2); }
+
+Dims with_matrix(IntList batch, int64_t rows, int64_t columns) {
+  Dims sizes(batch);
+  sizes.append(IntList{rows, columns});
+  return sizes;
+}
+
+int64_t count_of(IntList batch) { return checked_numel("linalg", batch); }
+
+void check_square(const char* op, const Tensor& a) {
+  if (a.dim() < 2 || a.size(-1) != a.size(-2)) {
+    fail(op, ": expected square matrices, but got shape ", a.sizes());
+  }
+  if (a.dtype() != DType::Float32 && a.dtype() != DType::Float64) {
+    fail<ErrorKind::NotImplemented>(op, ": expected float32 or float64, but got ", a.dtype());
+  }
+}
+
+void check_system(const char* op, const Tensor& a, const Tensor& b, bool left) {
+  check_square(op, a);
+  if (b.dim() < 2 || b.size(left ? -2 : -1) != a.size(-1)) {
+    fail(op, ": a matrix of shape ", a.sizes(), " expects right-hand sides of ", a.size(-1),
+         left ? " rows" : " columns", ", but got shape ", b.sizes());
+  }
+  if (a.dtype() != b.dtype() || a.device() != b.device()) {
+    fail(op, ": expected operands of one dtype and device, but got ", a.dtype(), " on ", a.device(),
+         " and ", b.dtype(), " on ", b.device());
+  }
+  Dims batch(batch_of(a));
+  broadcast_into(op, batch, batch_of(b));
+}
+
+Tensor allocate_column_major(IntList batch, int64_t rows, int64_t columns, const Tensor& like) {
+  Dims strides = contiguous_strides(with_matrix(batch, columns, rows));
+  std::swap(strides[batch.size()], strides[batch.size() + 1]);
+  return allocate(with_matrix(batch, rows, columns), strides, like.dtype(), like.device());
+}
+
+Tensor column_major_copy(const Tensor& x) {
+  return copy_(allocate_column_major(batch_of(x), x.size(-2), x.size(-1), x), x);
+}
+
+// The memory of a fresh dense tensor, as the kernels' one batch of column-major matrices.
+Tensor as_columns(const Tensor& dense, int64_t count, int64_t rows, int64_t columns) {
+  return alias(dense, {count, rows, columns}, {rows * columns, 1, rows}, 0);
+}
+
+// Zeros in place of all but one triangle.
+Tensor triangle_of(const Tensor& x, TriangleParams triangle) {
+  const Tensor column = arange(0, x.size(-1), 1, {.device = x.device()}),
+               row = unsqueeze(column, 1);
+  const Tensor &low = triangle.upper ? row : column, &high = triangle.upper ? column : row;
+  return where(triangle.unit_diagonal ? low < high : low <= high, x, 0);
+}
+
+// inverse(a) @ b, with no history. Right-hand sides that share a matrix become its columns.
+Tensor substitute(const Tensor& a, TriangleParams triangle, const Tensor& b) {
+  const NoGrad no_grad;
+  const int64_t n = b.size(-2), k = b.size(-1);
+  Dims batch(batch_of(a));
+  broadcast_into("linalg", batch, batch_of(b));
+  Tensor result = allocate_column_major(batch, n, k, b);
+  if (result.numel() == 0) return result;
+
+  const auto rank = static_cast<int64_t>(batch.size());
+  Dims order, shared, own_sizes, own_strides;
+  for (int64_t d = 0; d < rank; ++d) {
+    const int64_t in_a = d - rank + a.dim() - 2;
+    if (in_a < 0 || a.sizes()[in_a] == 1 || a.strides()[in_a] == 0) {
+      shared.push_back(d);
+    } else {
+      order.push_back(d);
+      own_sizes.push_back(batch[d]);
+      own_strides.push_back(a.strides()[in_a]);
+    }
+  }
+  const int64_t count = count_of(own_sizes);
+  const Tensor matrices =
+      reshape(alias(a, with_matrix(own_sizes, n, n),
+                    with_matrix(own_strides, a.stride(-2), a.stride(-1)), a.storage_offset()),
+              {count, n, n});
+  const auto solve_in = [&](const Tensor& dense) {
+    const Tensor x = as_columns(dense, count, n, dense.numel() / (count * n));
+    launch(Kernel::solve_triangular, triangle, {x}, {matrices, x});
+    return dense;
+  };
+  if (order.empty() || shared.empty()) return solve_in(copy_(result, b));
+  order.append(with_matrix(shared, rank + 1, rank));
+  const Tensor regrouped = permute(expand(b, result.sizes()), order);
+  copy_(permute(result, order), solve_in(clone(regrouped, MemoryFormat::Contiguous)));
+  return result;
+}
+
+// -(x @ y.T), summed over the batch inside the product where `a` is one matrix for all of it.
+Tensor matrix_gradient(const Tensor& x, const Tensor& y, IntList a_sizes) {
+  if (x.dim() == 2 || count_of(a_sizes.first(a_sizes.size() - 2)) != 1) {
+    return matmul(-x, flipped(y));
+  }
+  const auto stacked = [](const Tensor& columns) { return flatten(flipped(columns), 0, -2); };
+  return reshape(matmul(flipped(stacked(-x)), stacked(y)), a_sizes);
+}
+
+Tensor solve_triangle(const Tensor& a, TriangleParams triangle, const Tensor& b) {
+  Tensor x = substitute(a, triangle, b);
+  if (!wants_grad(a, b)) return x;
+  record("LinalgSolveTriangularBackward0", {x}, {a, b}, {a, saved_if(requires_grad(a), x)},
+         [triangle](Backward& backward) {
+           const Tensor for_b =
+               solve_triangle(flipped(backward.saved(0)), {!triangle.upper, triangle.unit_diagonal},
+                              backward.grad());
+           if (backward.wants(0)) {
+             const Tensor full = matrix_gradient(for_b, backward.saved(1), backward.input_sizes(0));
+             backward.give(0, triangle_of(full, triangle));
+           }
+           backward.give(1, for_b);
+         });
+  return x;
+}
+
+// The outputs of Kernel::factorize, with the input's batch dimensions and no history.
+struct Factors {
+  Tensor matrices, info, order, sign;
+};
+
+Factors factorize(const Tensor& a, Factorization kind, const char* checked_by) {
+  const IntList batch = batch_of(a);
+  const int64_t count = count_of(batch), n = a.size(-1);
+  Factors factors{
+      allocate_column_major(batch, n, n, a), allocate(batch, DType::Int32, a.device()), {}, {}};
+  const auto flat = [&](const Tensor& dense) { return alias(dense, {count}, {1}, 0); };
+  Tensor order, sign;
+  if (kind == Factorization::Lu) {
+    factors.order = allocate(with_matrix(batch, n, 1), DType::Int64, a.device());
+    factors.sign = allocate(batch, a.dtype(), a.device());
+    order = alias(factors.order, {count, n}, {n, 1}, 0);
+    sign = flat(factors.sign);
+  }
+  launch(Kernel::factorize, FactorizeParams{kind, checked_by},
+         {as_columns(factors.matrices, count, n, n), flat(factors.info), order, sign},
+         {reshape(alias(a), {count, n, n})});
+  return factors;
+}
+
+FactorAndInfo lower_cholesky(const Tensor& a, const char* checked_by) {
+  const Factors factors = factorize(a, Factorization::Cholesky, checked_by);
+  if (wants_grad(a)) {
+    record("LinalgCholeskyExBackward0", {factors.matrices}, {a}, {factors.matrices},
+           [](Backward& b) {
+             // With p the lower triangle of l.T @ grad mirrored, this is l^-T @ (p / 2) @ l^-1.
+             const Tensor upper = flipped(b.saved(0));
+             const Tensor half = matmul(upper, b.grad()) * 0.5;
+             const Tensor mirrored =
+                 triangle_of(half, {false, false}) + triangle_of(flipped(half), {true, true});
+             const Tensor one_side = solve_triangle(upper, {true, false}, mirrored);
+             b.give(0, solve_triangle(upper, {true, false}, flipped(one_side)));
+           });
+  }
+  return {factors.matrices, factors.info};
+}
+
+// inverse(a) @ b, or inverse(a.T) @ b, from the LU factors of `a`, which every derivative reuses.
+Tensor solve_factored(const Tensor& a, const Tensor& lu, const Tensor& order, bool transposed,
+                      const Tensor& b) {
+  Tensor x;
+  if (transposed) {
+    const Tensor ul = flipped(lu);
+    const Tensor y = substitute(ul, {true, true}, substitute(ul, {false, false}, b));
+    x = scatter_(allocate_like(y), -2, expand(order, y.sizes()), y);
+  } else {
+    Dims batch(batch_of(a));
+    broadcast_into("linalg.solve", batch, batch_of(b));
+    const Dims sizes = with_matrix(batch, b.size(-2), b.size(-1));
+    const Tensor reordered = gather(expand(detach(b), sizes), -2, expand(order, sizes));
+    x = substitute(lu, {true, false}, substitute(lu, {false, true}, reordered));
+  }
+  if (!wants_grad(a, b)) return x;
+  record("LinalgSolveExBackward0", {x}, {a, b}, {a, lu, order, saved_if(requires_grad(a), x)},
+         [transposed](Backward& backward) {
+           const Tensor for_b = solve_factored(backward.saved(0), backward.saved(1),
+                                               backward.saved(2), !transposed, backward.grad());
+           if (backward.wants(0)) {
+             const Tensor solution = backward.saved(3);
+             backward.give(
+                 0, matrix_gradient(transposed ? solution : for_b, transposed ? for_b : solution,
+                                    backward.input_sizes(0)));
+           }
+           backward.give(1, for_b);
+         });
+  return x;
+}
+
+// The inverse of the matrices that have these LU factors, with no history.
+Tensor invert_factored(const Tensor& lu, const Tensor& order) {
+  const Tensor permutation = order == arange(0, lu.size(-1), 1, {.device = lu.device()});
+  return substitute(lu, {true, false}, substitute(lu, {false, true}, to(permutation, lu.dtype())));
+}
+
+Tensor with_inverse_gradient(Tensor inverse, const Tensor& a) {
+  if (!wants_grad(a)) return inverse;
+  record("LinalgInvExBackward0", {inverse}, {a}, {inverse}, [](Backward& b) {
+    const Tensor turned = flipped(b.saved(0));
+    b.give(0, -matmul(turned, matmul(b.grad(), turned)));
+  });
+  return inverse;
+}
+
+// A view of the pivots of fresh LU factors.
+Tensor pivots_of(const Tensor& lu) {
+  Dims sizes(lu.sizes()), strides(lu.strides());
+  sizes.pop_back();
+  strides.pop_back();
+  strides.back() = lu.size(-1) + 1;
+  return alias(lu, sizes, strides, 0);
+}
+
+// In float64, since a partial product of pivots may leave the range where the whole does not.
+Tensor product_of_pivots(const Tensor& lu, const Tensor& sign) {
+  return prod(pivots_of(lu), {-1}, false, DType::Float64) * sign;
+}
+
+// The cofactors of matrices that may be singular, with derivatives of every order. The shift is of
+// rank r and replaces the zero pivots, so the cofactors of a + t * shift are a polynomial in t of
+// degree r. This interpolates it to zero from Chebyshev points, where all is regular.
+Tensor interpolated_cofactors(const Tensor& a, const Tensor& lu, const Tensor& order,
+                              int64_t zero_pivots) {
+  const Tensor size = amax(abs(lu), {-1, -2}, true);
+  const Tensor steps = unsqueeze(pivots_of(lu) == 0, -2) * where(size == 0, 1, size);
+  const Tensor lower =
+      triangle_of(lu, {false, true}) + eye(lu.size(-1), lu.size(-1), {lu.dtype(), lu.device()});
+  const Tensor shift = scatter(zeros_like(lu), -2, expand(order, lu.sizes()), lower * steps);
+  const int64_t count = zero_pivots / 2 * 2 + 2;  // even, which keeps zero out of the points
+  Tensor total;
+  for (int64_t j = 0; j < count; ++j) {
+    const double angle = std::numbers::pi * (static_cast<double>(j) + 0.5) / count;
+    const double weight = ((j + count / 2) % 2 == 0 ? -1 : 1) * std::tan(angle) / count;
+    const Tensor regular = add(a, shift, std::cos(angle));
+    const Tensor term = unsqueeze(unsqueeze(det(regular) * weight, -1), -1) * flipped(inv(regular));
+    total = j == 0 ? term : total + term;
+  }
+  return total;
+}
+
+// The gradient is det(a) * inverse(a).T. For a singular matrix that is the limit as a zero pivot
+// is approached, which serves the first derivative only.
+void det_gradient(Backward& b) {
+  const Tensor a = b.saved(0), order = b.saved(3);
+  Tensor value = b.saved(1), lu = b.saved(2);
+  const auto for_matrices = [](const Tensor& x) { return unsqueeze(unsqueeze(x, -1), -1); };
+  if (is_grad_enabled() && a.numel() > 0) {
+    if (const int64_t zeros = item(amax(sum(pivots_of(lu) == 0, {-1}))).to_int(); zeros > 0) {
+      return b.give(0, for_matrices(b.grad()) * interpolated_cofactors(a, lu, order, zeros));
+    }
+  } else if (a.numel() > 0) {
+    const double epsilon = a.dtype() == DType::Float64 ? std::numeric_limits<double>::epsilon()
+                                                       : std::numeric_limits<float>::epsilon();
+    lu = clone(lu);
+    const Tensor pivots = pivots_of(lu), scale = amax(abs(pivots), {-1}, true);
+    copy_(pivots, where(pivots == 0, where(scale == 0, 1, scale) * epsilon, pivots));
+    value = product_of_pivots(lu, b.saved(4));
+  }
+  const Tensor inverse = with_inverse_gradient(invert_factored(lu, order), a);
+  b.give(0, for_matrices(b.grad() * value) * flipped(inverse));
+}
+
+}  // namespace
+
+FactorAndInfo cholesky_ex(const Tensor& a, bool upper, bool check_errors) {
+  constexpr const char* kOp = "linalg.cholesky";
+  check_square(kOp, a);
+  FactorAndInfo result = lower_cholesky(upper ? flipped(a) : a, check_errors ? kOp : nullptr);
+  if (upper) result.factor = column_major_copy(flipped(result.factor));
+  return result;
+}
+
+Tensor cholesky(const Tensor& a, bool upper) { return cholesky_ex(a, upper, true).factor; }
+
+Tensor cholesky_solve(const Tensor& b, const Tensor& factor, bool upper) {
+  check_system("cholesky_solve", factor, b, true);
+  const Tensor other = flipped(factor);
+  return solve_triangle(upper ? factor : other, {true, false},
+                        solve_triangle(upper ? other : factor, {false, false}, b));
+}
+
+Tensor solve_triangular(const Tensor& a, const Tensor& b, bool upper, bool left,
+                        bool unitriangular) {
+  check_system("linalg.solve_triangular", a, b, left);
+  if (left) return solve_triangle(a, {upper, unitriangular}, b);
+  return column_major_copy(
+      flipped(solve_triangle(flipped(a), {!upper, unitriangular}, flipped(b))));
+}
+
+Tensor solve(const Tensor& a, const Tensor& b, bool left) {
+  constexpr const char* kOp = "linalg.solve";
+  check_square(kOp, a);
+  const bool has_vectors = b.dim() == 1 || b.sizes() == IntList(a.sizes().first(a.dim() - 1));
+  if (has_vectors && !left) {
+    fail(kOp, ": left=False expects matrices, but got vectors of shape ", b.sizes());
+  }
+  const Tensor sides = has_vectors ? unsqueeze(b, -1) : b;
+  check_system(kOp, a, sides, left);
+  const Factors lu = factorize(a, Factorization::Lu, kOp);
+  const Tensor x = solve_factored(a, lu.matrices, lu.order, !left, left ? sides : flipped(sides));
+  return has_vectors ? squeeze(x, {-1}) : left ? x : flipped(x);
+}
+
+Tensor inv(const Tensor& a) {
+  check_square("linalg.inv", a);
+  const Factors lu = factorize(a, Factorization::Lu, "linalg.inv");
+  return with_inverse_gradient(invert_factored(lu.matrices, lu.order), a);
+}
+
+Tensor det(const Tensor& a) {
+  check_square("linalg.det", a);
+  const Factors lu = factorize(a, Factorization::Lu, nullptr);
+  Tensor result = to(product_of_pivots(lu.matrices, lu.sign), a.dtype());
+  if (wants_grad(a)) {
+    record("LinalgDetBackward0", {result}, {a}, {a, result, lu.matrices, lu.order, lu.sign},
+           &det_gradient);
+  }
+  return result;
+}
+
+}  // namespace steppe::linalg

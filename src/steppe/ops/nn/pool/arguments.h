@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+
+#include "steppe/backend/calls/pool.h"
+#include "steppe/core/error.h"
+#include "steppe/ops/nn/pool/pool.h"
+
+// What the files of the pooling family share.
+namespace steppe::detail {
+
+struct PoolOp {
+  const char* name;
+  const char* node_name;
+  int rank;
+  ErrorKind refusal = ErrorKind::Runtime;  // as in PyTorch
+
+  template <class... Parts>
+  [[noreturn, gnu::cold]] void refuse(const Parts&... parts) const {
+    throw_error(refusal, {name, ": ", Text(parts)...});
+  }
+};
+
+// One checked call, on a batched input.
+struct Pooling {
+  const char* node_name;
+  PoolParams params;
+  Dims input_sizes;
+  Dims output_sizes;
+  bool input_channels_last;
+  bool output_channels_last;
+};
+
+// ---- Arguments, in arguments.cpp
+
+void check_input(const PoolOp& op, const Tensor& input, bool may_lack_channels);
+// Gives one value, of at least `least`, for each spatial dimension.
+void read_list(const PoolOp& op, const char* name, IntList list, std::int64_t least,
+               std::int64_t* values);
+// Whether the strides, seen as those of a 2-d or 3-d pooling, make PyTorch keep channels last.
+bool has_channels_last(const Tensor& input, int rank);
+
+Pooling windowed(const PoolOp& op, PoolMethod method, const Tensor& input, IntList kernel_size,
+                 IntList stride, PoolPadding padding, IntList dilation, bool ceil_mode);
+Pooling adaptive(const PoolOp& op, PoolMethod method, const Tensor& input, IntList output_size);
+
+// ---- The ops, in pool.cpp
+
+// These two take batched floating tensors.
+std::pair<Tensor, Tensor> pool(const Pooling& pooling, const Tensor& input, bool with_indices);
+Tensor pool_backward(const Pooling& pooling, const Tensor& grad, const Tensor& winners);
+
+// Takes any input that `pooling` was made for.
+std::pair<Tensor, Tensor> run_pooling(const PoolOp& op, const Pooling& pooling, const Tensor& input,
+                                      bool with_indices);
+
+// Checks the input of a global pooling, and gives its spatial dimensions.
+Dims global_dims(const char* name, const Tensor& input);
+Tensor global_pool(const char* name, const char* node_name, PoolMethod method, const Tensor& input);
+
+}  // namespace steppe::detail

@@ -1,0 +1,129 @@
+#include "steppe/ops/reduce/reduce.h"
+
+#include <algorithm>
+
+#include "steppe/graph/graph.h"
+#include "steppe/ops/detail/reduced_dims.h"
+#include "steppe/ops/elementwise/elementwise.h"
+#include "steppe/ops/shape/copy.h"
+#include "steppe/ops/shape/factory.h"
+#include "steppe/ops/shape/view.h"
+
+namespace steppe {
+
+using namespace detail;
+
+namespace {
+
+// The kernel converts each term to the accumulator's type, which would truncate 0.5 to false.
+Tensor accumulate(Reduction reduction, const Tensor& input, ReducedDims over,
+                  std::optional<DType> dtype) {
+  if (dtype == DType::Bool) return over.reduce(reduction, to(input, DType::Bool), DType::Bool);
+  const DType natural = is_floating(input.dtype()) ? input.dtype() : DType::Int64;
+  return over.reduce(reduction, input, dtype.value_or(natural));
+}
+
+Tensor sum_over(const Tensor& input, ReducedDims over, std::optional<DType> dtype) {
+  Tensor result = accumulate(Reduction::Sum, input, over, dtype);
+  if (wants_grad(input)) {
+    record("SumBackward0", {result}, {input}, {},
+           [over](Backward& b) { b.give(0, over.spread(b.grad(), b.input_sizes(0))); });
+  }
+  return result;
+}
+
+// For each element, the product of the others in its group. Zeros are set aside, not divided by.
+Tensor product_of_others(const Tensor& x, IntList dims) {
+  const Tensor is_zero = eq(x, 0);
+  const Tensor factors = where(is_zero, 1, x);
+  const Tensor without_zeros = prod(factors, dims, true) / factors;
+  const Tensor other_zero_count = sum(is_zero, dims, true) - to(is_zero, DType::Int64);
+  // Its value is zero, but it carries the second derivative with respect to a lone other zero.
+  const Tensor zeros = where(is_zero, x, 0);
+  const Tensor other_zero = sum(zeros, dims, true) - zeros;
+  return without_zeros *
+         where(other_zero_count == 0, 1, where(other_zero_count == 1, other_zero, 0));
+}
+
+Tensor reduce_truth(const char* op, Reduction reduction, const Tensor& input, IntList dims,
+                    bool keepdim) {
+  const auto over = ReducedDims::of(op, input, dims, keepdim);
+  const DType dtype = input.dtype() == DType::UInt8 ? DType::UInt8 : DType::Bool;
+  if (input.numel() == 0) {
+    return full(over.result_sizes(input.sizes()), reduction == Reduction::Min,
+                {.dtype = dtype, .device = input.device()});
+  }
+  // The extremes of bytes are zero exactly when those of their truth values are.
+  const Tensor bytes = input.dtype() == dtype ? input : to(input, DType::Bool);
+  const Tensor extreme = over.reduce(reduction, bytes, dtype);
+  return dtype == DType::Bool ? extreme : minimum(extreme, 1);
+}
+
+}  // namespace
+
+Tensor sum(const Tensor& input, IntList dims, bool keepdim, std::optional<DType> dtype) {
+  return sum_over(input, ReducedDims::of("sum", input, dims, keepdim), dtype);
+}
+
+Tensor sum_to_size(const Tensor& input, IntList sizes) {
+  // As in PyTorch, an empty size always sums, which makes integers int64.
+  if (input.sizes() == sizes && (!sizes.empty() || is_floating(input.dtype()))) return input;
+  if (!broadcasts_to(sizes, input.sizes())) {
+    fail("sum_to_size: expected sizes that broadcast to the input's shape ", input.sizes(),
+         ", but got ", sizes);
+  }
+  const std::size_t leading = input.sizes().size() - sizes.size();
+  ReducedDims over = {(std::uint64_t{1} << leading) - 1, false};
+  for (std::size_t dim = leading; dim < input.sizes().size(); ++dim) {
+    if (sizes[dim - leading] == input.sizes()[dim]) continue;
+    over.mask |= std::uint64_t{1} << dim;
+    over.keepdim = true;
+  }
+  Tensor result = sum_over(input, over, {});
+  return over.keepdim && leading > 0 ? view(result, sizes) : result;
+}
+
+Tensor mean(const Tensor& input, IntList dims, bool keepdim, std::optional<DType> dtype) {
+  const DType type = dtype.value_or(input.dtype());
+  if (!is_floating(type)) fail("mean: expected a floating dtype, but got ", type);
+  const auto over = ReducedDims::of("mean", input, dims, keepdim);
+  const auto count = static_cast<double>(over.term_count(input.sizes()));
+  Tensor result = over.reduce(Reduction::Sum, input, type, count);
+  if (wants_grad(input)) {
+    record("MeanBackward0", {result}, {input}, {}, [over, count](Backward& b) {
+      b.give(0, over.spread(b.grad() / std::max(count, 1.0), b.input_sizes(0)));
+    });
+  }
+  return result;
+}
+
+Tensor prod(const Tensor& input, IntList dims, bool keepdim, std::optional<DType> dtype) {
+  const auto over = ReducedDims::of("prod", input, dims, keepdim);
+  Tensor result = accumulate(Reduction::Product, input, over, dtype);
+  if (wants_grad(input)) {
+    record("ProdBackward0", {result}, {input}, {input}, [over](Backward& b) {
+      const Tensor x = to(b.saved(0), compute_type(b.grad().dtype()));
+      b.give(0, over.restore(b.grad(), x.sizes()) * product_of_others(x, over.list()));
+    });
+  }
+  return result;
+}
+
+Tensor any(const Tensor& input, IntList dims, bool keepdim) {
+  return reduce_truth("any", Reduction::Max, input, dims, keepdim);
+}
+
+Tensor all(const Tensor& input, IntList dims, bool keepdim) {
+  return reduce_truth("all", Reduction::Min, input, dims, keepdim);
+}
+
+bool equal(const Tensor& input, const Tensor& other) {
+  return input.sizes() == other.sizes() && item(all(eq(input, other))).to_bool();
+}
+
+bool allclose(const Tensor& input, const Tensor& other, double rtol, double atol, bool equal_nan) {
+  const NoGrad no_grad;
+  return item(all(isclose(input, other, rtol, atol, equal_nan))).to_bool();
+}
+
+}  // namespace steppe

@@ -1,0 +1,158 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "steppe/graph/graph.h"
+#include "steppe/ops/detail/reduced_dims.h"
+#include "steppe/ops/detail/window.h"
+#include "steppe/ops/elementwise/elementwise.h"
+#include "steppe/ops/reduce/reduce.h"
+#include "steppe/ops/shape/copy.h"
+#include "steppe/ops/shape/factory.h"
+#include "steppe/ops/shape/view.h"
+
+namespace steppe {
+
+using namespace detail;
+
+namespace {
+
+void check_floating(const char* op, DType dtype) {
+  if (!is_floating(dtype)) fail(op, ": expected a floating dtype, but got ", dtype);
+}
+
+// Intermediate results are not rounded to a narrow float.
+Tensor widened(const Tensor& x) { return to(x, compute_type(x.dtype())); }
+
+// numerator / denominator, or zero where the denominator is, with no NaN in its own gradient.
+Tensor divide_or_zero(const Tensor& numerator, const Tensor& denominator) {
+  const Tensor is_zero = eq(denominator, 0);
+  return where(is_zero, 0, numerator / where(is_zero, 1, denominator));
+}
+
+// Two passes in a wider type than the input's, so that a large mean costs no accuracy and equal
+// values give exactly zero.
+Tensor dispersion(const char* op, const Tensor& input, IntList dims, double correction,
+                  bool keepdim, bool take_root) {
+  check_floating(op, input.dtype());
+  const auto over = ReducedDims::of(op, input, dims, keepdim);
+  const auto count = static_cast<double>(over.term_count(input.sizes()));
+  const double divisor = std::max(count - correction, 0.0);
+  const DType wide = is_half(input.dtype()) ? DType::Float32 : DType::Float64;
+  const Tensor centre = over.reduce(Reduction::Sum, input, wide, count);
+  const Tensor variance = over.reduce(Reduction::SquaredDeviation, input, wide, divisor, centre);
+  Tensor result = to(take_root ? sqrt(variance) : variance, input.dtype());
+  if (!wants_grad(input)) return result;
+  record(take_root ? "StdBackward0" : "VarBackward0", {result}, {input},
+         {input, saved_if(take_root, result)}, [over, divisor, take_root](Backward& b) {
+           const Tensor x = widened(b.saved(0)), grad = widened(b.grad());
+           const Tensor scale = take_root ? divide_or_zero(grad, b.saved(1)) : grad * 2;
+           b.give(0, over.restore(scale / divisor, x.sizes()) * (x - mean(x, over.list(), true)));
+         });
+  return result;
+}
+
+Tensor count_norm(const Tensor& input, ReducedDims over, DType dtype) {
+  Tensor result = over.reduce(Reduction::Sum, ne(input, 0), dtype);
+  if (!wants_grad(input)) return result;
+  record("LinalgVectorNormBackward0", {result}, {input}, {},
+         [](Backward& b) { b.give(0, zero_gradient(b.input_type(0))); });
+  return result;
+}
+
+Tensor power_norm_values(const Tensor& x, double p, ReducedDims over) {
+  const NoGrad no_grad;
+  if (p == 2 && x.device().is_cpu()) return over.reduce(Reduction::Norm, x, x.dtype());
+  if (p == 2 || x.numel() == 0) {
+    const Tensor origin =
+        zeros(over.result_sizes(x.sizes()), {.dtype = DType::Float64, .device = x.device()});
+    return to(sqrt(over.reduce(Reduction::SquaredDeviation, x, DType::Float64, 1, origin)),
+              x.dtype());
+  }
+  // In units of the size that weighs most, so that no power that counts leaves the range.
+  Tensor sizes = abs(x);
+  const Tensor extreme = over.reduce(p > 0 ? Reduction::Max : Reduction::Min, sizes, x.dtype());
+  const Tensor unit = where(isinf(extreme), 1, where(extreme == 0, 1, extreme));
+  pow_(div_(sizes, over.restore(unit, x.sizes())), p);
+  return pow(over.reduce(Reduction::Sum, sizes, x.dtype()), 1 / p) * unit;
+}
+
+// The gradient is zero where the norm has a corner, which composing powers would make NaN.
+Tensor power_norm(const Tensor& input, double p, ReducedDims over) {
+  Tensor result = power_norm_values(input, p, over);
+  if (!wants_grad(input)) return result;
+  record("LinalgVectorNormBackward0", {result}, {input}, {input, result}, [over, p](Backward& b) {
+    const Tensor x = b.saved(0);
+    if (p == 2) {
+      // The direction comes first, since the gradient over a tiny norm would overflow.
+      const Tensor length = b.saved(1), is_corner = length == 0;
+      const Tensor direction = x / over.restore(where(is_corner, 1, length), x.sizes());
+      return b.give(0, direction * over.restore(where(is_corner, 0, b.grad()), x.sizes()));
+    }
+    const Tensor ratio = divide_or_zero(abs(x), over.restore(b.saved(1), x.sizes()));
+    const Tensor slope = sign(x) * pow(where(ratio == 0, 1, ratio), p - 1);
+    b.give(0, over.restore(b.grad(), x.sizes()) * where(ratio == 0, 0, slope));
+  });
+  return result;
+}
+
+Tensor logsumexp_values(const Tensor& x, const Tensor& peak, ReducedDims over) {
+  const NoGrad no_grad;
+  const Tensor shift = where(isinf(peak), 0, peak);
+  const Tensor terms = exp_(x - over.restore(shift, x.sizes()));
+  return log(over.reduce(Reduction::Sum, terms, x.dtype())) + shift;
+}
+
+// From the peak and not from the result, in which a large peak absorbs the rest. A term of -inf has
+// no share, even of a sum of -inf.
+Tensor logsumexp_gradient(const Tensor& grad, const Tensor& x, const Tensor& peak,
+                          ReducedDims over) {
+  const Tensor shift = where(peak == -std::numeric_limits<double>::infinity(), 0, peak);
+  const Tensor terms = exp_(x - over.restore(shift, x.sizes()));
+  const Tensor total = sum(terms, over.list(), true);
+  const Tensor share = over.restore(grad, x.sizes()) / where(total > 0, total, 1);
+  return wants_grad(terms, share) ? terms * share : mul_(terms, share);
+}
+
+}  // namespace
+
+Tensor var(const Tensor& input, IntList dims, double correction, bool keepdim) {
+  return dispersion("var", input, dims, correction, keepdim, false);
+}
+
+Tensor std_dev(const Tensor& input, IntList dims, double correction, bool keepdim) {
+  return dispersion("std", input, dims, correction, keepdim, true);
+}
+
+Tensor norm(const Tensor& input, double p, IntList dims, bool keepdim, std::optional<DType> dtype) {
+  const DType type = dtype.value_or(input.dtype());
+  check_floating("norm", input.dtype());
+  if (promote_types(input.dtype(), type) != type) {
+    fail("norm: expected a dtype that holds the input's ", input.dtype(), ", but got ", type);
+  }
+  const auto over = ReducedDims::of("norm", input, dims, keepdim);
+  if ((p < 0 || std::isinf(p)) && over.term_count(input.sizes()) == 0) {
+    fail("norm: order ", p, " expects some elements, but the input has shape ", input.sizes());
+  }
+  if (p == 0) return count_norm(input, over, type);
+  if (p == 1) return sum(abs(input), dims, keepdim, type);
+  if (std::isinf(p)) return to((p > 0 ? amax : amin)(abs(input), dims, keepdim), type);
+  return to(power_norm(to(input, compute_type(type)), p, over), type);
+}
+
+Tensor logsumexp(const Tensor& input, IntList dims, bool keepdim) {
+  const auto over = ReducedDims::of("logsumexp", input, dims, keepdim);
+  const DType type = is_floating(input.dtype()) ? input.dtype() : default_dtype();
+  const Tensor wide = to(input, compute_type(type));
+  const Tensor peak =
+      over.reduce(wide.numel() == 0 ? Reduction::Sum : Reduction::Max, wide, wide.dtype());
+  const Tensor result = logsumexp_values(wide, peak, over);
+  if (wants_grad(wide)) {
+    record("LogsumexpBackward0", {result}, {wide}, {wide, peak}, [over](Backward& b) {
+      b.give(0, logsumexp_gradient(b.grad(), b.saved(0), b.saved(1), over));
+    });
+  }
+  return to(result, type);
+}
+
+}  // namespace steppe

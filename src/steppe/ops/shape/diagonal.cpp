@@ -1,0 +1,143 @@
+#include "steppe/ops/shape/diagonal.h"
+
+#include <algorithm>
+
+#include "steppe/backend/calls/remap.h"
+#include "steppe/dispatch/allocate.h"
+#include "steppe/dispatch/launch.h"
+#include "steppe/graph/graph.h"
+#include "steppe/ops/reduce/reduce.h"
+#include "steppe/ops/shape/copy.h"
+#include "steppe/ops/shape/factory.h"
+#include "steppe/ops/shape/view.h"
+
+namespace steppe {
+
+using namespace detail;
+
+namespace {
+
+struct Plane {
+  Plane(const char* op, std::int64_t dim1, std::int64_t dim2, int ndim)
+      : rows(wrap_dim(op, dim1, ndim)), columns(wrap_dim(op, dim2, ndim)) {
+    if (rows == columns) fail(op, ": expected two dimensions, but got ", dim1, " and ", dim2);
+  }
+
+  // The list without the plane's entries, and with `last` at its end.
+  Dims collapsed(IntList list, std::int64_t last) const {
+    Dims result(list);
+    result.erase(std::max(rows, columns));
+    result.erase(std::min(rows, columns));
+    result.push_back(last);
+    return result;
+  }
+
+  Window diagonal(IntList strides, std::int64_t offset) const {
+    return {Dims(strides), collapsed(strides, strides[rows] + strides[columns]),
+            offset >= 0 ? offset * strides[columns] : -offset * strides[rows]};
+  }
+
+  int rows, columns;
+};
+
+std::int64_t clamped_offset(const char* op, const Tensor& input, std::int64_t offset) {
+  if (input.dim() < 2) fail(op, ": expected at least 2 dimensions, but got shape ", input.sizes());
+  return std::clamp(offset, -input.size(-2), input.size(-1));
+}
+
+// Where a triangle has its zeros.
+Tensor outside_triangle(const char* op, const Tensor& input, std::int64_t offset, bool lower) {
+  offset = clamped_offset(op, input, offset);
+  const std::int64_t rows = input.size(-2), columns = input.size(-1);
+  // float32 counts exactly up to 2^24, and compares twice as many at once as int64.
+  const TensorOptions options{.dtype = rows + columns < 1 << 24 ? DType::Float32 : DType::Int64,
+                              .device = input.device()};
+  const Tensor edge = unsqueeze(arange(offset, offset + rows, 1, options), 1);
+  const Tensor column = arange(0, columns, 1, options);
+  return lower ? column > edge : column < edge;
+}
+
+Tensor triangle(const Tensor& input, std::int64_t offset, bool lower) {
+  const char* op = lower ? "tril" : "triu";
+  if (!input.device().is_cpu()) {
+    return masked_fill(input, outside_triangle(op, input, offset, lower), 0);
+  }
+  RemapParams params{lower ? Rule::Lower : Rule::Upper};
+  params.add({input.dim() - 2});
+  params.add({input.dim() - 1, clamped_offset(op, input, offset)});
+  Tensor result = allocate(input.sizes(), input.dtype(), input.device());
+  launch(Kernel::remap, params, {result}, {input});
+  if (wants_grad(input)) {
+    record(lower ? "TrilBackward0" : "TriuBackward0", {result}, {input}, {},
+           [=](Backward& b) { b.give(0, triangle(b.grad(), offset, lower)); });
+  }
+  return result;
+}
+
+}  // namespace
+
+Tensor diagonal(const Tensor& input, std::int64_t offset, std::int64_t dim1, std::int64_t dim2) {
+  const Plane plane("diagonal", dim1, dim2, input.dim());
+  const std::int64_t rows = input.size(plane.rows), columns = input.size(plane.columns);
+  const std::int64_t length = std::max<std::int64_t>(
+      offset >= 0 ? std::min(rows, columns - offset) : std::min(rows + offset, columns), 0);
+  if (length == 0) offset = 0;
+  const Window window = plane.diagonal(input.strides(), offset);
+  Tensor result = alias(input, plane.collapsed(input.sizes(), length), window.strides,
+                        input.storage_offset() + window.offset);
+  mark_view(result, input);
+  if (wants_grad(input)) {
+    record("DiagonalBackward0", {result}, {input}, {},
+           [part = plane.diagonal(contiguous_strides(input.sizes()), offset)](Backward& b) {
+             b.give_window(0, b.grad(), part);
+           });
+  }
+  return result;
+}
+
+Tensor diag_embed(const Tensor& input, std::int64_t offset, std::int64_t dim1, std::int64_t dim2) {
+  const Plane plane("diag_embed", dim1, dim2, input.dim() + 1);
+  std::int64_t side = input.size(-1);
+  if (offset >= 0 ? __builtin_add_overflow(side, offset, &side)
+                  : __builtin_sub_overflow(side, offset, &side)) {
+    fail("diag_embed: the result's size overflows for offset ", offset);
+  }
+  Dims sizes(input.sizes().first(input.dim() - 1));
+  sizes.insert(std::min(plane.rows, plane.columns), side);
+  sizes.insert(std::max(plane.rows, plane.columns), side);
+  Tensor result = zeros(sizes, {.dtype = input.dtype(), .device = input.device()});
+  {
+    const NoGrad no_grad;
+    copy_(diagonal(result, offset, dim1, dim2), input);
+  }
+  if (wants_grad(input)) {
+    record("DiagEmbedBackward0", {result}, {input}, {},
+           [=](Backward& b) { b.give(0, diagonal(b.grad(), offset, dim1, dim2)); });
+  }
+  return result;
+}
+
+Tensor diag(const Tensor& input, std::int64_t offset) {
+  if (input.dim() == 1) return diag_embed(input, offset);
+  if (input.dim() != 2) fail("diag: expected a vector or a matrix, but got shape ", input.sizes());
+  return clone(diagonal(input, offset));
+}
+
+Tensor trace(const Tensor& input) {
+  if (input.dim() != 2) fail("trace: expected a matrix, but got shape ", input.sizes());
+  return sum(diagonal(input));
+}
+
+Tensor tril(const Tensor& input, std::int64_t offset) { return triangle(input, offset, true); }
+
+Tensor tril_(const Tensor& input, std::int64_t offset) {
+  return masked_fill_(input, outside_triangle("tril_", input, offset, true), 0);
+}
+
+Tensor triu(const Tensor& input, std::int64_t offset) { return triangle(input, offset, false); }
+
+Tensor triu_(const Tensor& input, std::int64_t offset) {
+  return masked_fill_(input, outside_triangle("triu_", input, offset, false), 0);
+}
+
+}  // namespace steppe

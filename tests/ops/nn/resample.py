@@ -1,0 +1,107 @@
+"""Interpolation, pixel shuffles and attention."""
+
+import numpy as np
+
+from ops import ALL, Op, functional, mask, normal, sample, values
+
+LINE, IMAGE, VOLUME = normal(2, 3, 7), normal(2, 3, 5, 7), normal(2, 2, 3, 4, 5)
+RESIZES = [
+    {"scale_factor": 2},
+    {"size": 4},
+    {"scale_factor": 1.7},
+    {"scale_factor": 0.6, "recompute_scale_factor": True},
+    {"size": 1},
+]
+
+
+def interpolation(mode, *inputs, variants=({},), **options):
+    samples = [
+        sample(x, mode=mode, **resize, **variant)
+        for variant in variants
+        for x in inputs
+        for resize in [*RESIZES, {"size": x.shape[2:]}, {"size": (9, 2, 5)[: len(x.shape) - 2]}]
+    ]
+    return Op(f"interpolate.{mode}", functional("interpolate"), samples, **options)
+
+
+CORNERS = ({}, {"align_corners": True})
+HEADS = (normal(2, 4, 5, 8), normal(2, 4, 7, 8), normal(2, 4, 7, 3))
+ONE_BLIND_QUERY = values(np.arange(5)[:, None] > np.arange(7), dtype="bool")
+
+OPS = [
+    interpolation(
+        "nearest",
+        IMAGE,
+        LINE,
+        VOLUME,
+        errors=[
+            IMAGE,
+            (IMAGE, 4, 2.0),
+            (IMAGE, (4, 4, 4)),
+            (IMAGE, 0),
+            (normal(3, 4), 2),
+            sample(IMAGE, scale_factor=(2.0,)),
+            sample(IMAGE, 4, align_corners=False),
+            sample(IMAGE, 4, mode="linear"),
+            sample(IMAGE, 4, mode="sharp"),
+        ],
+        tolerance=0,
+    ),
+    interpolation("nearest-exact", IMAGE, LINE, tolerance=0),
+    interpolation("area", IMAGE, LINE),
+    interpolation("linear", LINE, variants=CORNERS),
+    interpolation("bilinear", IMAGE, variants=CORNERS),
+    interpolation("trilinear", VOLUME, variants=CORNERS),
+    interpolation("bicubic", IMAGE, variants=CORNERS),
+    Op(
+        "interpolate.factor_that_keeps_the_size",
+        functional("interpolate"),
+        [
+            *(
+                sample(IMAGE, scale_factor=factors, mode=mode, **variant)
+                for factors in [(1.19, 1.7), (0.7, 1.13), (1.0, 1.7)]
+                for mode in ("nearest", "nearest-exact", "bilinear", "bicubic")
+                for variant in (CORNERS if mode.startswith("bi") else [{}])
+            ),
+            sample(LINE, scale_factor=1.13, mode="nearest-exact"),
+            sample(VOLUME, scale_factor=(2.0, 1.24, 1.19), mode="nearest-exact"),
+        ],
+    ),
+    Op(
+        "pixel_shuffle",
+        functional("pixel_shuffle"),
+        [(normal(2, 8, 3, 5), 2), (normal(9, 2, 3), 3), (normal(2, 3, 2, 2), 1)],
+        ALL,
+        [(normal(1, 6, 2, 2), 2), (normal(4, 2), 2), (normal(4, 2, 2), 0)],
+        skip=["degenerate"],  # PyTorch has no gradient for an empty batch
+        tolerance=0,
+    ),
+    Op(
+        "pixel_unshuffle",
+        functional("pixel_unshuffle"),
+        [(normal(2, 3, 4, 6), 2), (normal(2, 6, 3), 3)],
+        ALL,
+        [(normal(1, 2, 3, 4), 2)],
+        skip=["degenerate"],  # as above
+        tolerance=0,
+    ),
+    Op(
+        "scaled_dot_product_attention",
+        functional("scaled_dot_product_attention"),
+        [
+            HEADS,
+            sample(*HEADS, is_causal=True, scale=0.5),
+            (*HEADS, mask(2, 1, 5, 7)),
+            (*HEADS, ONE_BLIND_QUERY),
+            (*HEADS, normal(5, 7)),
+            sample(HEADS[0], normal(2, 2, 7, 8), normal(2, 2, 7, 3), enable_gqa=True),
+            (normal(5, 8), normal(7, 8), normal(7, 3)),
+        ],
+        errors=[
+            (normal(5, 8), normal(7, 4), normal(7, 3)),
+            (normal(5, 8), normal(7, 8, dtype="float64"), normal(7, 3)),
+            (*HEADS, mask(5, 6)),
+            sample(*HEADS, mask(5, 7), is_causal=True),
+        ],
+    ),
+]
