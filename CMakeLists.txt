@@ -35,8 +35,8 @@ endif()
 # With relative paths, ccache serves every build folder that lies directly inside any checkout.
 find_program(STEPPE_CCACHE ccache)
 if(STEPPE_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER
-      ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${STEPPE_CCACHE})
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
+    CCACHE_SLOPPINESS=pch_defines,time_macros ${STEPPE_CCACHE})
 endif()
 
 find_package(OpenMP REQUIRED)

@@ -5,6 +5,15 @@ target_compile_options(steppe_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-fno-math-errno;-ffp-contract=off>"
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition;-fvisibility-inlines-hidden;-fno-plt>")
 
+# Parsing other libraries' headers takes about half the time of a typical file. Ours stay out, so
+# that an edit rebuilds only what includes it.
+function(steppe_precompile target)
+  target_precompile_headers(${target} PRIVATE <algorithm> <array> <atomic> <bit> <cmath> <cstring>
+    <functional> <limits> <map> <memory> <mutex> <numeric> <optional> <span> <string>
+    <unordered_map> <vector> ${ARGN})
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
+endfunction()
+
 file(GLOB_RECURSE portable_sources CONFIGURE_DEPENDS src/steppe/*.cpp)
 list(FILTER portable_sources EXCLUDE REGEX "/src/steppe/backend/(cpu/kernels|cuda)/")
 if(STEPPE_SANITIZE STREQUAL "thread")
@@ -14,6 +23,7 @@ endif()
 add_library(steppe_portable OBJECT ${portable_sources})
 target_link_libraries(steppe_portable PRIVATE steppe_options OpenMP::OpenMP_CXX)
 target_include_directories(steppe_portable SYSTEM PRIVATE ${STEPPE_JSON_INCLUDE})
+steppe_precompile(steppe_portable)
 
 set(avx2_flags -march=haswell -maes -mtune=generic)
 set(avx512_flags -march=skylake-avx512 -maes -mtune=generic)
@@ -38,6 +48,7 @@ foreach(target IN LISTS simd_targets)
   target_compile_options(steppe_${target} PRIVATE ${${target}_flags})
   target_compile_definitions(steppe_${target} PRIVATE
     STEPPE_SIMD=${target} HWY_COMPILE_ONLY_STATIC HWY_IS_DEBUG_BUILD=0)
+  steppe_precompile(steppe_${target} <hwy/highway.h>)
   string(TOUPPER ${target} upper)
   set_property(SOURCE src/steppe/backend/cpu/backend.cpp
     APPEND PROPERTY COMPILE_DEFINITIONS STEPPE_HAS_${upper})

@@ -10,6 +10,7 @@ find_package(nanobind CONFIG REQUIRED PATHS ${PROJECT_BINARY_DIR}/nanobind/cmake
 file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS python/bindings/*.cpp)
 nanobind_add_module(_C NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN steppe ${binding_sources})
 target_include_directories(_C PRIVATE python)
+steppe_precompile(_C <nanobind/nanobind.h>)
 target_link_libraries(_C PRIVATE ${STEPPE_OBJECTS} steppe_options OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 get_target_property(object_libraries steppe SOURCES)
 list(TRANSFORM object_libraries REPLACE "^.*:(.*)>$" "\\1")
