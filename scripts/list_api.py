@@ -1,4 +1,4 @@
-"""Rewrites the list of names that ends docs/compatibility.md. Run it after adding a public name."""
+"""Rewrites the list of public names in the docs. Run it after adding one."""
 
 import functools
 import importlib
@@ -6,7 +6,7 @@ import textwrap
 import types
 from pathlib import Path
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "compatibility.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference" / "compatibility.md"
 HEADING = "## What exists\n"
 
 NAMESPACES = [

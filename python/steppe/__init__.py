@@ -97,4 +97,4 @@ def __getattr__(name: str) -> _Any:
         return getattr(_import_module(f"{__name__}.serialization"), name)
     if name in _LAZY:
         return _import_module(f"{__name__}.{name}")
-    raise AttributeError(f"steppe has no attribute {name!r}. See docs/compatibility.md.")
+    raise AttributeError(f"steppe has no attribute {name!r}. See docs/reference/compatibility.md.")

@@ -1,4 +1,4 @@
-"""docs/compatibility.md stays true."""
+"""docs/reference/compatibility.md stays true."""
 
 import functools
 import re

@@ -53,7 +53,7 @@ class _Redirect(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if ours is None:
             return None
         if not _exists(ours):
-            message = f"steppe has no counterpart of {name}. See docs/compatibility.md."
+            message = f"steppe has no counterpart of {name}. See docs/reference/compatibility.md."
             raise ModuleNotFoundError(message, name=name)
         return ModuleSpec(name, self, loader_state=ours)
 

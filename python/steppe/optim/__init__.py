@@ -16,4 +16,6 @@ from steppe.optim.sgd import SGD as SGD
 def __getattr__(name: str) -> _Any:
     if name == "lr_scheduler":  # imported on first use, which keeps `import steppe` quick
         return _import_module(f"{__name__}.{name}")
-    raise AttributeError(f"steppe.optim has no attribute {name!r}. See docs/compatibility.md.")
+    raise AttributeError(
+        f"steppe.optim has no attribute {name!r}. See docs/reference/compatibility.md."
+    )

@@ -1,4 +1,4 @@
-"""Saving and loading in PyTorch's formats, without PyTorch. See docs/files.md."""
+"""Saving and loading in PyTorch's formats, without PyTorch. See docs/reference/files.md."""
 
 from __future__ import annotations
 

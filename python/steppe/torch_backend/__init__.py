@@ -1,4 +1,4 @@
-"""The back end behind `torch.compile(model, backend="steppe")`. See docs/pytorch.md."""
+"""The `steppe` back end of `torch.compile`. See docs/guides/torch-compile.md."""
 
 import collections
 from collections.abc import Callable
