@@ -1,4 +1,4 @@
-"""Rewrites the list of public names in the docs. Run it after adding one."""
+"""Writes docs/reference/names.md. Run it after adding a public name."""
 
 import functools
 import importlib
@@ -6,8 +6,13 @@ import textwrap
 import types
 from pathlib import Path
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference" / "compatibility.md"
-HEADING = "## What exists\n"
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference" / "names.md"
+INTRODUCTION = """\
+# List of names
+
+These are the public names of the Python API. They work as in PyTorch, apart from the differences
+and additions in [Compatibility](compatibility.md). `scripts/list_api.py` generates this page.
+"""
 
 NAMESPACES = [
     "",
@@ -60,11 +65,11 @@ def public_names(path: str) -> list[str]:
 
 def section(path: str) -> str:
     names = textwrap.fill(", ".join(f"`{name}`" for name in public_names(path)), width=110)
-    return f"\n### `{'.'.join(filter(None, ['steppe', path]))}`\n\n{names}\n"
+    return f"\n## `{'.'.join(filter(None, ['steppe', path]))}`\n\n{names}\n"
 
 
 def current_page() -> str:
-    return PAGE.read_text().partition(HEADING)[0] + HEADING + "".join(map(section, NAMESPACES))
+    return INTRODUCTION + "".join(map(section, NAMESPACES))
 
 
 if __name__ == "__main__":

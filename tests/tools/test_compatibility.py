@@ -1,4 +1,4 @@
-"""docs/reference/compatibility.md stays true."""
+"""The docs' lists of what exists, what is missing and what is new stay true."""
 
 import functools
 import re
@@ -10,7 +10,7 @@ import torch
 import steppe
 
 LISTER = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "list_api.py"))
-PAGE = LISTER["PAGE"].read_text()
+PAGE = LISTER["PAGE"].with_name("compatibility.md").read_text()
 
 
 def names_under(heading):
@@ -27,7 +27,7 @@ def has(library, path):
 
 
 def test_the_list_of_names_is_current():
-    assert LISTER["current_page"]() == PAGE, "run scripts/list_api.py"
+    assert LISTER["current_page"]() == LISTER["PAGE"].read_text(), "run scripts/list_api.py"
 
 
 def test_what_is_called_missing_is_missing():
