@@ -1,23 +1,33 @@
-"""Tensors inside nested tuples, lists and dicts."""
+"""Pytrees: values inside nested tuples, lists, dicts and slices."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
 
-def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
-    """The same nest, with `function` applied to whatever is not a tuple, list or dict."""
+def map_leaves(function: Callable[[Any], Any], nest: Any, plain: bool = False) -> Any:
+    """The same nest, with `function` applied to each leaf.
+
+    With `plain`, built-in containers replace their subclasses, since one such as `Size` takes only
+    certain items.
+    """
+    if isinstance(nest, tuple | list):
+        items = [map_leaves(function, item, plain) for item in nest]
+        if plain:
+            return items if isinstance(nest, list) else tuple(items)
+        return type(nest)(*items) if hasattr(nest, "_fields") else type(nest)(items)
     if isinstance(nest, dict):
-        return type(nest)({key: map_leaves(function, item) for key, item in nest.items()})
-    if not isinstance(nest, tuple | list):
-        return function(nest)
-    items = [map_leaves(function, item) for item in nest]
-    return type(nest)(*items) if hasattr(nest, "_fields") else type(nest)(items)
+        entries = {key: map_leaves(function, item, plain) for key, item in nest.items()}
+        return entries if plain else type(nest)(entries)
+    if isinstance(nest, slice):
+        return slice(*map_leaves(function, (nest.start, nest.stop, nest.step), plain))
+    return function(nest)
 
 
-def leaves(nest: Any) -> list[Any]:
+def leaves(nest: Any, kind: type = object) -> list[Any]:
+    """The leaves that are instances of `kind`, in order."""
     found: list[Any] = []
-    map_leaves(found.append, nest)
-    return found
+    map_leaves(found.append, nest, plain=True)
+    return [leaf for leaf in found if isinstance(leaf, kind)]
 
 
 def with_leaves(nest: Any, new_leaves: Iterable[Any]) -> Any:

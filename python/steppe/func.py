@@ -50,7 +50,7 @@ class _Evaluation:
             if not isinstance(output, Tensor):
                 raise RuntimeError(f"{op}: expected tensors back, but got {type(output).__name__}")
         # Results need a history only if something outside this call could be differentiated.
-        results = [x for x in leaves(result) if isinstance(x, Tensor)]
+        results = leaves(result, Tensor)
         own = [x for x in self.inputs if x.is_leaf]
         self.keeps_history = outer_mode and _C._reaches_other_leaves(results, own)
 

@@ -2,7 +2,6 @@
 
 import functools
 import operator
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -70,29 +69,6 @@ def ops_of(library: ModuleType) -> dict[Any, Op]:
             if op.find(steppe) and op.find(library):
                 found.setdefault(op.find(library), op)
     return found
-
-
-def map_leaves(convert: Callable[[Any], Any], nest: Any) -> Any:
-    """The nest of tuples, lists, dicts and slices, with each other item converted."""
-    if isinstance(nest, tuple | list):
-        items = [map_leaves(convert, item) for item in nest]
-        return items if isinstance(nest, list) else tuple(items)
-    if isinstance(nest, dict):
-        return {key: map_leaves(convert, item) for key, item in nest.items()}
-    if isinstance(nest, slice):
-        return slice(*map_leaves(convert, (nest.start, nest.stop, nest.step)))
-    return convert(nest)
-
-
-def leaves(nest: Any) -> list[Any]:
-    """The items that `map_leaves` converts."""
-    found: list[Any] = []
-    map_leaves(found.append, nest)
-    return found
-
-
-def tensors_in(nest: Any, library: ModuleType) -> list[Any]:
-    return [leaf for leaf in leaves(nest) if isinstance(leaf, library.Tensor)]
 
 
 def steppe_constant(value: Any) -> Any:

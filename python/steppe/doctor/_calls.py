@@ -9,14 +9,8 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import steppe
-from steppe._compat.counterparts import (
-    MAYBE_VIEWS,
-    Op,
-    map_leaves,
-    span_of,
-    steppe_constant,
-    tensors_in,
-)
+from steppe._compat.counterparts import MAYBE_VIEWS, Op, span_of, steppe_constant
+from steppe._nests import leaves, map_leaves
 
 _BURST_SECONDS = 0.001
 
@@ -39,12 +33,13 @@ class Call:
     wanted: tuple[int, ...] = ()
 
     def tensors(self) -> list[Any]:
-        return tensors_in((self.args, self.kwargs), self.library)
+        return leaves((self.args, self.kwargs), self.library.Tensor)
 
     def map_tensors(self, convert: Callable[[Any], Any]) -> "Call":
         args, kwargs = map_leaves(
             lambda x: convert(x) if isinstance(x, self.library.Tensor) else x,
             (self.args, self.kwargs),
+            plain=True,
         )
         return dataclasses.replace(self, args=args, kwargs=kwargs)
 
@@ -58,6 +53,7 @@ class Call:
         args, kwargs = map_leaves(
             lambda x: (steppe.from_dlpack if hasattr(x, "stride") else steppe_constant)(x),
             (self.args, self.kwargs),
+            plain=True,
         )
         return Call(steppe, self.op, args, kwargs, self.wanted)
 
@@ -65,7 +61,7 @@ class Call:
         """On copies of its own."""
         library, function = self.library, self.op.find(self.library)
         call = self.map_tensors(copy_of)
-        results = tensors_in(function(*call.args, **call.kwargs), library)
+        results = leaves(function(*call.args, **call.kwargs), library.Tensor)
         # A call that writes to its first argument would drift, and cannot take a leaf.
         in_place = results[0] is call.tensors()[0] and self.op.name not in MAYBE_VIEWS
         call = self.map_tensors(lambda tensor: copy_of(tensor).detach())
@@ -118,14 +114,14 @@ class Trial:
         def run_all() -> list[Any]:
             results = [forward() for forward in forwards]
             if sources:
-                outputs = tensors_in(results, library)
+                outputs = leaves(results, library.Tensor)
                 if ends := [pair for pair in zip(outputs, seeds) if pair[0].requires_grad]:
                     roots, grads = zip(*ends)
                     library.autograd.grad(roots, sources, grads, allow_unused=True)
             return results
 
         def run_all_detached() -> list[Any]:
-            return [x.detach() for x in tensors_in(run_all(), steppe)]
+            return [x.detach() for x in leaves(run_all(), steppe.Tensor)]
 
         if not self.compiled:
             return run_all

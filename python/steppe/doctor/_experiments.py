@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import steppe
-from steppe._compat.counterparts import Op, leaves
+from steppe._compat.counterparts import Op
+from steppe._nests import leaves
 from steppe.doctor import _floats
 from steppe.doctor._calls import Call, Trial, copy_of
 

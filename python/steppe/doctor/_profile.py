@@ -12,8 +12,9 @@ from types import ModuleType
 from typing import Any
 
 import steppe
-from steppe._compat.counterparts import VIEWS, Op, span_of, tensors_in
+from steppe._compat.counterparts import VIEWS, Op, span_of
 from steppe._compile import user_line
+from steppe._nests import leaves
 from steppe.doctor._calls import Call, copy_of
 from steppe.doctor._layers import Layer, Layers
 
@@ -106,7 +107,7 @@ class Profile:
     def _place(
         self, library: ModuleType, name: str, args: Any, kwargs: Any
     ) -> tuple[Site, Layer] | None:
-        tensors = tensors_in((args, kwargs), library)
+        tensors = leaves((args, kwargs), library.Tensor)
         if name in ("__get__", "__set__", "dim", "size", "numel") or not tensors:
             return None
         try:

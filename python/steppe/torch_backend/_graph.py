@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 import steppe
-from steppe._compat.counterparts import map_leaves, steppe_constant
+from steppe._compat.counterparts import steppe_constant
+from steppe._nests import map_leaves
 from steppe.torch_backend import _support
 from steppe.torch_backend._part import Part, Slot, Step
 
@@ -61,7 +62,7 @@ class _Run:
             op = _support.op_of(node)
             assert op is not None
             spent = (n for n in node.all_input_nodes if last_user[n] is node)
-            args, kwargs = map_leaves(translate, (node.args, node.kwargs))
+            args, kwargs = map_leaves(translate, (node.args, node.kwargs), plain=True)
             freed = tuple(slots[n].index for n in spent if n not in self.outputs)
             steps.append(Step(op.find(steppe), args, kwargs, freed))
         written: dict[int, bool] = {}

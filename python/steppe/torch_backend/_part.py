@@ -10,7 +10,8 @@ from torch.utils import dlpack
 
 import steppe
 from steppe import _C
-from steppe._compat.counterparts import map_leaves, span_of
+from steppe._compat.counterparts import span_of
+from steppe._nests import map_leaves
 
 
 @dataclass(frozen=True, slots=True)

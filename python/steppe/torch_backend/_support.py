@@ -7,17 +7,8 @@ from torch._subclasses import FakeTensor
 from torch.autograd import forward_ad
 
 import steppe
-from steppe._compat.counterparts import (
-    MAYBE_VIEWS,
-    VIEWS,
-    Op,
-    leaves,
-    map_leaves,
-    ops_of,
-    span_of,
-    steppe_constant,
-    tensors_in,
-)
+from steppe._compat.counterparts import MAYBE_VIEWS, VIEWS, Op, ops_of, span_of, steppe_constant
+from steppe._nests import leaves, map_leaves
 
 # Outside training these give their input. Their draws must be PyTorch's, so only then do they move.
 _DROPOUTS = {
@@ -63,7 +54,7 @@ def op_of(node: Any) -> Op | None:
 
 def only_describes(node: Any) -> bool:
     """Whether the node is of a kind that usually touches no values."""
-    is_tensor = bool(tensors_in(example(node), torch))
+    is_tensor = bool(leaves(example(node), torch.Tensor))
     return not is_tensor or name_of(node) in VIEWS | MAYBE_VIEWS or node.target in _DROPOUTS
 
 
@@ -85,7 +76,7 @@ def written_by(node: Any) -> list[Any]:
 
 
 def memories_of(node: Any) -> set[int]:
-    return {tensor.untyped_storage()._cdata for tensor in tensors_in(example(node), torch)}
+    return {tensor.untyped_storage()._cdata for tensor in leaves(example(node), torch.Tensor)}
 
 
 def _number(value: Any) -> Any:
@@ -122,7 +113,7 @@ class _Layout:
 
 def _describe(value: Any) -> Any:
     if isinstance(value, torch.fx.Node):
-        return map_leaves(_describe, example(value))
+        return map_leaves(_describe, example(value), plain=True)
     if isinstance(value, torch.Tensor | steppe.Tensor):
         return _Layout(value)
     return steppe_constant(_number(value))
@@ -161,7 +152,7 @@ class _Examiner:
         ):
             return "it rewrites its table, or has a sparse gradient"
         try:
-            call = map_leaves(_describe, (node.args, node.kwargs))
+            call = map_leaves(_describe, (node.args, node.kwargs), plain=True)
             expected = repr(leaves(_describe(node)))
         except TypeError as error:
             return str(error)
@@ -195,7 +186,7 @@ def _wraps_a_number(op: Op, arguments: list[Any]) -> bool:
 def _try(op: Op, call: Any, expected: str) -> str | None:
     args, kwargs = map_leaves(lambda x: x.zeros() if isinstance(x, _Layout) else x, call)
     try:
-        got = repr(leaves(map_leaves(_describe, op.find(steppe)(*args, **kwargs))))
+        got = repr([_describe(leaf) for leaf in leaves(op.find(steppe)(*args, **kwargs))])
     except Exception as error:
         return f"steppe refuses it: {str(error).splitlines()[0]}"
     return None if got == expected else f"steppe gives {got}, and PyTorch {expected}"
