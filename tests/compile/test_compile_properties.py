@@ -10,7 +10,8 @@ import pytest
 import steppe
 from ops import all_ops
 from support.compiling import CALLS, assert_falls_back, assert_replays, counts_of
-from support.harness import Case, Trial, assert_same_outcome, map_leaves, noting
+from support.harness import Case, Trial, map_leaves, noting
+from support.oracle import Expected
 
 SMOOTH = ["neg", "tanh", "sigmoid", "square", "clone", "contiguous", "double", "float"]
 ARITHMETIC = ["add", "sub", "mul"]
@@ -289,31 +290,17 @@ MAY_RUN_EAGERLY = {
 OPS = all_ops()
 
 
-class FreshTrial(Trial):
-    """A trial whose values depend on the call."""
-
-    def __init__(self, case, call):
-        self.call_number = call
-        super().__init__(case, steppe)
-
-    def _make(self, draw, seed, *rest):
-        return super()._make(draw, seed + 1000 * self.call_number, *rest)
-
-    def outcome(self):
-        steppe.manual_seed(self.call_number)
-        return super().outcome()
-
-
 def replays_like_eager(case):
     """Checks the answers, and says whether they were replayed."""
     call = case.op.call
     compiled = steppe.compile(lambda *args, **kwargs: call(steppe, *args, **kwargs))
     through_plan = replace(case.op, call=lambda _, *args, **kwargs: compiled(*args, **kwargs))
     for number in range(CALLS):
-        want = FreshTrial(case, number).outcome()
+        steppe.manual_seed(number)
+        expected = Expected(replace(case, seed=number), steppe)
         with noting(case, f"call {number}"), warnings.catch_warnings(action="ignore"):
-            got = FreshTrial(replace(case, op=through_plan), number).outcome()
-            assert_same_outcome(case, got, want, want)
+            steppe.manual_seed(number)
+            expected.check(Trial(replace(case, op=through_plan, seed=number), steppe).outcome())
     return counts_of(compiled).replays >= 3, compiled.explain()
 
 

@@ -113,12 +113,14 @@ class Op:
     dtypes: Sequence[str] = FLOATS
     # These must raise what PyTorch raises, and leave the operands as they were.
     errors: Sequence[Any] = ()
-    # Scales the rounding error that each dtype is allowed. 0 asks for exact values.
+    # Scales the roundings that support/oracle.py allows the arithmetic. 0 asks for exact outputs.
     tolerance: float = 1.0
     # Whether the call writes to its first tensor.
     inplace: bool = False
     # Names from CHECKS and LAYOUTS that do not apply. Give the reason in a comment.
     skip: Collection[str] = ()
+    # Stands for `call` as the exact result, where PyTorch loses digits even in float64.
+    definition: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
         self.samples = [_as_sample(item) for item in self.samples]

@@ -71,7 +71,7 @@ def test_the_shares_of_a_huge_logsumexp_add_up_to_one(function, level):
 
 
 def test_losses_whose_terms_cancel_or_overflow():
-    count, direction = steppe.tensor([1e7]), steppe.tensor([[3e15, 4e15]])
+    count, direction = steppe.tensor([1e7]), steppe.tensor([[3e30, 4e30]])
     close(F.poisson_nll_loss(count, count, False, True).item(), math.log(2e7 * math.pi) / 2, 1e-6)
     loss = F.cosine_embedding_loss(direction, direction.flip(1), steppe.ones(1))
     close(loss.item(), 0.04, 1e-5)
@@ -107,7 +107,9 @@ POOLS = {
 @pytest.mark.parametrize("p", [2, 3, 4.5, 40])
 @pytest.mark.parametrize(("dtype", "exponent"), [(steppe.float32, 100), (steppe.float64, 900)])
 def test_lp_pooling_scales_with_its_input(name, p, dtype, exponent):
-    if p == 2 and "global" in name:  # the range of vector_norm, which has its own tests
+    if (
+        p == 2 and "global" in name and dtype == steppe.float64
+    ):  # the range of vector_norm, which has its own tests
         exponent //= 2
     x = np.random.default_rng(0).standard_normal((2, 3, 5, 7)).astype("float32").astype(float)
     x[0, :, :3, :3] = 0

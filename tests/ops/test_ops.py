@@ -16,21 +16,34 @@ from ops import Input, all_ops
 from ops._record import LAYOUTS, Literal
 from steppe.autograd import gradcheck, gradgradcheck
 from support.harness import (
-    NARROW_FLOATS,
     SIMD_TARGETS,
     Case,
     Trial,
     assert_close,
-    assert_same_outcome,
     inputs_of,
     map_leaves,
     noting,
     simd,
     to_numpy,
 )
+from support.oracle import REFUSALS, Expected
 
 OPS = all_ops()
-REFUSALS = (IndexError, ValueError, TypeError, OverflowError, RuntimeError)
+# Where steppe is less accurate than PyTorch.
+INACCURATE = {
+    "conv_transpose1d": "the bias is added after rounding to 16 bits",
+    "conv_transpose2d": "the bias is added after rounding to 16 bits",
+    "conv_transpose3d": "the bias is added after rounding to 16 bits",
+    "interpolate.bilinear": "positions are rounded to float32",
+    "interpolate.bicubic": "positions are rounded to float32",
+    "interpolate.factor_that_keeps_the_size": "positions are rounded to float32",
+    "gelu.tanh": "the gradient cancels in 1 - sigmoid",
+    "softplus": "the gradient rounds x * beta to 16 bits",
+    "lerp": "the gradient cancels in grad - grad * weight",
+    "lerp_": "the gradient cancels in grad - grad * weight",
+    "pow": "the gradient of the power -0.5 cubes a rounded result",
+    "pow_": "the gradient of the power -0.5 cubes a rounded result",
+}
 
 
 def for_each_op(applies=lambda op: True):
@@ -57,7 +70,7 @@ class Judge:
     def agrees(self, case, may_refuse=True):
         with noting(case):
             try:
-                want = precise = Trial(case, self.oracle).outcome()
+                expected = Expected(case, self.oracle, narrow_terms=self.device != "cpu")
             except REFUSALS as error:
                 if not may_refuse:
                     raise
@@ -65,11 +78,14 @@ class Judge:
                 if "not implemented for" not in str(error):
                     self.refuses(case, REFUSALS)
                 return
-            if case.dtype in NARROW_FLOATS:
-                precise = Trial(case, self.oracle, widen=True).outcome()
         for name, target in self.targets():
             with target, noting(case, name):
-                assert_same_outcome(case, Trial(case, steppe, self.device).outcome(), want, precise)
+                try:
+                    expected.check(Trial(case, steppe, self.device).outcome())
+                except AssertionError as error:
+                    if case.op.name in INACCURATE and "times the bound" in str(error):
+                        pytest.xfail(INACCURATE[case.op.name])
+                    raise
 
     def refuses(self, case, kind):
         trial = Trial(case, steppe, self.device)

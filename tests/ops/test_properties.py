@@ -12,7 +12,8 @@ from hypothesis.extra import numpy as arrays
 import steppe
 from ops import ALL, Op, Sample, positive
 from ops._record import LAYOUTS
-from support.harness import Case, Result, Trial, assert_close, assert_same_outcome
+from support.harness import Case, Result, Trial, assert_close
+from support.oracle import Expected
 
 
 def seeded(examples):
@@ -44,17 +45,15 @@ def test_broadcasting_and_promotion(action, shapes, dtypes, number, layout, laid
     left, right = (
         positive(*shape, dtype=dtype) for shape, dtype in zip(shapes.input_shapes, dtypes)
     )
-    op = Op(
-        action.__name__, lambda _, a, b: action(a, b), [], tolerance=2, inplace=action in INPLACE
-    )
+    op = Op(action.__name__, lambda _, a, b: action(a, b), [], inplace=action in INPLACE)
     sample = Sample((left, right if number is None else number))
     case = Case(op, sample, "float32", layout, laid_out).with_gradients()
 
-    want = attempt(Trial(case, torch).outcome)
-    if want is None:
+    expected = attempt(Expected, case, torch)
+    if expected is None:
         assert attempt(Trial(case, steppe).outcome) is None
     else:
-        assert_same_outcome(case, Trial(case, steppe).outcome(), want, want)
+        expected.check(Trial(case, steppe).outcome())
 
 
 def draw_view(draw, shape):

@@ -1,6 +1,7 @@
-"""Runs a sample from the table of ops on a library, and compares the outcomes."""
+"""Runs a sample from the table of ops on a library. oracle.py judges the outcome."""
 
 import contextlib
+import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -115,6 +116,7 @@ class Case:
     layout: str = "contiguous"
     laid_out: int | None = None  # the one input that has the layout, if not all
     wanted: tuple[int, ...] = ()  # the inputs that need a gradient
+    seed: int = 0  # picks the values
 
     def __str__(self):
         which = "" if self.laid_out is None else f" input {self.laid_out}"
@@ -131,26 +133,70 @@ class Case:
         return replace(self, wanted=self.differentiable())
 
 
-class Trial:
-    """A case's tensors in one library. `widen` holds 16-bit floats' values in float32."""
+@dataclass(frozen=True)
+class Nudge:
+    """Moves each element up or down at random, by a share `size` of itself."""
 
-    def __init__(self, case, library, device="cpu", widen=False):
-        self.case, self.library, self.device, self.widen = case, library, device, widen
+    size: float
+    seed: int
+
+    def factors(self, operand, shape):
+        return 1 + self.size * _signs(self.seed, operand, shape)
+
+
+@functools.lru_cache(512)
+def _signs(seed, operand, shape):
+    return np.random.default_rng([seed, operand]).integers(0, 2, shape, np.int8) * 2 - 1
+
+
+@functools.lru_cache(64)
+def _drawn(draw, seed, shape, dtype, layout):
+    array = np.asarray(draw(np.random.default_rng([seed, *shape]), shape, dtype not in FLOATS))
+    if dtype == "bool":
+        array = array > 0
+    return lay_out(array.astype("float32" if dtype in NARROW_FLOATS else dtype), layout)
+
+
+def _times(factors, grad):
+    return None if grad is None else grad * factors
+
+
+def _eighths(rng, shape, _):
+    """Exact in every floating dtype."""
+    return rng.integers(-12, 13, shape) / 8
+
+
+class Trial:
+    """A case's tensors in one library.
+
+    `widen` holds the floats' values in float64. Two nudges move the differentiable inputs and the
+    outputs' gradients: `neighbour` before they are rounded to their dtype, `probe` once widened.
+    """
+
+    def __init__(self, case, library, device="cpu", widen=False, neighbour=None, probe=None):
+        self.case, self.library, self.device = case, library, device
+        self.widen, self.neighbour, self.probe = widen, neighbour, probe
         self.bases, self.views = [], []
         for i, spec in enumerate(inputs_of(case.sample)):
             layout = case.layout if case.laid_out in (None, i) else "contiguous"
-            base, view = self._make(spec.draw, i, spec.shape, spec.dtype or case.dtype, layout)
+            nudges = (neighbour, probe) if spec.grad else (None, None)
+            dtype = spec.dtype or case.dtype
+            base, view = self._make(spec.draw, i, spec.shape, dtype, layout, *nudges)
             self.bases.append(base.requires_grad_() if i in case.wanted else base)
             self.views.append(view)
 
-    def _make(self, draw, seed, shape, dtype, layout):
-        array = np.asarray(draw(np.random.default_rng([seed, *shape]), shape, dtype not in FLOATS))
-        if dtype == "bool":
-            array = array > 0
-        array, view = lay_out(array.astype("float32" if dtype in NARROW_FLOATS else dtype), layout)
-        base = self.library.from_numpy(np.array(array, order="C")).to(getattr(self.library, dtype))
-        if self.widen and dtype in NARROW_FLOATS:
-            base = base.float()
+    def _make(self, draw, seed, shape, dtype, layout, neighbour, probe):
+        array, view = _drawn(draw, seed + 1000 * self.case.seed, shape, dtype, layout)
+        array = np.array(array, order="C")
+        if neighbour and dtype in FLOATS:
+            array *= neighbour.factors(seed, array.shape)
+        base = self.library.from_numpy(array)
+        if dtype in NARROW_FLOATS:
+            base = base.to(getattr(self.library, dtype))
+        if self.widen and dtype in FLOATS:
+            base = base.double()
+            if probe:
+                base *= self._probe_factors(seed, array.shape)
         return base.to(self.device), view
 
     def call(self, bases=None) -> list[Any]:
@@ -159,17 +205,30 @@ class Trial:
         if self.case.op.inplace and bases[0].requires_grad:
             bases[0] = bases[0].clone()
         self.operands = [view(base) for view, base in zip(self.views, bases)]
+        if self.probe and self.case.layout == "expanded":
+            self._probe_copies()
         operands = iter(self.operands)
 
         def fill(leaf):
             if leaf is DTYPE:
-                return getattr(self.library, self.case.dtype)
+                is_widened = self.widen and self.case.dtype in FLOATS
+                return getattr(self.library, "float64" if is_widened else self.case.dtype)
             if leaf is DEVICE:
                 return self.device
             return next(operands) if isinstance(leaf, Input) else leaf
 
         filled = map_leaves(fill, self.case.sample)
         return leaves(self.case.op.call(self.library, *filled.args, **filled.kwargs))
+
+    def _probe_copies(self):
+        """An expanded input's gradient is a sum over its copies, and may cancel."""
+        for i, operand in enumerate(self.operands):
+            if operand.requires_grad:
+                factors = self._probe_factors(200 + i, operand.shape)
+                operand.register_hook(functools.partial(_times, factors))
+
+    def _probe_factors(self, operand, shape):
+        return self.library.from_numpy(np.asarray(self.probe.factors(operand, tuple(shape))))
 
     def is_tensor(self, value):
         return isinstance(value, self.library.Tensor)
@@ -189,17 +248,16 @@ class Trial:
             wanted = [self.bases[i] for i in self.case.wanted]
             seeds = [self._seed(i, end) for i, end in enumerate(ends)]
             grads = self.library.autograd.grad(ends, wanted, seeds, allow_unused=True)
-            for i, base, grad in zip(self.case.wanted, wanted, grads):
-                grad = self.library.zeros_like(base) if grad is None else grad
-                found[f"gradient {i}"] = Result.of(grad)
+            for i, grad in zip(self.case.wanted, grads):
+                found[f"gradient {i}"] = None if grad is None else Result.of(grad)
         return found
 
     def _seed(self, i, output):
-        def eighths(rng, shape, _):  # exact in every floating dtype
-            return rng.integers(-12, 13, shape) / 8
-
-        shape = tuple(output.shape)
-        base, view = self._make(eighths, 100 + i, shape, dtype_name(output), self.case.layout)
+        shape, dtype, layout = tuple(output.shape), dtype_name(output), self.case.layout
+        base, view = self._make(_eighths, 100 + i, shape, dtype, layout, None, self.probe)
+        if self.neighbour:  # by sixteenths, which keeps them exact
+            rng = np.random.default_rng(self.neighbour.seed)
+            base *= self.library.from_numpy(np.asarray(rng.integers(9, 17, base.shape) / 16))
         return view(base)
 
 
@@ -215,29 +273,3 @@ def assert_close(got, want, tolerance, what=""):
         close = (np.abs(got - want) <= allowed) | (got == want) | np.isnan(got) & np.isnan(want)
     if not close.all():
         np.testing.assert_allclose(got, want, rtol=0, atol=allowed, err_msg=what)
-
-
-def assert_same_outcome(case, got, want, precise):
-    """`want` gives the dtypes and strides, and `precise` the values."""
-    assert got.keys() == want.keys(), f"got {list(got)}, not {list(want)}"
-    input_dtypes = [spec.dtype or case.dtype for spec in inputs_of(case.sample)]
-    for name, expected in want.items():
-        actual = got[name]
-        if not isinstance(expected, Result):
-            assert type(actual) is type(expected), f"{name} is {actual!r}, not {expected!r}"
-            np.testing.assert_equal(actual, expected, err_msg=name)
-            continue
-        assert actual.dtype == expected.dtype, f"{name} is {actual.dtype}, not {expected.dtype}"
-        scale, reference = case.op.tolerance, precise[name].values
-        if name.startswith("gradient"):
-            scale = 2 * max(scale, 1)
-        elif scale == 0 or expected.dtype not in FLOATS:
-            reference = expected.values
-        rounding = max(TOLERANCES.get(dtype, 0) for dtype in [expected.dtype, *input_dtypes])
-        assert_close(actual.values, reference, scale * rounding, name)
-        if name.startswith("output"):
-            assert actual.requires_grad == expected.requires_grad, f"{name}: requires_grad differs"
-            if "strides" not in case.op.skip:
-                assert actual.strides == expected.strides, (
-                    f"{name} has strides {actual.strides}, not {expected.strides}"
-                )

@@ -36,6 +36,14 @@ def gelu_tanh(t, x):
     return t.nn.functional.gelu(x, approximate="tanh")
 
 
+def gelu_by_definition(t, x):
+    return x * t.erfc(x * -math.sqrt(0.5)) / 2
+
+
+def gelu_tanh_by_definition(t, x):
+    return x * t.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+
+
 def hardsigmoid_by_definition(t, x):
     F = t.nn.functional
     return F.relu6(x + 3) / 6 if t.__name__ == "torch" else F.hardsigmoid(x)
@@ -60,8 +68,19 @@ OPS = [
     # PyTorch's slope is 1 / 6 in float32, whatever the dtype.
     *activation("hardsigmoid", dtypes=("float32", "float16", "bfloat16")),
     Op("hardsigmoid.float64", hardsigmoid_by_definition, [wide(3, 37), KINKS], ["float64"]),
-    *activation("gelu", inplace=False, errors=[sample(wide(3), approximate="erf")]),
-    Op("gelu.tanh", gelu_tanh, [wide(3, 37), wide(2, 5, 3, 4), KINKS, FAR]),
+    # In the lower tail PyTorch takes 1 + erf or 1 + tanh, which cancel.
+    *activation(
+        "gelu",
+        inplace=False,
+        errors=[sample(wide(3), approximate="erf")],
+        definition=gelu_by_definition,
+    ),
+    Op(
+        "gelu.tanh",
+        gelu_tanh,
+        [wide(3, 37), wide(2, 5, 3, 4), KINKS, FAR],
+        definition=gelu_tanh_by_definition,
+    ),
     *activation("softplus", [(), (2.5,), (-0.5, 2.25)], inplace=False),
     *activation("logsigmoid", inplace=False, errors=[normal(3, dtype="int64")]),
     *(op for name in ("softsign", "tanhshrink") for op in activation(name, inplace=False)),

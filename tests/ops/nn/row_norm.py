@@ -37,7 +37,12 @@ OPS = [
             sample(normal(5, 12), 2, normal(12), eps=0.1),
             (normal(2, 4, 70), 4),
         ],
-        errors=[(normal(2, 6, 3), 4), (normal(6), 2), (normal(2, 6, 3), 2, normal(3))],
+        errors=[
+            (normal(2, 6, 3), 4),
+            (normal(6), 2),
+            (normal(4, 2, 0), 1),
+            (normal(2, 6, 3), 2, normal(3)),
+        ],
     ),
     Op(
         "instance_norm",

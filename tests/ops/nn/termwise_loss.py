@@ -30,6 +30,12 @@ def kl_div(t, *args, **options):
         return t.nn.functional.kl_div(*args, **options)
 
 
+def bce_with_logits_by_definition(t, x, target, reduction):
+    """PyTorch's sum absorbs the tiny loss of a sure and right answer."""
+    logsigmoid = t.nn.functional.logsigmoid
+    return -target * logsigmoid(x) - (1 - target) * logsigmoid(-x)
+
+
 PAIR = (normal(3, 19), normal(3, 19))
 ENDS = values([0.0, 0, 1, 1, 0.5]), fixed(0.0, 1, 0, 1, 1)
 
@@ -60,10 +66,16 @@ OPS = [
         [
             (normal(4, 5), chance(4, 5), positive(4, 1, grad=False)),
             sample(normal(4, 5), chance(4, 5), pos_weight=positive(5, grad=False)),
-            sample(values([-200.0, -30, 0, 30, 200]), ENDS[1], reduction="none"),
         ],
         [(normal(3, 1), chance(3))],
         skip=["strides"],  # where the operands disagree, PyTorch follows the target
+    ),
+    Op(
+        "binary_cross_entropy_with_logits.far",
+        functional("binary_cross_entropy_with_logits"),
+        [sample(values([-200.0, -30, 0, 30, 200]), ENDS[1], reduction="none")],
+        skip=["strides"],
+        definition=bce_with_logits_by_definition,
     ),
     loss(
         "kl_div",

@@ -22,6 +22,13 @@ SIZES = [typed(3, 37), typed((2, 0)), typed(()), untyped([5])]
 BAD_SIZES = [typed(-1), typed(2, 1.5), typed(2**40, 2**40)]
 MODELS = [IMAGES, sample(normal(3, 4), dtype=DTYPE)]
 
+
+def linspace_by_definition(t, start, end, steps, **options):
+    """PyTorch rounds the step, and so misses a zero in the middle."""
+    last = max(steps - 1, 1)
+    return t.tensor([(start * (last - i) + end * i) / last for i in range(steps)], **options)
+
+
 OPS = [
     Op("empty", zeroed(function("empty")), SIZES, ALL, BAD_SIZES),
     *(Op(name, function(name), SIZES, ALL, BAD_SIZES) for name in ("zeros", "ones")),
@@ -57,6 +64,7 @@ OPS = [
         [typed(-1, 3, 37), typed(2, 5, 1), typed(0, 1, 0), untyped(5, 0, 6)],
         FLOATS,
         [typed(0, 1, -1)],
+        definition=linspace_by_definition,
     ),
     Op("eye", function("eye"), [typed(3), typed(2, 5), typed(5, 2), typed(0)], ALL, [typed(-1)]),
     Op(
