@@ -105,7 +105,7 @@ class Sequential(_ModuleSequence):
         return Sequential(*self, *other)
 
     def forward(self, input: Any) -> Any:
-        for module in self._modules.values():
+        for module in self:
             input = module(input)
         return input
 

@@ -156,21 +156,42 @@ class _ConvTranspose(_ConvNd):
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         """`output_size`, spatial or whole, picks among the sizes that the stride allows."""
-        extra = self.output_padding if output_size is None else self._extra(input, output_size)
+        assert not isinstance(self.padding, str)
+        extra = self._output_padding(
+            input,
+            output_size,
+            self.stride,
+            self.padding,
+            self.kernel_size,
+            self._dims,
+            self.dilation,
+        )
         geometry = self.stride, self.padding, extra, self.groups, self.dilation
         return type(self)._function(input, self.weight, self.bias, *geometry)
 
-    def _extra(self, input: Tensor, output_size: Sequence[int]) -> tuple[int, ...]:
-        name, dims = type(self).__name__, self._dims
+    def _output_padding(
+        self,
+        input: Tensor,
+        output_size: Sequence[int] | None,
+        stride: _Sizes,
+        padding: _Sizes,
+        kernel_size: _Sizes,
+        num_spatial_dims: int,
+        dilation: _Sizes | None = None,
+    ) -> tuple[int, ...]:
+        if output_size is None:
+            return self.output_padding
+        name, dims = type(self).__name__, num_spatial_dims
         if len(output_size) not in (dims, input.dim()):
             raise ValueError(
                 f"{name}: expected an output_size of {dims} or {input.dim()} entries for an input "
                 f"of shape {tuple(input.shape)}, but got {tuple(output_size)}"
             )
-        assert not isinstance(self.padding, str)
-        strides = self._spelled_out(self.stride)
-        axes = zip(input.shape[-dims:], strides, self._spelled_out(self.padding), self._reaches())
-        least = tuple((size - 1) * step - 2 * pad + reach + 1 for size, step, pad, reach in axes)
+        strides, *others = map(self._spelled_out, (stride, padding, kernel_size, dilation or 1))
+        least = tuple(
+            (size - 1) * step - 2 * pad + gap * (taps - 1) + 1
+            for size, step, pad, taps, gap in zip(input.shape[-dims:], strides, *others)
+        )
         extra = tuple(wanted - size for wanted, size in zip(output_size[-dims:], least))
         if not all(0 <= amount < step for amount, step in zip(extra, strides)):
             most = tuple(size + step - 1 for size, step in zip(least, strides))

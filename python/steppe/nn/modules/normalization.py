@@ -24,7 +24,6 @@ class _AffineNorm(Module):
         for name, wanted in learned.items():
             values = steppe.empty(shape, dtype=dtype, device=device)
             self.register_parameter(name, Parameter(values) if wanted else None)
-        _AffineNorm.reset_parameters(self)
 
     def reset_parameters(self) -> None:
         """Returns to the state of a new layer."""
@@ -53,6 +52,7 @@ class LayerNorm(_AffineNorm):
         self.normalized_shape = shape
         self.eps = eps
         self.elementwise_affine = elementwise_affine
+        self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -79,6 +79,7 @@ class RMSNorm(_AffineNorm):
         self.normalized_shape = shape
         self.eps = eps
         self.elementwise_affine = elementwise_affine
+        self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.rms_norm(input, self.normalized_shape, self.weight, self.eps)
@@ -112,6 +113,7 @@ class GroupNorm(_AffineNorm):
         self.num_channels = num_channels
         self.eps = eps
         self.affine = affine
+        self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
