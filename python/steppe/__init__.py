@@ -85,6 +85,7 @@ _LAZY = {
     "serialization",
     "special",
     "torch_backend",
+    "torch_version",
     "utils",
 }
 

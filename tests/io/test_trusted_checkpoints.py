@@ -4,6 +4,7 @@ import collections
 import copyreg
 import functools
 import io
+import operator
 import pickle
 import sys
 import types
@@ -182,3 +183,48 @@ def test_no_name_under_torch_reaches_code_without_trust(name):
     data = saved(None, zipped=False).replace(b"\x80\x02N.", b"\x80\x02c" + name + b"\n.")
     with pytest.raises(pickle.UnpicklingError, match=r"could run code|steppe lacks"):
         loaded(data, weights_only=True)
+
+
+@pytest.mark.parametrize("text", ["2.16.0+cu132", "2.9.0", "1.10.0a0+git1", "2.9.0.dev20250101"])
+def test_the_version_compares_as_a_version(text):
+    theirs = torch.torch_version.TorchVersion(text)
+    ours = loaded(saved(loaded(saved(theirs)), lib=steppe))
+    for other in ("2.9", "2.16", "1.9.1", "1.10", "2.9.0rc1", (2, 10), (2, 9), text, "nightly"):
+        for compare in (operator.lt, operator.le, operator.eq, operator.gt, operator.ge):
+            assert compare(ours, other) == compare(theirs, other), (other, compare)
+
+
+def pytorch_distributions():
+    D = torch.distributions
+    a, b = torch.tensor([0.3, 0.6]), torch.tensor([1.5, 2.0])
+    for family in (
+        D.Bernoulli,
+        D.Categorical,
+        D.OneHotCategorical,
+        functools.partial(D.Binomial, 3),
+    ):
+        yield from (family(probs=a), family(logits=a))
+    for family in (D.Beta, D.Cauchy, D.Gamma, D.Laplace, D.LogNormal, D.Normal, D.Uniform):
+        yield family(a, b)
+    for family in (D.Dirichlet, D.Exponential, D.HalfCauchy, D.HalfNormal, D.Poisson):
+        yield family(b)
+    yield D.Independent(D.Normal(a, b), 1)
+    yield D.MultivariateNormal(a, precision_matrix=b.diag())
+    affine = D.AffineTransform(a, b, event_dim=1)
+    for transform in (
+        D.ComposeTransform([affine, D.ExpTransform(), D.PowerTransform(b)]),
+        D.IndependentTransform(D.SigmoidTransform(), 1),
+        D.ReshapeTransform((2,), (1, 2)),
+    ):
+        yield D.TransformedDistribution(D.Normal(a, b), transform)
+
+
+@FORMATS
+@pytest.mark.parametrize("theirs", list(pytorch_distributions()), ids=lambda d: type(d).__name__)
+def test_a_distribution_keeps_its_density(theirs, zipped):
+    value = theirs.sample((3,))
+    ours, our_value = loaded(saved([theirs, value], zipped))
+    expected = theirs.log_prob(value).numpy()
+    for each in (ours, ours.expand(ours.batch_shape), loaded(saved(ours, zipped, steppe))):
+        assert each.log_prob(our_value).numpy() == pytest.approx(expected, rel=1e-4, abs=1e-5)
+        assert (each.has_rsample, each.sample().shape) == (theirs.has_rsample, value.shape[1:])

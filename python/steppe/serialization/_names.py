@@ -35,6 +35,10 @@ def set_state(target: Any, state: Any) -> Any:
         vars(target).update(members)
     for name, value in (slots or {}).items():
         setattr(target, name, value)
+    if any(base.__module__.startswith("steppe.distributions.") for base in type(target).__mro__):
+        from steppe.serialization import _pytorch_distributions
+
+        _pytorch_distributions.complete(target)
     return target
 
 

@@ -11,6 +11,7 @@ import steppe
 from steppe import _C, Tensor, nn
 from steppe._pickling import storage_key
 from steppe.serialization._storages import TYPE_NAMES
+from steppe.torch_version import TorchVersion
 
 
 class _Name(NamedTuple):
@@ -36,6 +37,7 @@ _SUBCLASS = _Name("torch._tensor", "_rebuild_from_type_v2")
 _CLASSES: dict[type, _Name] = {
     Tensor: _Name("torch", "Tensor"),
     nn.Parameter: _Name("torch.nn.parameter", "Parameter"),
+    TorchVersion: _Name("torch.torch_version", "TorchVersion"),
 }
 
 

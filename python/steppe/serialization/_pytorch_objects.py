@@ -28,7 +28,6 @@ class _Functions:
 
 
 _RENAMED: dict[str, Any] = {
-    "torch.torch_version.TorchVersion": str,
     "torch._C._VariableFunctionsClass": _Functions(),
     "torch._C.TensorBase": Tensor,
     "torch._C._TensorBase": Tensor,
