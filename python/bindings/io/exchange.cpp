@@ -20,28 +20,16 @@ using detail::fail;
 using detail::wants_grad;
 
 nb::dlpack::dtype dlpack_dtype(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
-  Code code = is_floating(dtype) ? Code::Float : Code::Int;
-  if (dtype == DType::Bool) code = Code::Bool;
-  if (dtype == DType::UInt8) code = Code::UInt;
-  if (dtype == DType::BFloat16) code = Code::Bfloat;
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * element_size(dtype)), 1};
+  return {detail::dtype_info(dtype).dlpack_code, static_cast<std::uint8_t>(8 * element_size(dtype)),
+          1};
 }
 
 std::optional<DType> buffer_dtype(char code, Py_ssize_t item_bytes) {
-  switch (code) {
-    case '?': return DType::Bool;
-    case 'B': return DType::UInt8;
-    case 'b': return DType::Int8;
-    case 'h': return DType::Int16;
-    case 'i':
-    case 'l':
-    case 'q': return item_bytes == 4 ? DType::Int32 : DType::Int64;
-    case 'e': return DType::Float16;
-    case 'f': return DType::Float32;
-    case 'd': return DType::Float64;
-    default: return std::nullopt;
+  for (const detail::DTypeInfo& info : detail::kDTypes) {
+    const bool has_code = std::string_view(info.buffer_codes).find(code) != std::string_view::npos;
+    if (has_code && element_size(info.dtype) == item_bytes) return info.dtype;
   }
+  return std::nullopt;
 }
 
 template <class... Annotations>
@@ -54,8 +42,7 @@ nb::object export_as(const Tensor& tensor) {
   const nb::ndarray<Annotations...> array(
       tensor.data_ptr(), tensor.dim(), reinterpret_cast<const std::size_t*>(tensor.sizes().data()),
       owner, tensor.strides().data(), dlpack_dtype(tensor.dtype()),
-      device.is_cpu() ? nb::device::cpu::value : nb::device::cuda::value,
-      device.is_cpu() ? 0 : device.index);
+      detail::device_type_info(device.type).dlpack_code, device.is_cpu() ? 0 : device.index);
   return nb::cast(array, nb::rv_policy::reference);
 }
 
@@ -140,10 +127,10 @@ constexpr std::uint64_t kIsCopied = 1 << 1;
 
 template <class Array>
 Tensor import_array(const Array& array) {
-  int found = 0;
-  while (found < detail::kDTypeCount && dlpack_dtype(static_cast<DType>(found)) != array.dtype())
-    ++found;
-  if (found == detail::kDTypeCount) {
+  const auto* found =
+      std::ranges::find(detail::kDTypes, array.dtype(),
+                        [](const detail::DTypeInfo& info) { return dlpack_dtype(info.dtype); });
+  if (found == std::end(detail::kDTypes)) {
     fail<ErrorKind::Type>("from_dlpack: no dtype matches DLPack's type code ", array.dtype().code,
                           " with ", array.dtype().bits, " bits");
   }
@@ -156,8 +143,7 @@ Tensor import_array(const Array& array) {
          array.device_type());
   }
   Tensor result = from_memory(const_cast<void*>(array.data()), {array.shape_ptr(), array.ndim()},
-                              {array.stride_ptr(), array.ndim()}, static_cast<DType>(found), device,
-                              [array] {});
+                              {array.stride_ptr(), array.ndim()}, found->dtype, device, [array] {});
   if (Array::ReadOnly) result.impl().storage->mark_read_only();
   return has_other_truth_values(result) ? with_ones_for_true(result, false) : result;
 }

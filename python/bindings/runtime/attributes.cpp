@@ -92,7 +92,7 @@ bool retains_grad(const Tensor& self) {
   return !is_leaf(self) && self.impl().leaf;
 }
 bool is_cpu(const Tensor& self) { return self.device().is_cpu(); }
-bool is_cuda(const Tensor& self) { return !self.device().is_cpu(); }
+bool is_cuda(const Tensor& self) { return self.device().is_cuda(); }
 bool never(const Tensor& /*self*/) { return false; }
 std::int64_t item_bytes(const Tensor& self) { return element_size(self.dtype()); }
 std::int64_t total_bytes(const Tensor& self) { return self.numel() * item_bytes(self); }

@@ -51,7 +51,7 @@ nb::class_<Object> singleton_class(nb::module_& root, const char* name, const ch
 
 void create_device_type(nb::module_& root) {
   const auto type_name = [](const DeviceObject& self) {
-    return self.value.is_cpu() ? "cpu" : "cuda";
+    return detail::device_type_info(self.value.type).name;
   };
   nb::class_<DeviceObject> type(root, "device",
                                 "Where a tensor lives: \"cpu\", \"cuda\" or \"cuda:N\".");
@@ -74,7 +74,7 @@ void create_device_type(nb::module_& root) {
       },
       "other"_a.none());
   type.def("__hash__", [](const DeviceObject& self) {
-    return self.value.index + (self.value.is_cpu() ? 1 : 2);
+    return self.value.index + detail::device_type_info(self.value.type).dlpack_code;
   });
   type.def("__str__", [](const DeviceObject& self) { return to_string(self.value); });
   type.def("__repr__", [type_name](const DeviceObject& self) {
@@ -96,11 +96,13 @@ void create_value_types(nb::module_& root) {
                                [](const DTypeObject& self) { return dtype_name(self.value); })
       .def_prop_ro("is_floating_point",
                    [](const DTypeObject& self) { return is_floating(self.value); })
-      .def_prop_ro("is_signed", [](const DTypeObject& self) { return self.value > DType::UInt8; })
+      .def_prop_ro("is_signed",
+                   [](const DTypeObject& self) { return !detail::is_bool_or_uint8(self.value); })
       .def_prop_ro("itemsize", [](const DTypeObject& self) { return element_size(self.value); });
-  for (int i = 0; i < detail::kDTypeCount; ++i) {
-    dtypes[i] = nb::cast(DTypeObject{static_cast<DType>(i)}).release().ptr();
-    root.attr(dtype_name(static_cast<DType>(i))) = nb::handle(dtypes[i]);
+  for (const detail::DTypeInfo& info : detail::kDTypes) {
+    PyObject* object = nb::cast(DTypeObject{info.dtype}).release().ptr();
+    dtypes[static_cast<int>(info.dtype)] = object;
+    root.attr(info.name) = nb::handle(object);
   }
 
   singleton_class<FormatObject>(

@@ -3,67 +3,166 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <type_traits>
 
+#include "steppe/core/device.h"
 #include "steppe/core/dtype.h"
 #include "steppe/core/shape.h"
 
+// A kernel is a line of STEPPE_KERNELS and a struct in backend/calls/:
+//
+//   struct Matmul {
+//     using Params = MatmulParams;
+//     template <class T> struct Outputs { T result; };
+//     template <class T> struct Inputs { T a, b, addend; };
+//     static constexpr KernelTraits kTraits{.devices = kCpuAndCuda, ...};
+//   };
+//
+// T is a tensor for the op that calls launch<kernel::Matmul>, and an Operand for the function
+// matmul(const CallOf<kernel::Matmul>&) that each of those devices defines. An operand or a trait
+// that is left out does not compile. Any number of operands are a `List<T>`, which one `T` may
+// follow.
+//
+// In between, a call is a KernelCall, which can be recorded and replayed. Code that takes any
+// kernel reads traits_of(), and keeps no list of its own. This header only declares the structs,
+// so that a file pays for no more than the families that it includes.
 namespace steppe::detail {
 
-// Every kernel. backend/calls/ gives each one's parameters and operands.
-#define STEPPE_KERNELS(X) \
-  X(copy)                 \
-  X(elementwise)          \
-  X(arange)               \
-  X(random)               \
-  X(permutation)          \
-  X(reduce)               \
-  X(index_select)         \
-  X(index_put)            \
-  X(gather)               \
-  X(scatter)              \
-  X(remap)                \
-  X(resample)             \
-  X(matmul)               \
-  X(conv_forward)         \
-  X(conv_backward_input)  \
-  X(conv_backward_weight) \
-  X(pool_forward)         \
-  X(pool_backward)        \
-  X(prelu_forward)        \
-  X(prelu_backward)       \
-  X(batch_norm_forward)   \
-  X(batch_norm_backward)  \
-  X(softmax_forward)      \
-  X(softmax_backward)     \
-  X(class_loss_forward)   \
-  X(class_loss_backward)  \
-  X(density_forward)      \
-  X(density_backward)     \
-  X(sample)               \
-  X(sort)                 \
-  X(scan)                 \
-  X(nonzero)              \
-  X(row_norm_forward)     \
-  X(row_norm_backward)    \
-  X(factorize)            \
-  X(solve_triangular)     \
-  X(adaptive_step)        \
-  X(sgd_step)             \
-  X(adam_step)
+#define STEPPE_KERNELS(X)                     \
+  X(copy, Copy)                               \
+  X(elementwise, Elementwise)                 \
+  X(arange, Arange)                           \
+  X(random, Random)                           \
+  X(permutation, Permutation)                 \
+  X(reduce, Reduce)                           \
+  X(index_select, IndexSelect)                \
+  X(index_put, IndexPut)                      \
+  X(gather, Gather)                           \
+  X(scatter, Scatter)                         \
+  X(remap, Remap)                             \
+  X(resample, Resample)                       \
+  X(matmul, Matmul)                           \
+  X(conv_forward, ConvForward)                \
+  X(conv_backward_input, ConvBackwardInput)   \
+  X(conv_backward_weight, ConvBackwardWeight) \
+  X(pool_forward, PoolForward)                \
+  X(pool_backward, PoolBackward)              \
+  X(prelu_forward, PreluForward)              \
+  X(prelu_backward, PreluBackward)            \
+  X(batch_norm_forward, BatchNormForward)     \
+  X(batch_norm_backward, BatchNormBackward)   \
+  X(softmax_forward, SoftmaxForward)          \
+  X(softmax_backward, SoftmaxBackward)        \
+  X(class_loss_forward, ClassLossForward)     \
+  X(class_loss_backward, ClassLossBackward)   \
+  X(density_forward, DensityForward)          \
+  X(density_backward, DensityBackward)        \
+  X(sample, Sample)                           \
+  X(require, Require)                         \
+  X(sort, Sort)                               \
+  X(searchsorted, SearchSorted)               \
+  X(scan, Scan)                               \
+  X(nonzero, Nonzero)                         \
+  X(row_norm_forward, RowNormForward)         \
+  X(row_norm_backward, RowNormBackward)       \
+  X(factorize, Factorize)                     \
+  X(solve_triangular, SolveTriangular)        \
+  X(adaptive_step, AdaptiveStep)              \
+  X(sgd_step, SgdStep)                        \
+  X(adam_step, AdamStep)                      \
+  X(fused, Fused)                             \
+  X(chain, Chain)                             \
+  X(moves, Moves)
 
-enum class Kernel : std::uint8_t {
-#define STEPPE_ENUMERATOR(name) name,
+namespace kernel {
+#define STEPPE_DECLARE(name, Struct) struct Struct;
+STEPPE_KERNELS(STEPPE_DECLARE)
+#undef STEPPE_DECLARE
+}  // namespace kernel
+
+enum class Kernel : std::uint16_t {
+#define STEPPE_ENUMERATOR(name, Struct) name,
   STEPPE_KERNELS(STEPPE_ENUMERATOR)
 #undef STEPPE_ENUMERATOR
 };
 
+#define STEPPE_ID(name, Struct) \
+  constexpr Kernel kernel_id(const kernel::Struct* /*tag*/) { return Kernel::name; }
+STEPPE_KERNELS(STEPPE_ID)
+#undef STEPPE_ID
+
+template <class K>
+inline constexpr Kernel kKernelId = kernel_id(static_cast<const K*>(nullptr));
+
 inline constexpr const char* kKernelNames[] = {
-#define STEPPE_NAME(name) #name,
+#define STEPPE_NAME(name, Struct) #name,
     STEPPE_KERNELS(STEPPE_NAME)
 #undef STEPPE_NAME
 };
 
 constexpr const char* kernel_name(Kernel kernel) { return kKernelNames[static_cast<int>(kernel)]; }
+
+// A member that an initializer cannot leave out.
+template <class T>
+struct Required {
+  constexpr Required(T given) : value(given) {}
+  constexpr operator T() const { return value; }
+  T value;
+};
+
+// Sets of device types.
+constexpr unsigned bit_of(DeviceType type) { return 1U << static_cast<int>(type); }
+inline constexpr unsigned kCpuOnly = bit_of(DeviceType::Cpu), kCudaOnly = bit_of(DeviceType::Cuda);
+inline constexpr unsigned kCpuAndCuda = kCpuOnly | kCudaOnly;
+
+// Whether a kernel looks at its operands' values and throws on a bad one. Such a call must run even
+// if nobody reads its outputs.
+enum class Throws : std::uint8_t {
+  Never,
+  OnBadValues,
+  IfChecked,  // where the struct's `static bool is_checked(const Params&)` says so
+};
+
+// The operands that may be on the host in a call on another device. A number always may.
+enum class OnHost : std::uint8_t { Numbers, ScalarInputs, ScalarOutputs, Any };
+
+inline constexpr int kAllOutputs = INT32_MAX;
+
+struct KernelTraits {
+  Required<unsigned> devices;  // those that have the kernel
+  // So many outputs, from the first, are set whatever they held. The rest are updated in place.
+  Required<int> overwrites;
+  Required<Throws> throws;
+  Required<OnHost> on_host;
+  Required<bool> flushes_subnormals;  // on the CPU, unless the user has chosen for all kernels
+};
+
+extern const KernelTraits kKernelTraits[];
+inline const KernelTraits& traits_of(Kernel kernel) {
+  return kKernelTraits[static_cast<int>(kernel)];
+}
+
+// What Throws comes to for a call with these parameters.
+bool can_throw(Kernel kernel, std::span<const std::byte> params);
+
+template <class K>
+constexpr bool has_kernel(DeviceType type) {
+  return (K::kTraits.devices & bit_of(type)) != 0;
+}
+
+struct NoParams {};
+template <class T>
+struct NoOperands {};
+template <class T>
+using List = std::span<const std::remove_reference_t<T>>;
+
+template <class K>
+concept KernelStruct = std::is_trivially_copyable_v<typename K::Params> &&
+    std::is_aggregate_v<typename K::template Outputs<int>> &&
+    std::is_aggregate_v<typename K::template Inputs<int>> &&
+    std::is_same_v<decltype(K::kTraits), const KernelTraits> &&
+    (K::kTraits.throws != Throws::IfChecked ||
+     requires(const typename K::Params& params) { K::is_checked(params); });
 
 // Strided memory, as a kernel sees it. Strides count elements and are never negative; an input's
 // may be zero. The data is aligned to its element and no further. It may be empty.
@@ -91,17 +190,26 @@ struct Operand {
 struct KernelCall {
   Kernel kernel;
   int device_index;
-  std::span<const std::byte> param_bytes;
+  std::span<const std::byte> params;
   std::span<const Operand> outputs;
   std::span<const Operand> inputs;
-
-  template <class Params>
-  const Params& params() const {
-    return *reinterpret_cast<const Params*>(param_bytes.data());
-  }
 };
 
-struct NoParams {};
+using KernelFunction = void (*)(const KernelCall&);
+
+// A call as its kernel sees it. It borrows the parameters and the operands.
+template <class K>
+struct CallOf {
+  Kernel kernel;
+  const typename K::Params& params;
+  typename K::template Outputs<const Operand&> out;
+  typename K::template Inputs<const Operand&> in;
+
+  // For code that several kernels share, whose structs have a common base.
+  template <class Family>
+  requires std::is_base_of_v<Family, K>
+  operator CallOf<Family>() const { return {kernel, params, out, in}; }
+};
 
 // What a device implements.
 class Backend {

@@ -1,5 +1,6 @@
 #include "steppe/core/device.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "steppe/core/error.h"
@@ -8,7 +9,8 @@ namespace steppe {
 
 Device Device::parse(std::string_view text) {
   const std::string_view name = text.substr(0, text.find(':'));
-  bool valid = name == "cpu" || name == "cuda";
+  const auto* found = std::ranges::find(detail::kDeviceTypes, name, &detail::DeviceTypeInfo::name);
+  bool valid = found != std::end(detail::kDeviceTypes);
   std::int8_t index = -1;
   if (name.size() < text.size()) {
     const char* end = text.data() + text.size();
@@ -18,12 +20,13 @@ Device Device::parse(std::string_view text) {
   if (!valid) {
     detail::fail("device: expected \"cpu\", \"cuda\" or \"cuda:N\", but got \"", text, "\"");
   }
-  return name == "cpu" ? Device{} : Device{DeviceType::Cuda, index};
+  return found->type == DeviceType::Cpu ? Device{} : Device{found->type, index};
 }
 
 std::string to_string(Device device) {
-  if (device.is_cpu()) return "cpu";
-  return device.index < 0 ? "cuda" : "cuda:" + std::to_string(device.index);
+  std::string text = detail::device_type_info(device.type).name;
+  if (!device.is_cpu() && device.index >= 0) text += ":" + std::to_string(device.index);
+  return text;
 }
 
 }  // namespace steppe

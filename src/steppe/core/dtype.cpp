@@ -10,20 +10,28 @@ namespace {
 
 std::atomic<DType> default_floating{DType::Float32};
 
+// Kernels take a float that is not float64 as float32, and whatever is no float as an integer. A
+// dtype of another kind, such as a complex one, must be refused in `launch` before it passes here.
+constexpr bool kernels_can_compute(const detail::DTypeInfo& info) {
+  const DType dtype = info.dtype, computed = detail::compute_type(dtype);
+  if (dtype == DType::Bool || detail::is_integer(dtype)) return computed == DType::Int64;
+  if (detail::is_half(dtype)) return computed == DType::Float32;
+  return detail::is_float32_or_64(dtype) && computed == dtype;
+}
+static_assert(std::ranges::all_of(detail::kDTypes, kernels_can_compute),
+              "the kernels would compute a dtype as another");
+
 }  // namespace
 
-const char* dtype_name(DType dtype) {
-  constexpr const char* kNames[detail::kDTypeCount] = {"bool",    "uint8",  "int8",    "int16",
-                                                       "int32",   "int64",  "float16", "bfloat16",
-                                                       "float32", "float64"};
-  return kNames[static_cast<int>(dtype)];
-}
+const char* dtype_name(DType dtype) { return detail::dtype_info(dtype).name; }
 
 DType promote_types(DType a, DType b) {
-  const auto [low, high] = std::minmax(a, b);
-  if (low == DType::UInt8 && high == DType::Int8) return DType::Int16;
-  if (low == DType::Float16 && high == DType::BFloat16) return DType::Float32;
-  return high;
+  using detail::category;
+  if (a == b) return a;
+  if (category(a) != category(b)) return category(a) > category(b) ? a : b;
+  if (element_size(a) != element_size(b)) return element_size(a) > element_size(b) ? a : b;
+  // The two of 16 bits, or the two of 8: neither holds the other.
+  return is_floating(a) ? DType::Float32 : DType::Int16;
 }
 
 DType default_dtype() { return default_floating.load(std::memory_order_relaxed); }

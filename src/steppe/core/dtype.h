@@ -4,34 +4,75 @@
 
 namespace steppe {
 
-// Ordered so that each category (bool, integer, floating) is one run.
+// Every dtype: its enumerator, its bytes, its category, the type that its arithmetic runs in, and
+// then the names in DTypeInfo.
+#define STEPPE_DTYPES(X)                                                   \
+  X(Bool, 1, Bool, Int64, "bool", "bool", "BOOL", 6, "?")                  \
+  X(UInt8, 1, Integer, Int64, "uint8", "byte", "U8", 1, "B")               \
+  X(Int8, 1, Integer, Int64, "int8", "char", "I8", 0, "b")                 \
+  X(Int16, 2, Integer, Int64, "int16", "short", "I16", 0, "h")             \
+  X(Int32, 4, Integer, Int64, "int32", "int", "I32", 0, "il")              \
+  X(Int64, 8, Integer, Int64, "int64", "long", "I64", 0, "lq")             \
+  X(Float16, 2, Floating, Float32, "float16", "half", "F16", 2, "e")       \
+  X(BFloat16, 2, Floating, Float32, "bfloat16", "bfloat16", "BF16", 4, "") \
+  X(Float32, 4, Floating, Float32, "float32", "float", "F32", 2, "f")      \
+  X(Float64, 8, Floating, Float64, "float64", "double", "F64", 2, "d")
+
 enum class DType : std::uint8_t {
-  Bool,
-  UInt8,
-  Int8,
-  Int16,
-  Int32,
-  Int64,
-  Float16,
-  BFloat16,
-  Float32,
-  Float64,
+#define STEPPE_ENUMERATOR(Name, ...) Name,
+  STEPPE_DTYPES(STEPPE_ENUMERATOR)
+#undef STEPPE_ENUMERATOR
 };
+
+// Dtypes have no order: a test of one would take in whatever is added to the table.
+bool operator<(DType, DType) = delete;
+bool operator<=(DType, DType) = delete;
+bool operator>(DType, DType) = delete;
+bool operator>=(DType, DType) = delete;
+
+namespace detail {
+
+// A result may be stored in its own category or a later one.
+enum class DTypeCategory : std::uint8_t { Bool, Integer, Floating };
+
+// These columns are switches, since code on a GPU cannot read a host's array.
+// NOLINTBEGIN(bugprone-branch-clone)
+constexpr DTypeCategory category(DType dtype) {
+  switch (dtype) {
+#define STEPPE_CASE(Name, bytes, Category, ...) \
+  case DType::Name: return DTypeCategory::Category;
+    STEPPE_DTYPES(STEPPE_CASE)
+#undef STEPPE_CASE
+  }
+  __builtin_unreachable();
+}
+
+constexpr DType compute_type(DType dtype) {
+  switch (dtype) {
+#define STEPPE_CASE(Name, bytes, Category, Compute, ...) \
+  case DType::Name: return DType::Compute;
+    STEPPE_DTYPES(STEPPE_CASE)
+#undef STEPPE_CASE
+  }
+  __builtin_unreachable();
+}
+
+}  // namespace detail
 
 constexpr std::int64_t element_size(DType dtype) {
   switch (dtype) {
-    case DType::Int16:
-    case DType::Float16:
-    case DType::BFloat16: return 2;
-    case DType::Int32:
-    case DType::Float32: return 4;
-    case DType::Int64:
-    case DType::Float64: return 8;
-    default: return 1;
+#define STEPPE_CASE(Name, bytes, ...) \
+  case DType::Name: return bytes;
+    STEPPE_DTYPES(STEPPE_CASE)
+#undef STEPPE_CASE
   }
+  __builtin_unreachable();
 }
+// NOLINTEND(bugprone-branch-clone)
 
-constexpr bool is_floating(DType dtype) { return dtype >= DType::Float16; }
+constexpr bool is_floating(DType dtype) {
+  return detail::category(dtype) == detail::DTypeCategory::Floating;
+}
 
 // "float32", "int64", "bool" and so on.
 const char* dtype_name(DType dtype);
@@ -45,17 +86,31 @@ void set_default_dtype(DType dtype);
 
 namespace detail {
 
-inline constexpr int kDTypeCount = 10;
+struct DTypeInfo {
+  DType dtype;
+  const char* name;
+  const char* method;  // of Python's Tensor, which converts to it
+  const char* safetensors_name;
+  std::uint8_t dlpack_code;
+  const char* buffer_codes;  // in NumPy's and Python's buffers, for items of its size
+};
 
-constexpr bool is_integer(DType dtype) { return dtype != DType::Bool && !is_floating(dtype); }
+inline constexpr DTypeInfo kDTypes[] = {
+#define STEPPE_INFO(Name, bytes, Category, Compute, ...) {DType::Name, __VA_ARGS__},
+    STEPPE_DTYPES(STEPPE_INFO)
+#undef STEPPE_INFO
+};
+inline constexpr int kDTypeCount = sizeof(kDTypes) / sizeof(DTypeInfo);
+
+inline const DTypeInfo& dtype_info(DType dtype) { return kDTypes[static_cast<int>(dtype)]; }
+
+constexpr bool is_integer(DType dtype) { return category(dtype) == DTypeCategory::Integer; }
 constexpr bool is_half(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
-
-// 0 for bool, 1 for integers, 2 for floats. A result may be stored in its own category or above.
-constexpr int category(DType dtype) { return is_floating(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
-
-// The type that arithmetic on `dtype` runs in.
-constexpr DType compute_type(DType dtype) {
-  return dtype == DType::Float64 ? dtype : is_floating(dtype) ? DType::Float32 : DType::Int64;
+constexpr bool is_float32_or_64(DType dtype) {
+  return dtype == DType::Float32 || dtype == DType::Float64;
+}
+constexpr bool is_bool_or_uint8(DType dtype) {
+  return dtype == DType::Bool || dtype == DType::UInt8;
 }
 
 template <class T>

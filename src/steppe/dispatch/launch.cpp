@@ -26,13 +26,15 @@ void describe(Operand& operand, const TensorImpl& tensor) {
 
 bool may_stay_on_host(Kernel kernel, const TensorImpl& tensor, bool is_output) {
   if (tensor.is_number) return true;
-  const bool counts_steps = kernel == Kernel::adam_step || kernel == Kernel::adaptive_step;
-  return tensor.sizes.empty() && (is_output ? counts_steps : kernel == Kernel::elementwise);
+  const OnHost allowed = traits_of(kernel).on_host;
+  return tensor.sizes.empty() &&
+         allowed == (is_output ? OnHost::ScalarOutputs : OnHost::ScalarInputs);
 }
 
 void check_devices(Kernel kernel, Device device, TensorRefs tensors, bool are_outputs) {
+  if (traits_of(kernel).on_host == OnHost::Any) return;
   for (const Tensor& tensor : tensors) {
-    if (!tensor.defined() || tensor.device() == device || kernel == Kernel::copy) continue;
+    if (!tensor.defined() || tensor.device() == device) continue;
     if (tensor.device().is_cpu() && may_stay_on_host(kernel, tensor.impl(), are_outputs)) continue;
     fail(kernel_name(kernel), ": expected all tensors on the same device, but got ", device,
          " and ", tensor.device());
@@ -56,7 +58,11 @@ void check_devices(Kernel kernel, Device device, TensorRefs tensors, bool are_ou
 }  // namespace
 
 Backend& backend_for(DeviceType type) {
-  return type == DeviceType::Cpu ? cpu::backend() : cuda_backend();
+  // In the order of kDeviceTypes.
+  static constexpr Backend& (*kBackends[])() = {cpu::backend,
+                                                []() -> Backend& { return cuda_backend(); }};
+  static_assert(std::size(kBackends) == std::size(kDeviceTypes), "a device type needs a back end");
+  return kBackends[static_cast<int>(type)]();
 }
 
 void set_host_lock(HostLock lock) { host_lock = lock; }

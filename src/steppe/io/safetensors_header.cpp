@@ -15,9 +15,6 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::string_view kMetadataKey = "__metadata__";
-// In DType's order.
-constexpr std::array<std::string_view, kDTypeCount> kDTypeNames = {
-    "BOOL", "U8", "I8", "I16", "I32", "I64", "F16", "BF16", "F32", "F64"};
 
 // Takes the parser's events as they come, since a tree of a large header would be many times its
 // size. Depth 1 is the table of names, 2 one entry's fields, and 3 a field's list.
@@ -49,11 +46,11 @@ class HeaderReader final : public Json::json_sax_t {
     if (depth_ == 2 && field_ == kText) {
       header_.metadata[key_] = text;
     } else if (depth_ == 2 && field_ == kDType) {
-      const auto* found = std::ranges::find(kDTypeNames, text);
-      if (found == kDTypeNames.end()) {
+      const auto* found = std::ranges::find(kDTypes, text, &DTypeInfo::safetensors_name);
+      if (found == std::end(kDTypes)) {
         entry_.foreign_dtype = text;
       } else {
-        entry_.dtype = static_cast<DType>(found - kDTypeNames.begin());
+        entry_.dtype = found->dtype;
       }
     } else {
       return stray();
@@ -214,8 +211,8 @@ std::string format_header(const Header& header) {
   for (const HeaderEntry& entry : header.entries) {
     if (entry.name == kMetadataKey)
       fail<ErrorKind::Value>("safetensors: no tensor may be named ", kMetadataKey);
-    add_member(text, {quote(entry.name), R"(:{"dtype":")",
-                      kDTypeNames[static_cast<int>(entry.dtype)], R"(","shape":[)"});
+    add_member(text, {quote(entry.name), R"(:{"dtype":")", dtype_info(entry.dtype).safetensors_name,
+                      R"(","shape":[)"});
     for (const std::int64_t size : entry.sizes) add_member(text, {size});
     text += join({R"(],"data_offsets":[)", entry.begin, ",", entry.end, "]}"});
   }

@@ -65,14 +65,14 @@ void prepare_count(const char* op, Tensor& step) {
 }
 
 // Gathers parameters into as few kernel calls as their devices allow.
-template <class Params>
+template <class K>
 class Batch {
  public:
-  template <class Settings>
-  Batch(Kernel kernel, const Params& params, const Settings& settings,
-        double Settings::*momentum = nullptr)
-      : kernel_(kernel),
-        params_(params),
+  using Params = typename K::Params;
+  using Settings = typename K::Settings;
+
+  Batch(const Params& params, const Settings& settings, double Settings::*momentum = nullptr)
+      : params_(params),
         settings_(host_values(&settings, sizeof(settings) / sizeof(double), DType::Float64)) {
     Observer* seen_by = observer();
     if (!seen_by || !seen_by->learning_rate) return;
@@ -85,25 +85,23 @@ class Batch {
   }
 
   void add(TensorRefs outputs, const Tensor& grad) {
-    if (!inputs_.empty() && inputs_[0]->device() != grad.device()) flush();
+    if (!grads_.empty() && grads_[0]->device() != grad.device()) flush();
     outputs_.append(outputs);
-    inputs_.emplace_back(grad);
+    grads_.emplace_back(grad);
   }
 
   void flush() {
-    if (inputs_.empty()) return;
-    inputs_.emplace_back(settings_);
-    launch(kernel_, params_, {outputs_.data(), outputs_.size()}, {inputs_.data(), inputs_.size()});
+    if (grads_.empty()) return;
+    launch<K>(params_, {outputs_}, {grads_, settings_});
     outputs_.clear();
-    inputs_.clear();
+    grads_.clear();
   }
 
  private:
-  Kernel kernel_;
   Params params_;
   Tensor settings_;
   SmallVector<TensorRef, 80> outputs_;
-  SmallVector<TensorRef, 17> inputs_;
+  SmallVector<TensorRef, 16> grads_;
 };
 
 }  // namespace
@@ -165,8 +163,8 @@ void run_step(const SgdOptions& options, std::span<Update<SgdState>> updates) {
   const SgdSettings settings{options.lr, options.momentum, options.dampening, options.weight_decay};
   const Tensor absent;
   for (const bool first_step : {false, true}) {
-    Batch batch(Kernel::sgd_step, SgdParams{options.nesterov, options.maximize, first_step},
-                settings, &SgdSettings::momentum);
+    Batch<kernel::SgdStep> batch(SgdParams{options.nesterov, options.maximize, first_step},
+                                 settings, &SgdSettings::momentum);
     for (std::size_t i = 0; i < updates.size(); ++i) {
       const auto& [parameter, grad, state] = updates[i];
       if (is_first[i] != first_step) continue;
@@ -184,8 +182,8 @@ void run_step(const AdamOptions& options, std::span<Update<AdamState>> updates) 
     prepare_moment("Adam", "exp_avg_sq", state.exp_avg_sq, parameter);
     if (options.amsgrad) prepare_moment("Adam", "max_exp_avg_sq", state.max_exp_avg_sq, parameter);
   }
-  Batch batch(
-      Kernel::adam_step, AdamParams{options.decoupled_weight_decay, options.maximize},
+  Batch<kernel::AdamStep> batch(
+      AdamParams{options.decoupled_weight_decay, options.maximize},
       AdamSettings{options.lr, options.beta1, options.beta2, options.eps, options.weight_decay},
       &AdamSettings::beta1);
   const Tensor absent;
@@ -207,8 +205,7 @@ void run_step(const RmsPropOptions& options, std::span<Update<RmsPropState>> upd
       prepare_moment("RMSprop", "momentum_buffer", state.momentum_buffer, parameter);
     if (options.centered) prepare_moment("RMSprop", "grad_avg", state.grad_avg, parameter);
   }
-  Batch batch(
-      Kernel::adaptive_step,
+  Batch<kernel::AdaptiveStep> batch(
       AdaptiveParams{AdaptiveRule::RmsProp, options.maximize, has_momentum, options.centered},
       AdaptiveSettings{options.lr, options.eps, options.weight_decay, options.alpha,
                        options.momentum},
@@ -230,8 +227,9 @@ void run_step(const AdadeltaOptions& options, std::span<Update<AdadeltaState>> u
     prepare_moment("Adadelta", "square_avg", state.square_avg, parameter);
     prepare_moment("Adadelta", "acc_delta", state.acc_delta, parameter);
   }
-  Batch batch(Kernel::adaptive_step, AdaptiveParams{AdaptiveRule::Adadelta, options.maximize},
-              AdaptiveSettings{options.lr, options.eps, options.weight_decay, options.rho});
+  Batch<kernel::AdaptiveStep> batch(
+      AdaptiveParams{AdaptiveRule::Adadelta, options.maximize},
+      AdaptiveSettings{options.lr, options.eps, options.weight_decay, options.rho});
   const Tensor absent;
   for (const auto& [parameter, grad, state] : updates) {
     batch.add({parameter, state.square_avg, state.acc_delta, absent, state.step}, grad);
@@ -245,11 +243,11 @@ void run_step(const AdagradOptions& options, std::span<Update<AdagradState>> upd
     prepare_count("Adagrad", state.step);
     prepare_moment("Adagrad", "sum", state.sum, parameter, options.initial_accumulator_value);
   }
-  Batch batch(Kernel::adaptive_step, AdaptiveParams{AdaptiveRule::Adagrad, options.maximize},
-              AdaptiveSettings{.lr = options.lr,
-                               .eps = options.eps,
-                               .weight_decay = options.weight_decay,
-                               .lr_decay = options.lr_decay});
+  Batch<kernel::AdaptiveStep> batch(AdaptiveParams{AdaptiveRule::Adagrad, options.maximize},
+                                    AdaptiveSettings{.lr = options.lr,
+                                                     .eps = options.eps,
+                                                     .weight_decay = options.weight_decay,
+                                                     .lr_decay = options.lr_decay});
   const Tensor absent;
   for (const auto& [parameter, grad, state] : updates) {
     batch.add({parameter, state.sum, absent, absent, state.step}, grad);

@@ -59,7 +59,9 @@ STEPPE_BINDINGS(bind) {
   bind.method(
       "cuda",
       [](const Tensor& self, std::optional<Device> device, bool non_blocking, Format format) {
-        if (device && device->is_cpu()) detail::fail("cuda: expected a CUDA device, but got cpu");
+        if (device && !device->is_cuda()) {
+          detail::fail("cuda: expected a CUDA device, but got ", *device);
+        }
         return convert(self, device.value_or(Device{DeviceType::Cuda}), {}, non_blocking, false,
                        format);
       },
@@ -77,9 +79,7 @@ STEPPE_BINDINGS(bind) {
         "self"_a, nb::kw_only(), "memory_format"_a = nb::none(), doc.c_str());
   };
   shorthand("cpu", Device{}, {});
-  constexpr const char* kNames[detail::kDTypeCount] = {
-      "bool", "byte", "char", "short", "int", "long", "half", "bfloat16", "float", "double"};
-  for (int i = 0; i < detail::kDTypeCount; ++i) shorthand(kNames[i], {}, static_cast<DType>(i));
+  for (const detail::DTypeInfo& info : detail::kDTypes) shorthand(info.method, {}, info.dtype);
 }
 
 }  // namespace steppe::python

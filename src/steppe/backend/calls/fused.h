@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <iterator>
 
 #include "steppe/backend/kernel.h"
 #include "steppe/backend/math/formula_list.h"
@@ -10,18 +9,6 @@ namespace steppe::detail {
 
 // A loop over `count` contiguous elements, at least one, which need no alignment.
 using BlockFunction = void (*)(void* out, const void* const* in, std::int64_t count);
-
-// A chain of elementwise calls, run a block at a time. Only a plan makes these calls, and only the
-// CPU's BlockLibrary runs them, so this is no member of Kernel.
-//
-// Outputs: the results that are kept, then a sum (optional) of one float32 or float64 element.
-// Inputs:  those that vary, then scalars of any dtype.
-// Results and varying inputs all have one shape. A result may be exactly one of the inputs, if no
-// instruction reads that input after the one that writes the result.
-//
-// The params are a FusedParams and then its instructions. These name slots, each a block of values.
-// The slots are the results, then the inputs, and then the registers.
-inline constexpr auto kFusedKernel = static_cast<Kernel>(std::size(kKernelNames));
 
 inline constexpr int kMaxFusedCalls = 40;
 inline constexpr int kMaxFusedOperands = 24;
@@ -45,4 +32,31 @@ struct FusedParams {
   DType scalar_types[kMaxFusedOperands];  // what each scalar is converted to
 };
 
+namespace kernel {
+
+// A chain of elementwise calls, run a block at a time. Only a plan makes these calls. Results and
+// varying inputs all have one shape. A result may be exactly one of the inputs, if no instruction
+// reads that input after the one that writes the result.
+//
+// The instructions follow the params. They name slots, each a block of values. The slots are the
+// results, then the inputs, and then the registers.
+struct Fused {
+  using Params = FusedParams;
+  template <class T>
+  struct Outputs {
+    List<T> results;  // those that are kept
+    T sum;            // optional: one float32 or float64 element
+  };
+  template <class T>
+  struct Inputs {
+    List<T> operands;  // those that vary, then scalars of any dtype
+  };
+  static constexpr KernelTraits kTraits{.devices = kCpuOnly,
+                                        .overwrites = kAllOutputs,
+                                        .throws = Throws::Never,
+                                        .on_host = OnHost::Numbers,
+                                        .flushes_subnormals = false};
+};
+
+}  // namespace kernel
 }  // namespace steppe::detail

@@ -1,20 +1,13 @@
 #pragma once
 
+#include "steppe/backend/kernel.h"
+
 namespace steppe::detail {
 
 // The index is int64, and the other operands share one dtype and one rank, at least 1. An index
 // outside the dimension raises, as in PyTorch with ErrorKind::Runtime for gather and scatter and
 // ErrorKind::Index otherwise. On the CPU it leaves a target as it was, unless that is new. Repeated
 // indices accumulate in a fixed order.
-//
-// Kernel::index_select. Outputs: result. Inputs: source, 1-d index.
-//   result[.., i, ..] = source[.., index[i], ..]
-// Kernel::index_put. Outputs: target, updated in place. Inputs: source, 1-d index.
-//   target[.., index[i], ..] = source[.., i, ..]
-// Kernel::gather. Outputs: result, shaped as the index. Inputs: source, index.
-//   result[i, j, k] = source[i, index[i, j, k], k]    for dim 1
-// Kernel::scatter. Outputs: target, updated in place. Inputs: source, index, of one shape.
-//   target[i, index[i, j, k], k] = source[i, j, k]    for dim 1
 struct IndexParams {
   int dim;
   bool wraps_negative;         // whether -1 means the last
@@ -22,4 +15,55 @@ struct IndexParams {
   bool target_is_new = false;  // nobody sees it after an error, so one pass may check and write
 };
 
+namespace kernel {
+
+struct IndexFamily {
+  using Params = IndexParams;
+  template <class T>
+  struct Outputs {
+    T target;
+  };
+  template <class T>
+  struct Inputs {
+    T source, index;
+  };
+};
+
+// target[.., i, ..] = source[.., index[i], ..], for a 1-d index.
+struct IndexSelect : IndexFamily {
+  static constexpr KernelTraits kTraits{.devices = kCpuAndCuda,
+                                        .overwrites = kAllOutputs,
+                                        .throws = Throws::OnBadValues,
+                                        .on_host = OnHost::Numbers,
+                                        .flushes_subnormals = false};
+};
+
+// target[.., index[i], ..] = source[.., i, ..], for a 1-d index.
+struct IndexPut : IndexFamily {
+  static constexpr KernelTraits kTraits{.devices = kCpuAndCuda,
+                                        .overwrites = 0,
+                                        .throws = Throws::OnBadValues,
+                                        .on_host = OnHost::Numbers,
+                                        .flushes_subnormals = false};
+};
+
+// target[i, j, k] = source[i, index[i, j, k], k], for dim 1. The target is shaped as the index.
+struct Gather : IndexFamily {
+  static constexpr KernelTraits kTraits{.devices = kCpuAndCuda,
+                                        .overwrites = kAllOutputs,
+                                        .throws = Throws::OnBadValues,
+                                        .on_host = OnHost::Numbers,
+                                        .flushes_subnormals = false};
+};
+
+// target[i, index[i, j, k], k] = source[i, j, k], for dim 1. The source is shaped as the index.
+struct Scatter : IndexFamily {
+  static constexpr KernelTraits kTraits{.devices = kCpuAndCuda,
+                                        .overwrites = 0,
+                                        .throws = Throws::OnBadValues,
+                                        .on_host = OnHost::Numbers,
+                                        .flushes_subnormals = false};
+};
+
+}  // namespace kernel
 }  // namespace steppe::detail

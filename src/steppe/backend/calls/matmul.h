@@ -1,12 +1,10 @@
 #pragma once
 
 #include "steppe/backend/calls/activation.h"
+#include "steppe/backend/kernel.h"
 
 namespace steppe::detail {
 
-// Kernel::matmul. Outputs: result (..., M, N). Inputs: a (..., M, K), b (..., K, N), addend
-// (optional). result = alpha * a @ b + beta * addend. The batch dimensions of a and b, and the
-// whole addend, broadcast to the result. All share one dtype, not bool. K may be 0.
 struct MatmulParams {
   bool transpose_a = false;  // a is given as (..., K, M), which saves the op from making a view
   bool transpose_b = false;
@@ -15,4 +13,27 @@ struct MatmulParams {
   Activation activation = {};
 };
 
+namespace kernel {
+
+// result = alpha * a @ b + beta * addend. The batch dimensions of a and b, and the whole addend,
+// broadcast to the result. All share one dtype, not bool. K may be 0.
+struct Matmul {
+  using Params = MatmulParams;
+  template <class T>
+  struct Outputs {
+    T result;  // (..., M, N)
+  };
+  template <class T>
+  struct Inputs {
+    T a, b;    // (..., M, K) and (..., K, N)
+    T addend;  // optional
+  };
+  static constexpr KernelTraits kTraits{.devices = kCpuAndCuda,
+                                        .overwrites = kAllOutputs,
+                                        .throws = Throws::Never,
+                                        .on_host = OnHost::Numbers,
+                                        .flushes_subnormals = false};
+};
+
+}  // namespace kernel
 }  // namespace steppe::detail

@@ -2,15 +2,14 @@
 
 #include <cstdint>
 
+#include "steppe/backend/kernel.h"
+
 namespace steppe::detail {
 
 // One call updates any number of parameters in place, by PyTorch's formulas. A parameter's operands
 // share its shape, but not always its strides. Its grad has its floating dtype, and its state has
-// the compute type: float32 for half precision. The last input holds the settings, as float64 on
-// the host, so that a new learning rate is data and not a new call.
+// the compute type: float32 for half precision.
 
-// Kernel::sgd_step. Outputs, for each parameter: parameter, momentum buffer (optional).
-// Inputs: each parameter's grad, then the settings.
 struct SgdSettings {
   double lr, momentum, dampening, weight_decay;
 };
@@ -20,9 +19,6 @@ struct SgdParams {
   bool first_step;  // the momentum buffers are zeros, and start as the gradient
 };
 
-// Kernel::adam_step. Outputs, for each parameter: parameter, exp_avg, exp_avg_sq, max_exp_avg_sq
-// (optional, for AMSGrad), step. step is a 0-d float32 on the host, which the kernel increments
-// first. Inputs: each parameter's grad, then the settings.
 struct AdamSettings {
   double lr, beta1, beta2, eps, weight_decay;
 };
@@ -31,12 +27,6 @@ struct AdamParams {
   bool maximize;
 };
 
-// Kernel::adaptive_step. Outputs, for each parameter: parameter, three places for state, and step
-// as for Adam. The state that the rule has fills the places from the first:
-//   RMSprop: square_avg, momentum_buffer (if has_momentum), grad_avg (if centered)
-//   Adadelta: square_avg, acc_delta
-//   Adagrad: sum
-// Inputs: each parameter's grad, then the settings.
 enum class AdaptiveRule : std::uint8_t { RmsProp, Adadelta, Adagrad };
 struct AdaptiveSettings {
   double lr, eps, weight_decay;
@@ -50,5 +40,84 @@ struct AdaptiveParams {
   bool has_momentum = false;
   bool centered = false;
 };
+
+namespace kernel {
+
+// Weight decay leaves subnormals in trained weights, and some CPUs take 100 times longer over them.
+// So these kernels flush.
+struct StepFamily {
+  template <class T>
+  struct Outputs {
+    List<T> updated;  // kOutputsEach for each parameter: itself, and then its state
+  };
+  template <class T>
+  struct Inputs {
+    List<T> grads;  // one for each parameter
+    T settings;     // float64 on the host, so that a new learning rate is data and not a new call
+  };
+};
+
+// The state is the momentum buffer (optional).
+struct SgdStep : StepFamily {
+  using Params = SgdParams;
+  using Settings = SgdSettings;
+  static constexpr int kOutputsEach = 2;
+  static constexpr KernelTraits kTraits{.devices = kCpuAndCuda,
+                                        .overwrites = 0,
+                                        .throws = Throws::Never,
+                                        .on_host = OnHost::Numbers,
+                                        .flushes_subnormals = true};
+};
+
+// The state is exp_avg, exp_avg_sq, max_exp_avg_sq (optional, for AMSGrad) and step. step is a 0-d
+// float32 on the host, which the kernel increments first.
+struct AdamStep : StepFamily {
+  using Params = AdamParams;
+  using Settings = AdamSettings;
+  static constexpr int kOutputsEach = 5;
+  static constexpr KernelTraits kTraits{.devices = kCpuAndCuda,
+                                        .overwrites = 0,
+                                        .throws = Throws::Never,
+                                        .on_host = OnHost::ScalarOutputs,
+                                        .flushes_subnormals = true};
+};
+
+// The state is three places, and step as for Adam. A rule fills the places from the first:
+//   RMSprop: square_avg, momentum_buffer (if has_momentum), grad_avg (if centered)
+//   Adadelta: square_avg, acc_delta
+//   Adagrad: sum
+struct AdaptiveStep : StepFamily {
+  using Params = AdaptiveParams;
+  using Settings = AdaptiveSettings;
+  static constexpr int kOutputsEach = 5;
+  static constexpr KernelTraits kTraits{.devices = kCpuAndCuda,
+                                        .overwrites = 0,
+                                        .throws = Throws::Never,
+                                        .on_host = OnHost::ScalarOutputs,
+                                        .flushes_subnormals = true};
+};
+
+}  // namespace kernel
+
+template <class K>
+const typename K::Settings& settings_of(const CallOf<K>& call) {
+  return *static_cast<const typename K::Settings*>(call.in.settings.data);
+}
+
+template <class K>
+List<Operand> updated_with(const CallOf<K>& call, std::size_t parameter) {
+  return call.out.updated.subspan(parameter * K::kOutputsEach, K::kOutputsEach);
+}
+
+// For the kernels whose state ends in a step.
+template <class K>
+float& step_count(const CallOf<K>& call, std::size_t parameter) {
+  return *static_cast<float*>(updated_with(call, parameter).back().data);
+}
+
+template <class K>
+void count_step(const CallOf<K>& call) {
+  for (std::size_t i = 0; i < call.in.grads.size(); ++i) step_count(call, i) += 1;
+}
 
 }  // namespace steppe::detail

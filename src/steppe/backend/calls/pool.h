@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "steppe/backend/kernel.h"
+
 namespace steppe::detail {
 
 enum class PoolMethod : std::uint8_t { Max, Average, Lp };
@@ -9,10 +11,6 @@ enum class PoolMethod : std::uint8_t { Max, Average, Lp };
 // input and output are (N, C, spatial...), with 1 to 3 spatial dimensions and one floating dtype.
 // The output's size is the operand's. Padding never wins a maximum, and windows may hang past it.
 // Every window holds an element of the input. Only Max has a dilation other than 1.
-//
-// Kernel::pool_forward.  Outputs: output, winners (optional, Max only). Inputs: input.
-// Kernel::pool_backward. Outputs: input's grad. Inputs: output's grad, and then winners for Max, or
-// the input and the output for Lp.
 //
 // Lp is for the CPU, in float32 or float64. It gives (scale * Average(x^power))^(1 / power), and an
 // output of zero passes no gradient.
@@ -36,4 +34,44 @@ struct PoolParams {
   bool absolute;  // whether it is a power of |x|
 };
 
+namespace kernel {
+
+struct PoolForward {
+  using Params = PoolParams;
+  template <class T>
+  struct Outputs {
+    T output;
+    T winners;  // optional, for Max only
+  };
+  template <class T>
+  struct Inputs {
+    T input;
+  };
+  static constexpr KernelTraits kTraits{.devices = kCpuAndCuda,
+                                        .overwrites = kAllOutputs,
+                                        .throws = Throws::Never,
+                                        .on_host = OnHost::Numbers,
+                                        .flushes_subnormals = false};
+};
+
+struct PoolBackward {
+  using Params = PoolParams;
+  template <class T>
+  struct Outputs {
+    T input_grad;
+  };
+  template <class T>
+  struct Inputs {
+    T grad;
+    T winners;        // for Max only
+    T input, output;  // for Lp only
+  };
+  static constexpr KernelTraits kTraits{.devices = kCpuAndCuda,
+                                        .overwrites = kAllOutputs,
+                                        .throws = Throws::Never,
+                                        .on_host = OnHost::Numbers,
+                                        .flushes_subnormals = false};
+};
+
+}  // namespace kernel
 }  // namespace steppe::detail

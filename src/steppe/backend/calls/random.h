@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "steppe/backend/kernel.h"
+
 namespace steppe::detail {
 
 // Both kernels take one input, the generator's state: two int64 on the host, a seed and the number
@@ -14,13 +16,47 @@ enum class Distribution : std::uint8_t {
   Integer,  // any dtype, in [low, high)
 };
 
-// Kernel::random. Outputs: a contiguous result.
 struct RandomParams {
   Distribution distribution;
   double first, second;
   std::int64_t low, high;
 };
 
-// Kernel::permutation, NoParams. Outputs: a contiguous 1-d int64 result, 0..n-1 in random order.
+namespace kernel {
 
+struct Random {
+  using Params = RandomParams;
+  template <class T>
+  struct Outputs {
+    T result;  // contiguous
+  };
+  template <class T>
+  struct Inputs {
+    T state;
+  };
+  static constexpr KernelTraits kTraits{.devices = kCpuAndCuda,
+                                        .overwrites = kAllOutputs,
+                                        .throws = Throws::Never,
+                                        .on_host = OnHost::Numbers,
+                                        .flushes_subnormals = false};
+};
+
+struct Permutation {
+  using Params = NoParams;
+  template <class T>
+  struct Outputs {
+    T result;  // contiguous 1-d int64: 0 to n - 1 in random order
+  };
+  template <class T>
+  struct Inputs {
+    T state;
+  };
+  static constexpr KernelTraits kTraits{.devices = kCpuAndCuda,
+                                        .overwrites = kAllOutputs,
+                                        .throws = Throws::Never,
+                                        .on_host = OnHost::Numbers,
+                                        .flushes_subnormals = false};
+};
+
+}  // namespace kernel
 }  // namespace steppe::detail

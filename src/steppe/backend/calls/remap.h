@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "steppe/backend/kernel.h"
+
 namespace steppe::detail {
 
 // Where each element of a result comes from.
@@ -22,10 +24,6 @@ enum class Rule : std::uint8_t {
   Cubic,
 };
 
-// Kernel::resample for the rules of interpolation, and Kernel::remap for the others. Outputs:
-// result. Inputs: source, of the same dtype and rank, and the same sizes outside the listed
-// dimensions. A call that adds elements up takes float32 or float64. Only the CPU has these
-// kernels: elsewhere, ops compose them.
 struct RemapParams {
   static constexpr int kMaxAxes = 3;
   struct Axis {
@@ -46,4 +44,35 @@ struct RemapParams {
   bool adds_up() const { return transposed || rule == Rule::Linear || rule == Rule::Cubic; }
 };
 
+namespace kernel {
+
+// The source has the dtype and the rank of the result, and its sizes outside the listed dimensions.
+// A call that adds elements up takes float32 or float64. Other devices compose these from ops.
+struct Remap {
+  using Params = RemapParams;
+  template <class T>
+  struct Outputs {
+    T result;
+  };
+  template <class T>
+  struct Inputs {
+    T source;
+  };
+  static constexpr KernelTraits kTraits{.devices = kCpuOnly,
+                                        .overwrites = kAllOutputs,
+                                        .throws = Throws::Never,
+                                        .on_host = OnHost::Numbers,
+                                        .flushes_subnormals = false};
+};
+
+// The same for the rules of interpolation.
+struct Resample : Remap {
+  static constexpr KernelTraits kTraits{.devices = kCpuOnly,
+                                        .overwrites = kAllOutputs,
+                                        .throws = Throws::Never,
+                                        .on_host = OnHost::Numbers,
+                                        .flushes_subnormals = false};
+};
+
+}  // namespace kernel
 }  // namespace steppe::detail

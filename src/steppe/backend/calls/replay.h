@@ -3,14 +3,10 @@
 #include <cstdint>
 
 #include "steppe/backend/calls/fused.h"
+#include "steppe/backend/kernel.h"
 
-// The calls that only a plan makes, and only a GPU runs. So they are no members of Kernel.
+// The calls that only a plan makes, and only a GPU runs.
 namespace steppe::detail {
-
-// A chain of elementwise calls and copies, as one kernel. No operand has half precision.
-// Outputs: the results that are kept. Inputs: operands of their shape, or 0-d ones on the host. A
-// result may be exactly one of the inputs.
-inline constexpr auto kChainKernel = static_cast<Kernel>(static_cast<int>(kFusedKernel) + 1);
 
 // Values are numbered: the inputs from 0, and the steps' results from kMaxFusedOperands.
 struct ChainStep {
@@ -26,7 +22,44 @@ struct ChainParams {
   std::uint8_t results[kMaxFusedOperands];  // the value that each output gets
 };
 
-// Copies each input to the output of its place. All are contiguous bytes on the device. NoParams.
-inline constexpr auto kMovesKernel = static_cast<Kernel>(static_cast<int>(kFusedKernel) + 2);
+namespace kernel {
 
+// A chain of elementwise calls and copies, as one kernel. No operand has half precision. A result
+// may be exactly one of the inputs.
+struct Chain {
+  using Params = ChainParams;
+  template <class T>
+  struct Outputs {
+    List<T> results;  // those that are kept
+  };
+  template <class T>
+  struct Inputs {
+    List<T> operands;  // of the results' shape, or 0-d on the host
+  };
+  static constexpr KernelTraits kTraits{.devices = kCudaOnly,
+                                        .overwrites = kAllOutputs,
+                                        .throws = Throws::Never,
+                                        .on_host = OnHost::ScalarInputs,
+                                        .flushes_subnormals = false};
+};
+
+// Copies each source to the target of its place. All are contiguous bytes on the device.
+struct Moves {
+  using Params = NoParams;
+  template <class T>
+  struct Outputs {
+    List<T> targets;
+  };
+  template <class T>
+  struct Inputs {
+    List<T> sources;
+  };
+  static constexpr KernelTraits kTraits{.devices = kCudaOnly,
+                                        .overwrites = kAllOutputs,
+                                        .throws = Throws::Never,
+                                        .on_host = OnHost::Numbers,
+                                        .flushes_subnormals = false};
+};
+
+}  // namespace kernel
 }  // namespace steppe::detail

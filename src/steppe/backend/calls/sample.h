@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "steppe/backend/kernel.h"
 #include "steppe/core/error.h"
 
 namespace steppe::detail {
@@ -29,8 +30,6 @@ enum class Sampler : std::uint8_t {
   // Outputs: int64 (..., draws). Inputs: state, contiguous weights (..., categories).
   Categories,
   DistinctCategories,
-  // No outputs. Inputs: contiguous bools. The params are a RequireParams.
-  Require,
 };
 
 struct SampleParams {
@@ -39,11 +38,45 @@ struct SampleParams {
   double value = 0;
 };
 
-// Throws this error unless every input element is true.
 struct RequireParams {
-  SampleParams head;
   ErrorKind error;
   char message[239];
 };
 
+namespace kernel {
+
+struct Sample {
+  using Params = SampleParams;
+  template <class T>
+  struct Outputs {
+    T result;
+  };
+  template <class T>
+  struct Inputs {
+    T state, first, second;  // the last two are what the Sampler lists, or absent
+  };
+  static constexpr KernelTraits kTraits{.devices = kCpuOnly,
+                                        .overwrites = kAllOutputs,
+                                        .throws = Throws::OnBadValues,
+                                        .on_host = OnHost::Numbers,
+                                        .flushes_subnormals = false};
+};
+
+// Throws the error unless every condition is true.
+struct Require {
+  using Params = RequireParams;
+  template <class T>
+  using Outputs = NoOperands<T>;
+  template <class T>
+  struct Inputs {
+    T conditions;  // contiguous bools
+  };
+  static constexpr KernelTraits kTraits{.devices = kCpuOnly,
+                                        .overwrites = kAllOutputs,
+                                        .throws = Throws::OnBadValues,
+                                        .on_host = OnHost::Numbers,
+                                        .flushes_subnormals = false};
+};
+
+}  // namespace kernel
 }  // namespace steppe::detail

@@ -60,21 +60,23 @@ const KernelFunction* kernels() {
   return active_kernels.load(std::memory_order_relaxed);
 }
 
-constexpr std::uint64_t bit(Kernel kernel) { return std::uint64_t{1} << static_cast<int>(kernel); }
-static_assert(std::size(kKernelNames) <= 64);
+enum class FlushPolicy : std::uint8_t { ByKernel, Always, Never };
+std::atomic<FlushPolicy> flush_policy{FlushPolicy::ByKernel};
 
-// Weight decay leaves subnormals in trained weights, and some CPUs take 100 times longer over them.
-constexpr std::uint64_t kFlushedByDefault =
-    bit(Kernel::sgd_step) | bit(Kernel::adam_step) | bit(Kernel::adaptive_step);
-
-std::atomic<std::uint64_t> flushed_kernels{kFlushedByDefault};
+bool flushes(Kernel kernel) {
+  const FlushPolicy policy = flush_policy.load(std::memory_order_relaxed);
+  if (policy == FlushPolicy::ByKernel) return traits_of(kernel).flushes_subnormals;
+  return policy == FlushPolicy::Always;
+}
 
 class CpuBackend final : public Backend {
  public:
   void run(const KernelCall& call) override {
     const KernelFunction function = kernels()[static_cast<int>(call.kernel)];
+    if (!function) [[unlikely]]
+      fail<ErrorKind::NotImplemented>(kernel_name(call.kernel), ": there is no CPU kernel");
     stop_widening();
-    const FlushScope mode(flushed_kernels.load(std::memory_order_relaxed) & bit(call.kernel));
+    const FlushScope mode(flushes(call.kernel));
     function(call);
   }
   void* allocate(std::size_t bytes, int /*device_index*/) override {
@@ -108,12 +110,12 @@ const BlockLibrary& block_library() {
   return *active_blocks.load(std::memory_order_relaxed);
 }
 
-bool elementwise_flushes() {
-  return flushed_kernels.load(std::memory_order_relaxed) & bit(Kernel::elementwise);
-}
+bool elementwise_flushes() { return flushes(Kernel::elementwise); }
 
 KernelFunction function_in_elementwise_mode(Kernel kernel) {
-  return kFlushedByDefault & bit(kernel) ? nullptr : kernels()[static_cast<int>(kernel)];
+  const bool is_alike =
+      traits_of(kernel).flushes_subnormals == traits_of(Kernel::elementwise).flushes_subnormals;
+  return is_alike ? kernels()[static_cast<int>(kernel)] : nullptr;
 }
 
 std::vector<std::string> simd_targets() {
@@ -144,8 +146,8 @@ void set_simd_target(std::string_view name) {
 }
 
 void set_flush_policy(std::optional<bool> flush) {
-  const std::uint64_t mask = !flush ? kFlushedByDefault : *flush ? ~std::uint64_t{0} : 0;
-  flushed_kernels.store(mask, std::memory_order_relaxed);
+  using enum FlushPolicy;
+  flush_policy.store(!flush ? ByKernel : *flush ? Always : Never, std::memory_order_relaxed);
 }
 
 }  // namespace steppe::detail::cpu

@@ -20,6 +20,4 @@ void set_simd_target(std::string_view name);
 // No value: only the kernels that meet trained weights flush subnormals.
 void set_flush_policy(std::optional<bool> flush);
 
-using KernelFunction = void (*)(const KernelCall&);
-
 }  // namespace steppe::detail::cpu

@@ -20,7 +20,6 @@ struct BlockLibrary {
   // reads no parameters: its `out` is the KernelCall of a density, which it runs to raise an error.
   BlockFunction (*sum)(DType dtype);
   BlockFunction (*range_check)(Range range, DType dtype);
-  KernelFunction fused;
 };
 
 const BlockLibrary& block_library();

@@ -1,16 +1,16 @@
-#include "steppe/backend/calls/replay.h"
+#include "steppe/backend/calls/all.h"
 #include "steppe/backend/cuda/capture_lock.h"
 #include "steppe/backend/cuda/graph.h"
 #include "steppe/backend/cuda/kernels.h"
+#include "steppe/backend/typed_call.h"
 #include "steppe/core/error.h"
 
 namespace steppe::detail::gpu {
 namespace {
 
-using Entry = void (*)(const KernelCall&);
-
-const Entry kEntries[] = {
-#define STEPPE_ENTRY(name) &entry::name,
+constexpr KernelFunction kEntries[] = {
+#define STEPPE_ENTRY(name, Struct) \
+  table_entry<kernel::Struct, DeviceType::Cuda>([](const auto& call) { entry::name(call); }),
     STEPPE_KERNELS(STEPPE_ENTRY)
 #undef STEPPE_ENTRY
 };
@@ -137,9 +137,7 @@ class Implementation final : public CudaBackend {
 }  // namespace
 
 void run_call(const KernelCall& call) {
-  if (call.kernel == kChainKernel) return run_chain(call);
-  if (call.kernel == kMovesKernel) return run_moves(call);
-  const Entry entry = kEntries[static_cast<int>(call.kernel)];
+  const KernelFunction entry = kEntries[static_cast<int>(call.kernel)];
   if (!entry) refuse(call.kernel);
   entry(call);
 }

@@ -38,13 +38,13 @@ int arity_of(const ChainStep& step) { return step.is_copy ? 1 : arity_of(step.fo
 // A chain's operands: its outputs, and then its inputs. Each has the slot of its place.
 class Chain {
  public:
-  explicit Chain(const KernelCall& call)
-      : params_(call.params<ChainParams>()),
-        output_count_(static_cast<int>(call.outputs.size())),
-        plan_(static_cast<int>(call.outputs.size() + call.inputs.size())) {
-    const View first = call.outputs[0];
-    for (const Operand& output : call.outputs) operands_.emplace_back(output);
-    for (const Operand& input : call.inputs) {
+  explicit Chain(const CallOf<kernel::Chain>& call)
+      : params_(call.params),
+        output_count_(static_cast<int>(call.out.results.size())),
+        plan_(static_cast<int>(call.out.results.size() + call.in.operands.size())) {
+    const View first = call.out.results[0];
+    for (const Operand& output : call.out.results) operands_.emplace_back(output);
+    for (const Operand& input : call.in.operands) {
       operands_.push_back(readable_beside(first, View(input).broadcast_to(first.sizes)));
     }
     for (int d = first.ndim() - 1; d >= 0; --d) {
@@ -185,7 +185,7 @@ const void* kernel_for(const std::string& source) {
 
 }  // namespace
 
-void run_chain(const KernelCall& call) {
+void entry::chain(const CallOf<kernel::Chain>& call) {
   const Chain chain(call);
   const int64_t blocks = ceil_div(chain.thread_count(), kThreads);
   if (blocks > INT32_MAX) fail("a CUDA kernel would need ", blocks, " blocks");

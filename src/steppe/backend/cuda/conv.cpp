@@ -100,22 +100,17 @@ void convolve(const Convolution& problem, const View& bias) {
 
 }  // namespace
 
-void entry::conv_forward(const KernelCall& call) {
-  convolve(
-      {call.kernel, call.params<ConvParams>(), call.inputs[0], call.inputs[1], call.outputs[0]},
-      optional(call.inputs, 2));
+void entry::conv_forward(const CallOf<kernel::ConvForward>& call) {
+  convolve({call.kernel, call.params, call.in.input, call.in.weight, call.out.output},
+           View(call.in.bias));
 }
 
-void entry::conv_backward_input(const KernelCall& call) {
-  convolve(
-      {call.kernel, call.params<ConvParams>(), call.outputs[0], call.inputs[1], call.inputs[0]},
-      {});
+void entry::conv_backward_input(const CallOf<kernel::ConvBackwardInput>& call) {
+  convolve({call.kernel, call.params, call.out.input_grad, call.in.weight, call.in.grad}, {});
 }
 
-void entry::conv_backward_weight(const KernelCall& call) {
-  convolve(
-      {call.kernel, call.params<ConvParams>(), call.inputs[1], call.outputs[0], call.inputs[0]},
-      {});
+void entry::conv_backward_weight(const CallOf<kernel::ConvBackwardWeight>& call) {
+  convolve({call.kernel, call.params, call.in.input, call.out.weight_grad, call.in.grad}, {});
 }
 
 }  // namespace steppe::detail::gpu

@@ -10,17 +10,13 @@
 
 namespace steppe::detail::gpu {
 
-// Each kernel's entry, to be called with its device current. They are weak, so a kernel that only
-// the CPU has is null here, and is refused by name.
+// Each kernel's entry, to be called with its device current. Only those whose traits name CUDA are
+// defined.
 namespace entry {
-#define STEPPE_DECLARE(name) [[gnu::weak]] void name(const KernelCall& call);
+#define STEPPE_DECLARE(name, Struct) void name(const CallOf<kernel::Struct>& call);
 STEPPE_KERNELS(STEPPE_DECLARE)
 #undef STEPPE_DECLARE
 }  // namespace entry
-
-// The calls of backend/calls/replay.h.
-void run_chain(const KernelCall& call);
-void run_moves(const KernelCall& call);
 
 // What kernels use of each other.
 

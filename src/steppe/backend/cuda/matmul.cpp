@@ -91,22 +91,22 @@ View flipped(const View& matrices) {
 
 }  // namespace
 
-void entry::matmul(const KernelCall& call) {
-  const auto& params = call.params<MatmulParams>();
-  const View target = call.outputs[0];
+void entry::matmul(const CallOf<kernel::Matmul>& call) {
+  const auto& params = call.params;
+  const View target = call.out.result;
   if (target.numel() == 0) return;
-  const View a = params.transpose_a ? flipped(call.inputs[0]) : call.inputs[0];
-  const View b = params.transpose_b ? flipped(call.inputs[1]) : call.inputs[1];
-  const bool adds = optional(call.inputs, 2).data && params.beta != 0;
+  const View a = params.transpose_a ? flipped(call.in.a) : call.in.a;
+  const View b = params.transpose_b ? flipped(call.in.b) : call.in.b;
+  const bool adds = call.in.addend.data && params.beta != 0;
   const double beta = adds ? params.beta : 0;
 
   if (a.sizes.back() == 0) {
-    return adds ? apply(Formula::mul, target, call.inputs[2], host_number(beta))
+    return adds ? apply(Formula::mul, target, call.in.addend, host_number(beta))
                 : fill_with_zeros(target);
   }
   const Staged result =
       as_blas(target) ? Staged(target) : stand_in(target, contiguous_strides(target.sizes));
-  if (adds) gpu::copy(result, call.inputs[2]);
+  if (adds) gpu::copy(result, call.in.addend);
   if (!is_floating(result.dtype)) {
     multiply_integer_matrices(result, over_batch(a, result), over_batch(b, result), params.alpha,
                               beta);

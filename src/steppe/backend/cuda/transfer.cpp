@@ -3,6 +3,7 @@
 #include <cstring>
 #include <memory>
 
+#include "steppe/backend/calls/elementwise.h"
 #include "steppe/backend/cuda/kernels.h"
 
 namespace steppe::detail::gpu {
@@ -115,8 +116,8 @@ void copy(const View& target, const View& source) {
   }
 }
 
-void entry::copy(const KernelCall& call) {
-  const View target = call.outputs[0], source = call.inputs[0];
+void entry::copy(const CallOf<kernel::Copy>& call) {
+  const View target = call.out.target, source = call.in.source;
   if (target.numel() == 0) return;
   if (target.on_host) return download(target, source);
   if (source.on_host) {

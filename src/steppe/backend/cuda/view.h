@@ -40,11 +40,6 @@ struct View {
   Dims sizes, strides;
 };
 
-// An optional operand. An absent one has no data and no dimensions.
-inline View optional(std::span<const Operand> operands, std::size_t which) {
-  return which < operands.size() ? View(operands[which]) : View();
-}
-
 // A 0-d host operand that borrows `value`.
 View host_number(const double& value);
 

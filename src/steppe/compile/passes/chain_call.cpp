@@ -13,7 +13,7 @@ Call make_chain_call(const Trace& trace, std::span<const Call> calls,
     Access access;
     int value;
   };
-  Call chain{kChainKernel, {}, {}, {}};
+  Call chain{Kernel::chain, {}, {}, {}};
   ChainParams params{};
   std::vector<Held> written;
   const auto read = [&](const Access& input) {
@@ -37,8 +37,8 @@ Call make_chain_call(const Trace& trace, std::span<const Call> calls,
     if (step.is_copy) {
       step.compute_type = compute_type(is_floating(output.dtype) ? output.dtype : first.dtype);
     } else {
-      step.formula = params_of<ElementwiseParams>(call).formula;
-      step.compute_type = compute_type(params_of<ElementwiseParams>(call).dtype);
+      step.formula = params_of<kernel::Elementwise>(call).formula;
+      step.compute_type = compute_type(params_of<kernel::Elementwise>(call).dtype);
     }
     for (std::size_t k = 0; k < call.inputs.size(); ++k) {
       step.in[k] = static_cast<std::uint8_t>(read(call.inputs[k]));
@@ -53,7 +53,7 @@ Call make_chain_call(const Trace& trace, std::span<const Call> calls,
     params.results[chain.outputs.size()] = static_cast<std::uint8_t>(held.value);
     chain.outputs.push_back(held.access);
   }
-  set_params(chain, params);
+  set_params<kernel::Chain>(chain, params);
   return chain;
 }
 

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "steppe/backend/calls/density.h"
 #include "steppe/backend/calls/elementwise.h"
-#include "steppe/backend/calls/linalg.h"
+
 #include "steppe/backend/calls/reduce.h"
 #include "steppe/backend/cpu/block_library.h"
 
@@ -24,53 +23,21 @@ Device device_of(const Trace& trace) {
   return {};
 }
 
-bool can_throw(const Call& call) {
-  using enum Kernel;
-  switch (call.kernel) {
-    case elementwise: return params_of<ElementwiseParams>(call).formula == Formula::bce;
-    case density_forward:
-    case density_backward: return params_of<DensityParams>(call).validate;
-    case factorize: return params_of<FactorizeParams>(call).checked_by != nullptr;
-    case index_select:
-    case index_put:
-    case gather:
-    case scatter:
-    case class_loss_forward:
-    case class_loss_backward:
-    case sample:
-    case nonzero: return true;
-    default: return false;
-  }
-}
-
-bool overwrites(const Call& call, std::size_t output) {
-  using enum Kernel;
-  switch (call.kernel) {
-    case batch_norm_forward: return output < 3;
-    case index_put:
-    case scatter:
-    case solve_triangular:
-    case adaptive_step:
-    case sgd_step:
-    case adam_step: return false;
-    default: return true;
-  }
-}
-
 std::optional<DType> block_type_of(const Call& call) {
-  const auto params = params_of<ElementwiseParams>(call);
+  const auto params = params_of<kernel::Elementwise>(call);
   const DType type = cpu::block_library().block_type(params.formula, params.dtype);
   for (const Access& input : call.inputs) {
-    if (type == DType::UInt8 && input.dtype > DType::UInt8) return std::nullopt;
+    if (type == DType::UInt8 && !is_bool_or_uint8(input.dtype)) return std::nullopt;
   }
   return type;
 }
 
 bool is_whole_sum(const Call& call) {
   if (call.kernel != Kernel::reduce) return false;
-  const Access &total = call.outputs[0], &source = call.inputs[0];
-  return params_of<ReduceParams>(call).reduction == Reduction::Sum && numel_of(total) == 1 &&
-         total.dtype >= DType::Float32 && total.dtype == source.dtype;
+  const Access& total = outputs_of<kernel::Reduce>(call).values;
+  const Access& source = inputs_of<kernel::Reduce>(call).source;
+  return params_of<kernel::Reduce>(call).reduction == Reduction::Sum && numel_of(total) == 1 &&
+         is_float32_or_64(total.dtype) && total.dtype == source.dtype;
 }
 
 Access broadcast_to(const Access& access, const Dims& sizes) {

@@ -5,7 +5,9 @@
 #include <optional>
 #include <vector>
 
+#include "steppe/backend/typed_call.h"
 #include "steppe/compile/record/trace.h"
+#include "steppe/core/error.h"
 
 // What the calls of a trace read and write, and what else they can do.
 namespace steppe::detail {
@@ -29,15 +31,38 @@ inline bool is_on_host(const Trace& trace, const Access& access) {
 // The GPU that the trace uses, or else the CPU.
 Device device_of(const Trace& trace);
 
-template <class Params>
-Params params_of(const Call& call) {
-  Params params;
+template <class K>
+void check_kernel(const Call& call) {
+  if (call.kernel != kKernelId<K>) {
+    fail("compile: expected a call of ", kernel_name(kKernelId<K>), ", but got one of ",
+         kernel_name(call.kernel));
+  }
+}
+
+// The parts of a call of K, by their names.
+template <class K>
+typename K::Params params_of(const Call& call) {
+  check_kernel<K>(call);
+  typename K::Params params;
   std::memcpy(&params, call.params.data(), sizeof(params));
   return params;
 }
 
-template <class Params>
-void set_params(Call& call, const Params& params) {
+template <class K, class AnyCall>
+auto outputs_of(AnyCall& call) {
+  check_kernel<K>(call);
+  return name_operands<K::template Outputs>(std::span(call.outputs));
+}
+
+template <class K, class AnyCall>
+auto inputs_of(AnyCall& call) {
+  check_kernel<K>(call);
+  return name_operands<K::template Inputs>(std::span(call.inputs));
+}
+
+template <class K>
+void set_params(Call& call, const typename K::Params& params) {
+  check_kernel<K>(call);
   call.params.resize(sizeof(params));
   std::memcpy(call.params.data(), &params, sizeof(params));
 }
@@ -53,10 +78,12 @@ void for_each_access(AnyCall& call, const Body& body) {
 }
 
 // Whether the kernel looks at its operands' values, and throws on a bad one.
-bool can_throw(const Call& call);
+inline bool can_throw(const Call& call) { return can_throw(call.kernel, call.params); }
 
 // Whether the kernel sets every element of this output, whatever it held before.
-bool overwrites(const Call& call, std::size_t output);
+inline bool overwrites(const Call& call, std::size_t output) {
+  return static_cast<int>(output) < traits_of(call.kernel).overwrites;
+}
 
 // Whether each element of the one output depends on the same element of each input, and no more.
 inline bool is_elementwise(const Call& call) {

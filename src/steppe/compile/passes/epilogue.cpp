@@ -10,8 +10,6 @@
 namespace steppe::detail {
 namespace {
 
-constexpr std::size_t kBias = 2;  // its place among the inputs of both kernels
-
 bool is_activation(Formula formula) {
   using enum Formula;
   constexpr Formula kActivations[] = {
@@ -21,15 +19,20 @@ bool is_activation(Formula formula) {
 }
 
 Activation activation_of(const Call& product) {
-  return product.kernel == Kernel::matmul ? params_of<MatmulParams>(product).activation
-                                          : params_of<ConvParams>(product).activation;
+  return product.kernel == Kernel::matmul ? params_of<kernel::Matmul>(product).activation
+                                          : params_of<kernel::ConvForward>(product).activation;
 }
 
-template <class Params>
+Access& bias_of(Call& product) {
+  return product.kernel == Kernel::matmul ? inputs_of<kernel::Matmul>(product).addend
+                                          : inputs_of<kernel::ConvForward>(product).bias;
+}
+
+template <class K>
 void set_activation(Call& product, const Activation& activation) {
-  auto params = params_of<Params>(product);
+  auto params = params_of<K>(product);
   params.activation = activation;
-  set_params(product, params);
+  set_params<K>(product, params);
 }
 
 // The one dimension of the result along which `bias` varies, counted from the last as 1. Or 0.
@@ -74,7 +77,7 @@ class EpilogueFuser {
     }
     if (!names_same_elements(output, input) && !can_redirect(product, next, index)) return false;
 
-    const Formula formula = params_of<ElementwiseParams>(next).formula;
+    const Formula formula = params_of<kernel::Elementwise>(next).formula;
     if (formula == Formula::add && add_bias(product, output, next.inputs[1 - place])) {
       ++counts_.biases;
     } else if (place == 0 && is_activation(formula) && add_activation(product, next)) {
@@ -91,8 +94,9 @@ class EpilogueFuser {
     if (call.kernel != Kernel::matmul && call.kernel != Kernel::conv_forward) return false;
     const Access& result = call.outputs[0];
     // A batch of products may be many tiny ones, whose kernel has no place for an activation.
-    if (call.kernel == Kernel::matmul && call.inputs[1].sizes.size() > 2) return false;
-    return result.dtype >= DType::Float32 && !activation_of(call).present && numel_of(result) > 0 &&
+    if (call.kernel == Kernel::matmul && inputs_of<kernel::Matmul>(call).b.sizes.size() > 2)
+      return false;
+    return is_float32_or_64(result.dtype) && !activation_of(call).present && numel_of(result) > 0 &&
            numel_of(call.inputs[0]) > 0 && covers_buffer(trace_, result);
   }
 
@@ -112,28 +116,27 @@ class EpilogueFuser {
     const std::size_t back = varying_from_end(bias);
     const std::size_t wanted = product.kernel == Kernel::matmul ? 1 : result.sizes.size() - 1;
     if (back != wanted || back > sum.sizes.size() || bias.dtype != result.dtype) return false;
-    if (product.inputs.size() > kBias && is_present(product.inputs[kBias])) return false;
+    if (is_present(bias_of(product))) return false;
     // The sum may see the result in another shape, in which this dimension must be the same one.
     const std::size_t dim = result.sizes.size() - back, sum_dim = sum.sizes.size() - back;
     if (result.sizes[dim] != sum.sizes[sum_dim] || result.strides[dim] != sum.strides[sum_dim]) {
       return false;
     }
-    product.inputs.resize(kBias + 1);
-    product.inputs[kBias] = {bias.buffer,
-                             bias.offset,
-                             bias.dtype,
-                             {result.sizes[dim]},
-                             {bias.strides[bias.sizes.size() - back]}};
+    bias_of(product) = {bias.buffer,
+                        bias.offset,
+                        bias.dtype,
+                        {result.sizes[dim]},
+                        {bias.strides[bias.sizes.size() - back]}};
     if (product.kernel == Kernel::matmul) {
-      auto params = params_of<MatmulParams>(product);
+      auto params = params_of<kernel::Matmul>(product);
       params.beta = 1;
-      set_params(product, params);
+      set_params<kernel::Matmul>(product, params);
     }
     return true;
   }
 
   bool add_activation(Call& product, const Call& next) const {
-    Activation activation{true, params_of<ElementwiseParams>(next).formula};
+    Activation activation{true, params_of<kernel::Elementwise>(next).formula};
     for (std::size_t k = 1; k < next.inputs.size(); ++k) {
       const Access& input = next.inputs[k];
       const Buffer& buffer = trace_.buffers[input.buffer];
@@ -142,8 +145,8 @@ class EpilogueFuser {
       cpu::block_library().conversion(DType::Float64, input.dtype)(&activation.constants[k - 1],
                                                                    &element, 1);
     }
-    product.kernel == Kernel::matmul ? set_activation<MatmulParams>(product, activation)
-                                     : set_activation<ConvParams>(product, activation);
+    product.kernel == Kernel::matmul ? set_activation<kernel::Matmul>(product, activation)
+                                     : set_activation<kernel::ConvForward>(product, activation);
     return true;
   }
 

@@ -24,7 +24,7 @@ class Assembler {
       const int value = read(source, is_scalar(source) ? output.dtype : source.dtype);
       return write(output, emit_conversion(value, output.dtype));
     }
-    const Formula formula = params_of<ElementwiseParams>(call).formula;
+    const Formula formula = params_of<kernel::Elementwise>(call).formula;
     const DType type = block_type_of(call).value_or(DType::Int64);
     Operation operation{library_.formula(formula, type), {}, true};
     for (const Access& input : call.inputs) operation.in.push_back(read(input, type));
@@ -33,7 +33,7 @@ class Assembler {
   }
 
   Call finish(const Call* sum, FunctionRef<bool(const Access&)> is_needed) {
-    Call call{kFusedKernel, {}, {}, {}};
+    Call call{Kernel::fused, {}, {}, {}};
     FusedParams params{};
     const int summed = sum ? read(sum->inputs[0], sum->inputs[0].dtype) : kNone;
     if (sum) values_[summed].last_use = static_cast<int>(operations_.size());
@@ -60,10 +60,10 @@ class Assembler {
     params.cost = std::max(1, cost_ / 2);
     if (sum) {
       params.summed_slot = static_cast<std::uint8_t>(values_[summed].slot);
-      params.divisor = params_of<ReduceParams>(*sum).divisor;
+      params.divisor = params_of<kernel::Reduce>(*sum).divisor;
     }
 
-    set_params(call, params);
+    set_params<kernel::Fused>(call, params);
     const auto bytes = std::as_bytes(std::span(instructions));
     call.params.insert(call.params.end(), bytes.begin(), bytes.end());
     return call;

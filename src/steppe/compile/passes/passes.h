@@ -34,8 +34,8 @@ EpilogueCounts fuse_epilogues(Trace& trace);
 struct FusionCounts {
   int calls = 0, loops = 0, sums = 0;
 };
-// Replaces chains of elementwise calls, and a sum that ends one, with calls of kFusedKernel.
-// On a GPU they become calls of kChainKernel, and sums stay.
+// Replaces chains of elementwise calls, and a sum that ends one, with calls of Kernel::fused.
+// On a GPU they become calls of Kernel::chain, and sums stay.
 FusionCounts fuse_chains(Trace& trace);
 
 // Lets an elementwise call overwrite an input that dies there. Returns how many do.

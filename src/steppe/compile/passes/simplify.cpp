@@ -55,7 +55,7 @@ bool writes_result_last(const Call& fused_call) {
 // An input whose memory the call's first output can take over, or null.
 const Access* spent_input(const Trace& trace, const std::vector<Usage>& usage, int index) {
   const Call& call = trace.calls[index];
-  if (call.kernel == kFusedKernel ? !writes_result_last(call) : !is_elementwise(call)) {
+  if (call.kernel == Kernel::fused ? !writes_result_last(call) : !is_elementwise(call)) {
     return nullptr;
   }
   const Access& output = call.outputs[0];
@@ -89,7 +89,8 @@ class SpreadConstants {
     const void* element = trace_.buffers[input.buffer].initial.data() + input.offset;
     std::uint64_t bits = 0;
     library.conversion(type, input.dtype)(&bits, &element, 1);
-    const auto [entry, is_new] = buffers_.try_emplace({bits, type}, trace_.buffers.size());
+    auto& of_type = buffers_[static_cast<int>(type)];
+    const auto [entry, is_new] = of_type.try_emplace(bits, trace_.buffers.size());
     if (is_new) {
       std::vector<std::byte> block(kTinyCount * element_size(type));
       element = &bits;
@@ -104,7 +105,7 @@ class SpreadConstants {
 
  private:
   Trace& trace_;
-  std::map<std::pair<std::uint64_t, DType>, int> buffers_;
+  std::map<std::uint64_t, int> buffers_[kDTypeCount];  // for each dtype, by the bits
 };
 
 }  // namespace
@@ -199,7 +200,8 @@ int drop_dead_calls(Trace& trace) {
     if (std::ranges::none_of(call.outputs, is_live)) {
       dead[i] = !can_throw(call);
       if (dead[i]) continue;
-      if (call.kernel == Kernel::density_forward) call.outputs[0] = {};
+      if (call.kernel == Kernel::density_forward)
+        outputs_of<kernel::DensityForward>(call).log_prob = {};
     }
     for (std::size_t k = 0; k < call.outputs.size(); ++k) {
       const Access& output = call.outputs[k];
@@ -243,7 +245,10 @@ void spread_constants(Trace& trace) {
   SpreadConstants constants(trace);
   for (Call& call : trace.calls) {
     if (call.kernel == Kernel::density_forward || call.kernel == Kernel::density_backward) {
-      const DType type = compute_type(params_of<DensityParams>(call).dtype);
+      const DensityParams params = call.kernel == Kernel::density_forward
+                                       ? params_of<kernel::DensityForward>(call)
+                                       : params_of<kernel::DensityBackward>(call);
+      const DType type = compute_type(params.dtype);
       for (Access& input : call.inputs) constants.move(input, type);
     }
     if (!is_elementwise(call)) continue;

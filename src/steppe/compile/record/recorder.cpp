@@ -19,6 +19,7 @@ int Recorder::memory_of(const Tensor& tensor) {
 Access Recorder::describe(const Tensor& tensor) {
   if (!tensor.defined()) return {};
   if (!tensor.device().is_cpu()) {
+    if (!tensor.device().is_cuda()) refuse("uses a device that plans cannot run on");
     if (!gpu_.is_cpu() && gpu_ != tensor.device()) refuse("uses more than one GPU");
     gpu_ = tensor.device();
   }

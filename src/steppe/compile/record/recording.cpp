@@ -61,8 +61,8 @@ class Session {
 
   // It is what "cuda" without an index means.
   void guard_current_gpu() {
-    const auto on_host = [](const Recorder::Memory& memory) { return memory.device.is_cpu(); };
-    if (std::ranges::all_of(recorder_.memories, on_host)) return;
+    const auto on_gpu = [](const Recorder::Memory& memory) { return memory.device.is_cuda(); };
+    if (std::ranges::none_of(recorder_.memories, on_gpu)) return;
     recorder_.depends_on([recorded = cuda_backend().current_device()] {
       return cuda_backend().current_device() == recorded;
     });

@@ -93,7 +93,7 @@ class DeviceFrame final : public Frame {
  private:
   // Copies between the caller's buffers and their twins.
   struct Moves {
-    KernelCall call(int device) const { return {kMovesKernel, device, {}, targets, sources}; }
+    KernelCall call(int device) const { return {Kernel::moves, device, {}, targets, sources}; }
     std::vector<Operand> targets, sources;
   };
 

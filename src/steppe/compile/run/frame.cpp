@@ -126,8 +126,7 @@ HostFrame::Launch& HostFrame::add_launch(const Call& call) {
   };
   return launches_.emplace_back(
       Launch{{call.kernel, -1, call.params, add_operands(call.outputs), add_operands(call.inputs)},
-             call.kernel == kFusedKernel ? library_.fused
-                                         : cpu::function_in_elementwise_mode(call.kernel)});
+             cpu::function_in_elementwise_mode(call.kernel)});
 }
 
 void HostFrame::bind_kernel(const Call& call) {
@@ -170,7 +169,8 @@ bool HostFrame::bind_formula(const Call& call) {
     point_at_block(staging.out, k);
     point(staging.in[0], call.inputs[k]);
   }
-  Step* step = &add_step(library_.formula(params_of<ElementwiseParams>(call).formula, type), count);
+  Step* step =
+      &add_step(library_.formula(params_of<kernel::Elementwise>(call).formula, type), count);
   for (std::size_t k = 0; k < call.inputs.size(); ++k) {
     if (stagings[k]) {
       point_at_block(step->in[k], k);
@@ -188,7 +188,7 @@ bool HostFrame::bind_formula(const Call& call) {
 }
 
 bool HostFrame::bind_sum(const Call& call) {
-  if (!is_whole_sum(call) || params_of<ReduceParams>(call).divisor != 1) return false;
+  if (!is_whole_sum(call) || params_of<kernel::Reduce>(call).divisor != 1) return false;
   const Access& source = call.inputs[0];
   if (!is_tiny_block(source)) return false;
   Step& step = add_step(library_.sum(source.dtype), numel_of(source));
@@ -199,7 +199,7 @@ bool HostFrame::bind_sum(const Call& call) {
 
 bool HostFrame::bind_validation(const Call& call) {
   if (call.kernel != Kernel::density_forward || is_present(call.outputs[0])) return false;
-  const auto params = params_of<DensityParams>(call);
+  const auto params = params_of<kernel::DensityForward>(call);
   const DType type = compute_type(params.dtype);
   const DensityInfo& info = info_of(params.density);
   SmallVector<int, kMaxDensityOperands> checked;

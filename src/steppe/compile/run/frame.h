@@ -84,7 +84,7 @@ class HostFrame final : public Frame {
   };
   struct Launch {
     KernelCall call;
-    cpu::KernelFunction function;
+    KernelFunction function;
   };
 
   void point(void*& pointer, const Access& access);

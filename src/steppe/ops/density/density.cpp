@@ -16,7 +16,7 @@ namespace steppe {
 namespace detail {
 namespace {
 
-using Operands = SmallVector<TensorRef, kMaxDensityOperands + 1>;
+using Operands = SmallVector<TensorRef, kMaxDensityOperands>;
 
 // Whether the tensor has no say in the order of a result's dimensions.
 bool is_row_major_or_repeated(const TensorImpl& tensor) {
@@ -68,7 +68,9 @@ bool is_stranded_scalar(const Tensor& tensor, Device device) {
 
 void give_slopes(Density density, Backward& b) {
   const Tensor& grad = b.grad();
-  if (is_grad_enabled() || !grad.device().is_cpu()) return give_composed_slopes(density, b);
+  if (is_grad_enabled() || !has_kernel<kernel::DensityBackward>(grad)) {
+    return give_composed_slopes(density, b);
+  }
   const int count = info_of(density).operand_count;
   Tensor saved[kMaxDensityOperands], slopes[kMaxDensityOperands];
   Operands inputs, outputs;
@@ -77,8 +79,7 @@ void give_slopes(Density density, Backward& b) {
     if (b.wants(k)) slopes[k] = allocate_result(grad.sizes(), inputs, grad.dtype(), grad.device());
     outputs.emplace_back(slopes[k]);
   }
-  inputs.emplace_back(grad);
-  launch(Kernel::density_backward, DensityParams{density, grad.dtype(), false}, outputs, inputs);
+  launch<kernel::DensityBackward>({density, grad.dtype(), false}, {outputs}, {inputs, grad});
   for (int k = 0; k < count; ++k) b.give(k, std::move(slopes[k]));
 }
 
@@ -93,7 +94,7 @@ Tensor run_log_prob(Density density, TensorRefs operands, Device device, bool va
   const DType common = common_dtype(operands);
   const DType dtype = is_floating(common) ? common : default_dtype();
   Tensor result = allocate_result(sizes, operands, dtype, device);
-  launch(Kernel::density_forward, DensityParams{density, dtype, validate}, {result}, operands);
+  launch<kernel::DensityForward>({density, dtype, validate}, {result}, {operands});
   const auto needs_grad = [](const Tensor& operand) { return operand.requires_grad(); };
   if (std::ranges::any_of(operands, needs_grad) && is_grad_enabled()) {
     record("LogProbBackward0", {result}, operands, operands,
@@ -128,7 +129,7 @@ void validate_on_device(Density density, std::span<const Tensor> parameters) {
   const bool is_wide = std::ranges::any_of(
       parameters, [](const Tensor& parameter) { return parameter.dtype() == DType::Float64; });
   const DensityParams params{density, is_wide ? DType::Float64 : DType::Float32, true};
-  launch(Kernel::density_forward, params, {absent}, operands);
+  launch<kernel::DensityForward>(params, {absent}, {operands});
 }
 
 }  // namespace

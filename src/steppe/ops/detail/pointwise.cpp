@@ -100,7 +100,7 @@ DType common_dtype(TensorRefs arguments) {
     const TensorImpl& impl = argument.impl();
     const int rank = !impl.sizes.empty() ? 2 : impl.is_number ? 0 : 1;
     const DType own = rank == 0 && is_floating(impl.dtype) ? default_dtype() : impl.dtype;
-    const int score = 3 * category(own) + rank;
+    const int score = 3 * static_cast<int>(category(own)) + rank;
     if (score > best) {
       best = score;
       dtype = own;
@@ -115,7 +115,7 @@ Tensor Pointwise::operator()(TensorRefs arguments) const {
   const DType dtype = working_dtype(*this, arguments);
   Tensor result =
       allocate_result(name, arguments, promotion == Promotion::ToBool ? DType::Bool : dtype);
-  launch(Kernel::elementwise, ElementwiseParams{formula, dtype}, {result}, arguments);
+  launch<kernel::Elementwise>({formula, dtype}, {result}, {arguments});
   if (const auto reads = needed_reads(*this, arguments))
     record_call(*this, result, arguments, *reads);
   return result;
@@ -146,7 +146,7 @@ Tensor Pointwise::into(const Tensor& target, TensorRefs arguments) const {
     if (in_danger) copies[i] = clone(argument);
     sources.emplace_back(in_danger ? copies[i] : argument);
   }
-  launch(Kernel::elementwise, ElementwiseParams{formula, dtype}, {target}, sources);
+  launch<kernel::Elementwise>({formula, dtype}, {target}, {sources});
   if (reads) {
     record_call(*this, target, sources, *reads);
     rewrite_history(target);

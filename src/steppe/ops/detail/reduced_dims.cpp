@@ -1,5 +1,6 @@
 #include "steppe/ops/detail/reduced_dims.h"
 
+#include "steppe/backend/calls/reduce.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/graph/graph.h"
@@ -43,7 +44,8 @@ Dims ReducedDims::result_sizes(IntList sizes) const {
 Tensor ReducedDims::reduce(Reduction reduction, const Tensor& input, DType dtype, double divisor,
                            const Tensor& centre) const {
   Tensor result = allocate(result_sizes(input.sizes()), dtype, input.device());
-  launch(Kernel::reduce, params(reduction, divisor), {result, Tensor()}, {input, centre});
+  launch<kernel::Reduce>(params(reduction, divisor), {.values = result, .positions = Tensor()},
+                         {.source = input, .centre = centre});
   return result;
 }
 

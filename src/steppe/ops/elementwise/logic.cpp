@@ -43,7 +43,7 @@ Tensor compare(const char* name, Formula formula, const Tensor& a, const Tensor&
   if (dtype != DType::UInt8) return op({a, b});
   // On bytes, -1 or 300 would wrap around.
   const auto fits = [](const Tensor& side) {
-    if (!side.impl().is_number) return side.dtype() <= DType::UInt8;
+    if (!side.impl().is_number) return is_bool_or_uint8(side.dtype());
     return item(side).to_int() >= 0 && item(side).to_int() <= UINT8_MAX;
   };
   return fits(a) && fits(b) ? op({a, b}) : op({to(a, DType::Int64), to(b, DType::Int64)});
@@ -142,7 +142,7 @@ Tensor isclose(const Tensor& input, const Tensor& other, double rtol, double ato
 }
 
 Tensor where(const Tensor& condition, const TensorOrScalar& input, const TensorOrScalar& other) {
-  if (condition.dtype() > DType::UInt8) {
+  if (!is_bool_or_uint8(condition.dtype())) {
     fail("where: expected a bool condition, but got ", condition.dtype());
   }
   check_choice(input.tensor(), other.tensor());

@@ -48,8 +48,8 @@ Tensor allocate_slices(const Addressing& how, const Tensor& input, const Tensor&
 Tensor read_through(const Addressing& how, const Tensor& input, const Tensor& index) {
   Tensor result = how.per_element ? allocate(index.sizes(), input.dtype(), input.device())
                                   : allocate_slices(how, input, index);
-  launch(how.per_element ? Kernel::gather : Kernel::index_select,
-         IndexParams{how.dim, how.wraps_negative, false}, {result}, {input, index});
+  const auto read = how.per_element ? launch<kernel::Gather> : launch<kernel::IndexSelect>;
+  read({how.dim, how.wraps_negative, false}, {result}, {.source = input, .index = index});
   if (wants_grad(input)) {
     const char* name = how.per_element      ? "GatherBackward0"
                        : how.wraps_negative ? "IndexBackward0"
@@ -86,9 +86,9 @@ Tensor write_through(const Addressing& how, Write write, Target kind, const Tens
                      const Tensor& index, const Tensor& source) {
   const bool recording = wants_grad(target, source);
   check_writable(how.op, target, recording);
-  launch(how.per_element ? Kernel::scatter : Kernel::index_put,
-         IndexParams{how.dim, how.wraps_negative, write == Write::Add, kind == Target::New},
-         {target}, {apart_from(target, source), apart_from(target, index)});
+  const auto put = how.per_element ? launch<kernel::Scatter> : launch<kernel::IndexPut>;
+  put({how.dim, how.wraps_negative, write == Write::Add, kind == Target::New}, {target},
+      {.source = apart_from(target, source), .index = apart_from(target, index)});
   if (recording) {
     record(write_node_name(how, write), {target}, {target, source}, {index},
            [how, write](Backward& b) {

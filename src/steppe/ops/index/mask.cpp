@@ -38,11 +38,11 @@ Tensor coordinates_by_search(const Tensor& mask, IntList sizes) {
 // Of shape (rank, count), for the input taken as having `sizes`.
 Tensor coordinates(const Tensor& input, IntList sizes) {
   const Tensor mask = contiguous(to(input, DType::Bool));
-  if (!mask.device().is_cpu()) return coordinates_by_search(mask, sizes);
+  if (!has_kernel<kernel::Nonzero>(mask)) return coordinates_by_search(mask, sizes);
   Tensor result = allocate({std::ssize(sizes), item(sum(mask)).to_int()}, DType::Int64, Device{});
   if (result.numel() > 0) {
-    launch(Kernel::nonzero, NoParams{}, {result},
-           {alias(mask, sizes, contiguous_strides(sizes), mask.storage_offset())});
+    launch<kernel::Nonzero>({result},
+                            {alias(mask, sizes, contiguous_strides(sizes), mask.storage_offset())});
   }
   return result;
 }

@@ -36,7 +36,7 @@ struct Selection {
 };
 
 bool is_mask(const Subscript& subscript) {
-  return subscript.kind == Kind::Indices && subscript.indices.dtype() <= DType::UInt8;
+  return subscript.kind == Kind::Indices && is_bool_or_uint8(subscript.indices.dtype());
 }
 
 void check_mask_shape(const Tensor& mask, const Tensor& input, int dim) {
@@ -263,8 +263,8 @@ void set_item(const Tensor& target, std::span<const Subscript> subscripts, const
   const Tensor converted = to(fitted, target.device(), target.dtype());
   const Tensor values = reshape(expand(converted, flat.result_sizes), sizes);
   if (flat.interleaves) {
-    return launch(Kernel::index_put, IndexParams{flat.first, false, accumulates}, {rows},
-                  {apart_from(rows, values), flat.index});
+    return launch<kernel::IndexPut>({flat.first, false, accumulates}, {rows},
+                                    {.source = apart_from(rows, values), .index = flat.index});
   }
   put_along_(rows, flat.first, flat.index, values, accumulates);
   // Dimensions that could not be merged in place were written in a copy.

@@ -106,7 +106,7 @@ Tensor substitute(const Tensor& a, TriangleParams triangle, const Tensor& b) {
               {count, n, n});
   const auto solve_in = [&](const Tensor& dense) {
     const Tensor x = as_columns(dense, count, n, dense.numel() / (count * n));
-    launch(Kernel::solve_triangular, triangle, {x}, {matrices, x});
+    launch<kernel::SolveTriangular>(triangle, {x}, {.a = matrices, .b = x});
     return dense;
   };
   if (order.empty() || shared.empty()) return solve_in(copy_(result, b));
@@ -160,9 +160,12 @@ Factors factorize(const Tensor& a, Factorization kind, const char* checked_by) {
     order = alias(factors.order, {count, n}, {n, 1}, 0);
     sign = flat(factors.sign);
   }
-  launch(Kernel::factorize, FactorizeParams{kind, checked_by},
-         {as_columns(factors.matrices, count, n, n), flat(factors.info), order, sign},
-         {reshape(alias(a), {count, n, n})});
+  launch<kernel::Factorize>({kind, checked_by},
+                            {.factors = as_columns(factors.matrices, count, n, n),
+                             .info = flat(factors.info),
+                             .order = order,
+                             .sign = sign},
+                            {reshape(alias(a), {count, n, n})});
   return factors;
 }
 

@@ -88,8 +88,9 @@ struct FactorForm {
 Tensor multiply_into(const char* node, Tensor result, Factor a, Factor b, const Tensor& addend,
                      Scaling scaling) {
   const MatmulParams params{a.transposed, b.transposed, scaling.alpha, scaling.beta};
-  launch(Kernel::matmul, params, {result},
-         {a.tensor, b.tensor, saved_if(scaling.beta != 0, addend)});
+  launch<kernel::Matmul>(
+      params, {result},
+      {.a = a.tensor, .b = b.tensor, .addend = saved_if(scaling.beta != 0, addend)});
   if (!wants_grad(a.tensor, b.tensor, addend)) return result;
   record(node, {result}, {a.tensor, b.tensor, addend},
          {saved_if(requires_grad(b.tensor), a.tensor), saved_if(requires_grad(a.tensor), b.tensor)},

@@ -23,16 +23,8 @@ using std::int64_t;
 // derivative by one of them. So every gradient of one kernel is a call to another.
 enum Role : std::uint8_t { kOutput, kInput, kWeight };
 
-struct Direction {
-  Kernel kernel;
-  Role operands[2];
-};
-
-constexpr Direction kDirections[] = {
-    {Kernel::conv_forward, {kInput, kWeight}},
-    {Kernel::conv_backward_input, {kOutput, kWeight}},
-    {Kernel::conv_backward_weight, {kOutput, kInput}},
-};
+// What the kernel that writes each role reads.
+constexpr Role kOperandsOf[][2] = {{kInput, kWeight}, {kOutput, kWeight}, {kOutput, kInput}};
 
 bool has_channels_innermost(const Tensor& tensor) {
   return !tensor.is_contiguous() && tensor.strides()[1] == 1;
@@ -52,13 +44,18 @@ void add_to_channels(const Tensor& target, const Tensor& bias) {
 
 Tensor contract_into(const char* node, Role role, Tensor result, const ConvParams& params,
                      const Tensor& a, const Tensor& b, const Tensor& bias = {}) {
-  const Direction& direction = kDirections[role];
-  if (role == kOutput) {
-    launch(direction.kernel, params, {result}, {a, b, bias});
-  } else {
-    launch(direction.kernel, params, {result}, {a, b});
-    if (bias.defined()) add_to_channels(result, bias);
+  switch (role) {
+    case kOutput:
+      launch<kernel::ConvForward>(params, {result}, {.input = a, .weight = b, .bias = bias});
+      break;
+    case kInput:
+      launch<kernel::ConvBackwardInput>(params, {result}, {.grad = a, .weight = b});
+      break;
+    case kWeight:
+      launch<kernel::ConvBackwardWeight>(params, {result}, {.grad = a, .input = b});
+      break;
   }
+  if (role != kOutput && bias.defined()) add_to_channels(result, bias);
   if (!wants_grad(a, b, bias)) return result;
   const std::array channels_last{has_channels_innermost(a), has_channels_innermost(b)};
   record(node, {result}, {a, b, bias},
@@ -67,9 +64,9 @@ Tensor contract_into(const char* node, Role role, Tensor result, const ConvParam
            const Tensor& grad = backward.grad();
            for (int i = 0; i < 2; ++i) {
              if (!backward.wants(i)) continue;
-             const Role wanted = kDirections[role].operands[i];
+             const Role wanted = kOperandsOf[role][i];
              const Tensor other = backward.saved(1 - i);
-             const bool grad_first = kDirections[wanted].operands[0] == role;
+             const bool grad_first = kOperandsOf[wanted][0] == role;
              Tensor gradient =
                  allocate(backward.input_sizes(i), channels_last[i], grad.dtype(), grad.device());
              backward.give(

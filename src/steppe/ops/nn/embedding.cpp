@@ -67,7 +67,7 @@ Tensor embedding(const Tensor& input, const Tensor& weight, const EmbeddingOptio
   sizes.push_back(weight.size(1));
   Tensor result = allocate(sizes, weight.dtype(), weight.device());
   const Tensor rows = alias(result, {index.numel(), weight.size(1)}, {weight.size(1), 1}, 0);
-  launch(Kernel::index_select, IndexParams{0, false, false}, {rows}, {weight, index});
+  launch<kernel::IndexSelect>({0, false, false}, {rows}, {.source = weight, .index = index});
   if (wants_grad(weight)) {
     record("EmbeddingBackward0", {result}, {weight}, {index},
            [padding, by_frequency = options.scale_grad_by_freq](Backward& b) {

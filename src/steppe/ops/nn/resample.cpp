@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "steppe/backend/calls/remap.h"
 #include "steppe/backend/taps.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
@@ -35,7 +36,7 @@ Tensor resize_at_once(const Tensor& input, const RemapParams& params, IntList si
     return to(resize_at_once(to(input, DType::Float32), params, sizes), input.dtype());
   }
   Tensor result = allocate(sizes, input.dtype(), input.device());
-  launch(Kernel::resample, params, {result}, {input});
+  launch<kernel::Resample>(params, {result}, {input});
   if (wants_grad(input)) {
     RemapParams back = params;
     back.transposed = !params.transposed;
@@ -163,7 +164,8 @@ Tensor interpolate(const Tensor& input, IntList size, Interpolation mode, bool a
   if (copies) {
     result = clone(result, MemoryFormat::Contiguous);
   } else {
-    result = (input.device().is_cpu() ? resize_at_once : resize_in_steps)(result, params, sizes);
+    const auto resize = has_kernel<kernel::Resample>(input) ? resize_at_once : resize_in_steps;
+    result = resize(result, params, sizes);
   }
   return channels_last ? movedim(result, {-1}, {1}) : result;
 }

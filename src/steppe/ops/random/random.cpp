@@ -73,11 +73,11 @@ RandomParams integer_params(const char* op, DType dtype, std::int64_t low, std::
 // Callers check everything first, so that a call that fails leaves the generator where it was.
 Tensor draw_into(Tensor target, const RandomParams& params, const Generator& generator) {
   if (target.is_contiguous() && !wants_grad(target)) {
-    launch(Kernel::random, params, {target}, {generator.next_draw()});
+    launch<kernel::Random>(params, {target}, {generator.next_draw()});
     return target;
   }
   const Tensor values = allocate(target.sizes(), target.dtype(), target.device());
-  launch(Kernel::random, params, {values}, {generator.next_draw()});
+  launch<kernel::Random>(params, {values}, {generator.next_draw()});
   return copy_(target, values);
 }
 
@@ -192,7 +192,7 @@ Tensor randperm(std::int64_t n, const TensorOptions& options, const Generator& g
   const Tensor result = empty({n}, int64_by_default(options));
   const bool direct = result.dtype() == DType::Int64;
   const Tensor order = direct ? result : allocate({n}, DType::Int64, result.device());
-  launch(Kernel::permutation, NoParams{}, {order}, {generator.next_draw()});
+  launch<kernel::Permutation>({order}, {generator.next_draw()});
   if (!direct) copy_(alias(result), order);
   return result;
 }

@@ -57,7 +57,7 @@ Tensor as_parameter(const Tensor& tensor, IntList sizes) {
   const Tensor source = repeats_one ? alias(tensor, {}, {}, tensor.storage_offset()) : tensor;
   if (repeats_one && source.device().is_cpu()) return source;
   Tensor staged = allocate(repeats_one ? IntList() : sizes, tensor.dtype(), Device{});
-  launch(Kernel::copy, NoParams{}, {staged}, {source});
+  launch<kernel::Copy>({staged}, {source});
   return staged;
 }
 
@@ -72,8 +72,9 @@ Tensor run_sampler(const SampleParams& params, IntList sizes, DType dtype, const
         stderr);
   }
   const Tensor result = allocate(sizes, dtype, Device{});
-  launch(Kernel::sample, params, {result},
-         {state, as_parameter(first, sizes), as_parameter(second, sizes)});
+  launch<kernel::Sample>(
+      params, {result},
+      {.state = state, .first = as_parameter(first, sizes), .second = as_parameter(second, sizes)});
   return to(result, first.device());
 }
 
@@ -113,7 +114,7 @@ bool is_wide(const Tensor& tensor) { return tensor.dtype() == DType::Float64; }
 
 Tensor draw_bernoulli(const Tensor& probability, IntList sizes, DType dtype,
                       const Generator& generator) {
-  if (probability.device().is_cpu()) {
+  if (has_kernel<kernel::Sample>(probability)) {
     const SampleParams params{Sampler::Bernoulli, is_wide(probability), 1};
     return run_sampler(params, sizes, dtype, generator.next_draw(), probability);
   }
@@ -143,25 +144,26 @@ Tensor fill_reals(const char* op, const Tensor& target, const Fill& fill) {
 
 void detail::fill_by_chance(const Tensor& result, double chance, double value,
                             const Generator& generator) {
-  if (result.device().is_cpu()) {
-    launch(Kernel::sample, SampleParams{Sampler::Bernoulli, is_wide(result), value}, {result},
-           {generator.next_draw(), number(chance), Tensor()});
+  if (has_kernel<kernel::Sample>(result)) {
+    launch<kernel::Sample>(
+        {Sampler::Bernoulli, is_wide(result), value}, {result},
+        {.state = generator.next_draw(), .first = number(chance), .second = Tensor()});
     return;
   }
   const DType dtype = is_wide(result) ? DType::Float64 : DType::Float32;
   const Tensor hit = lt(rand(result.sizes(), {dtype, result.device()}, generator), chance);
-  launch(Kernel::elementwise, ElementwiseParams{Formula::mul, dtype}, {result},
-         {hit, number(value)});
+  launch<kernel::Elementwise>({Formula::mul, dtype}, {result}, {TensorRefs{hit, number(value)}});
 }
 
 void detail::require(const Tensor& conditions, ErrorKind error, std::string_view message) {
   if (conditions.dtype() != DType::Bool) {
     fail<ErrorKind::Type>("require: expected bools, but got ", conditions.dtype());
   }
-  RequireParams params{{Sampler::Require}, error, {}};
+  RequireParams params{error, {}};
   message.copy(params.message, sizeof(params.message) - 1);
-  launch(Kernel::sample, params, {},
-         {conditions.device().is_cpu() ? contiguous(conditions) : to(all(conditions), Device{})});
+  launch<kernel::Require>(
+      params, {},
+      {conditions.device().is_cpu() ? contiguous(conditions) : to(all(conditions), Device{})});
 }
 
 Tensor bernoulli(const Tensor& probability, const Generator& generator) {
@@ -260,8 +262,8 @@ Tensor multinomial(const Tensor& weights, std::int64_t num_samples, bool replace
   const Tensor result = allocate(sizes, DType::Int64, Device{});
   const Tensor rows = contiguous(to(alias(weights), Device{}));
   const bool distinct = !replacement && num_samples > 1;
-  launch(Kernel::sample, SampleParams{distinct ? Sampler::DistinctCategories : Sampler::Categories},
-         {result}, {generator.next_draw(), rows});
+  launch<kernel::Sample>({distinct ? Sampler::DistinctCategories : Sampler::Categories}, {result},
+                         {.state = generator.next_draw(), .first = rows, .second = Tensor()});
   return to(result, weights.device());
 }
 

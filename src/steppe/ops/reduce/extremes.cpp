@@ -1,3 +1,4 @@
+#include "steppe/backend/calls/reduce.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/graph/graph.h"
@@ -45,7 +46,8 @@ ValuesAndIndices extreme_along(const char* op, const char* node_name, Reduction 
   const Dims sizes = over.result_sizes(input.sizes());
   Tensor values = allocate(sizes, input.dtype(), input.device());
   Tensor indices = allocate(sizes, DType::Int64, input.device());
-  launch(Kernel::reduce, over.params(reduction), {values, indices}, {input, Tensor()});
+  launch<kernel::Reduce>(over.params(reduction), {.values = values, .positions = indices},
+                         {.source = input, .centre = Tensor()});
   if (wants_grad(input)) {
     record(node_name, {values}, {input}, {indices}, [over, dim](Backward& b) {
       const TensorType& type = b.input_type(0);
@@ -65,7 +67,8 @@ Tensor position_of_extreme(const char* op, Reduction reduction, const Tensor& in
   }
   const auto over = nonempty_dims(op, input, dim ? IntList(&*dim, 1) : IntList(), keepdim);
   Tensor indices = allocate(over.result_sizes(input.sizes()), DType::Int64, input.device());
-  launch(Kernel::reduce, over.params(reduction), {Tensor(), indices}, {input, Tensor()});
+  launch<kernel::Reduce>(over.params(reduction), {.values = Tensor(), .positions = indices},
+                         {.source = input, .centre = Tensor()});
   return indices;
 }
 

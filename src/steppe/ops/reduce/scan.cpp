@@ -1,5 +1,6 @@
 #include "steppe/ops/reduce/scan.h"
 
+#include "steppe/backend/calls/elementwise.h"
 #include "steppe/backend/calls/scan.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
@@ -22,9 +23,9 @@ Tensor run_scan(ScanParams params, const Tensor& input, DType dtype, const Tenso
                 const Tensor& positions = {}) {
   Tensor result = allocate(input.sizes(), dtype, input.device());
   if (input.dim() > 0) {
-    launch(Kernel::scan, params, {result, positions}, {input, links});
+    launch<kernel::Scan>(params, {result, positions}, {.source = input, .links = links});
   } else {
-    launch(Kernel::copy, NoParams{}, {result}, {input});
+    launch<kernel::Copy>({result}, {input});
   }
   return result;
 }

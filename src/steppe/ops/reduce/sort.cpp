@@ -31,8 +31,10 @@ Tensor as_lines(const Tensor& tensor, int dim) {
 
 void launch_sort(const Tensor& input, int dim, bool descending, std::int64_t first,
                  const ValuesAndIndices& result) {
-  launch(Kernel::sort, SortParams{descending ? Ordering::Descending : Ordering::Ascending, first},
-         {as_lines(result.values, dim), as_lines(result.indices, dim)}, {as_lines(input, dim)});
+  launch<kernel::Sort>(
+      {descending, first},
+      {.values = as_lines(result.values, dim), .positions = as_lines(result.indices, dim)},
+      {as_lines(input, dim)});
 }
 
 void record_ranking(const char* node_name, const ValuesAndIndices& result, const Tensor& input,
@@ -116,8 +118,9 @@ Tensor search(const char* op, const Tensor& boundaries, const Tensor& values, bo
       allocate(values.sizes(), out_int32 ? DType::Int32 : DType::Int64, boundaries.device());
   const Device home =
       values.dim() == 0 && values.device().is_cpu() ? result.device() : values.device();
-  launch(Kernel::sort, SortParams{right ? Ordering::SearchRight : Ordering::SearchLeft},
-         {atleast_1d(result)}, {to(boundaries, dtype), atleast_1d(to(values, home, dtype))});
+  launch<kernel::SearchSorted>(
+      {right}, {atleast_1d(result)},
+      {.boundaries = to(boundaries, dtype), .values = atleast_1d(to(values, home, dtype))});
   return result;
 }
 
@@ -186,7 +189,7 @@ Tensor median(const Tensor& input) {
 
 Tensor quantile(const Tensor& input, const TensorOrScalar& q, std::optional<std::int64_t> dim,
                 bool keepdim, QuantileMethod method) {
-  if (input.numel() == 0 || input.dtype() < DType::Float32) {
+  if (input.numel() == 0 || !is_float32_or_64(input.dtype())) {
     fail("quantile: expected some float32 or float64 elements, but got a ", input.dtype(),
          " tensor of shape ", input.sizes());
   }

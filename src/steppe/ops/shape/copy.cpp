@@ -1,5 +1,6 @@
 #include "steppe/ops/shape/copy.h"
 
+#include "steppe/backend/calls/elementwise.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/dispatch/observer.h"
@@ -23,9 +24,9 @@ Tensor write(const char* op, const char* node_name, const Tensor& target, const 
          target.sizes());
   }
   if (!may_overlap(target, source)) {
-    launch(Kernel::copy, NoParams{}, {target}, {source});
+    launch<kernel::Copy>({target}, {source});
   } else if (!same_elements(target, source)) {
-    launch(Kernel::copy, NoParams{}, {target}, {clone(source)});
+    launch<kernel::Copy>({target}, {clone(source)});
   }
   if (recording) {
     record(node_name, {target}, {target, source}, {}, [](Backward& b) {
@@ -57,7 +58,7 @@ Tensor copied(const char* op, const char* node_name, const Tensor& input, Device
   } else {
     result = allocate_like(input, dtype, device);
   }
-  launch(Kernel::copy, NoParams{}, {result}, {input});
+  launch<kernel::Copy>({result}, {input});
   if (wants_grad(input) && is_floating(dtype)) {
     record(node_name, {result}, {input}, {}, [](Backward& b) { b.give(0, b.grad()); });
   }

@@ -59,14 +59,14 @@ Tensor outside_triangle(const char* op, const Tensor& input, std::int64_t offset
 
 Tensor triangle(const Tensor& input, std::int64_t offset, bool lower) {
   const char* op = lower ? "tril" : "triu";
-  if (!input.device().is_cpu()) {
+  if (!has_kernel<kernel::Remap>(input)) {
     return masked_fill(input, outside_triangle(op, input, offset, lower), 0);
   }
   RemapParams params{lower ? Rule::Lower : Rule::Upper};
   params.add({input.dim() - 2});
   params.add({input.dim() - 1, clamped_offset(op, input, offset)});
   Tensor result = allocate(input.sizes(), input.dtype(), input.device());
-  launch(Kernel::remap, params, {result}, {input});
+  launch<kernel::Remap>(params, {result}, {input});
   if (wants_grad(input)) {
     record(lower ? "TrilBackward0" : "TriuBackward0", {result}, {input}, {},
            [=](Backward& b) { b.give(0, triangle(b.grad(), offset, lower)); });

@@ -70,12 +70,12 @@ Tensor make_like(const char* op, const Tensor& model, TensorOptions options) {
 }
 
 Tensor filled(const char* op, Tensor result, Scalar value, const TensorOptions& options) {
-  launch(Kernel::copy, NoParams{}, {result}, {fill_value_for(op, value, result)});
+  launch<kernel::Copy>({result}, {fill_value_for(op, value, result)});
   return finish_factory(std::move(result), options);
 }
 
 void fill_range(const Tensor& result, double start, double step) {
-  launch(Kernel::arange, ArangeParams{false, 0, 0, start, step}, {result}, {});
+  launch<kernel::Arange>({false, 0, 0, start, step}, {result}, {});
 }
 
 }  // namespace
@@ -145,7 +145,7 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
   }
   const ArangeParams params{whole, whole ? start.to_int() : 0, whole ? step.to_int() : 0, first,
                             stride};
-  launch(Kernel::arange, params, {result}, {});
+  launch<kernel::Arange>(params, {result}, {});
   return finish_factory(std::move(result), options);
 }
 

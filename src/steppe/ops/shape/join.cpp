@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "steppe/backend/calls/elementwise.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/graph/graph.h"
@@ -57,14 +58,13 @@ void interleave(const Tensor& result, const std::vector<Tensor>& tensors, Dims s
   const Tensor pile = allocate({result.numel()}, result.dtype(), result.device());
   const Tensor slot = alias(pile, sizes, packed, 0);
   for (const Tensor& tensor : tensors) {
-    launch(Kernel::copy, NoParams{}, {slot}, {tensor});
+    launch<kernel::Copy>({slot}, {tensor});
     slot.impl().offset += model.numel();
   }
   sizes.push_back(std::ssize(tensors));
   packed.push_back(model.numel());
   strides.push_back(run);
-  launch(Kernel::copy, NoParams{}, {alias(result, sizes, strides, 0)},
-         {alias(pile, sizes, packed, 0)});
+  launch<kernel::Copy>({alias(result, sizes, strides, 0)}, {alias(pile, sizes, packed, 0)});
 }
 
 }  // namespace
@@ -102,8 +102,7 @@ Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
     std::int64_t offset = 0;
     for (const Tensor& tensor : tensors) {
       if (tensor.numel() == 0) continue;
-      launch(Kernel::copy, NoParams{}, {alias(result, tensor.sizes(), result.strides(), offset)},
-             {tensor});
+      launch<kernel::Copy>({alias(result, tensor.sizes(), result.strides(), offset)}, {tensor});
       offset += tensor.sizes()[d] * result.strides()[d];
     }
   }
@@ -146,7 +145,7 @@ Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim) {
   } else {
     const Tensor slot = alias(result, model.sizes(), strides, 0);
     for (const Tensor& tensor : tensors) {
-      launch(Kernel::copy, NoParams{}, {slot}, {tensor});
+      launch<kernel::Copy>({slot}, {tensor});
       slot.impl().offset += run;
     }
   }

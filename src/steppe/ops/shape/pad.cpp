@@ -33,11 +33,11 @@ Tensor reversed(const Tensor& input, std::uint64_t dims) {
   RemapParams pass{Rule::Reverse};
   const auto finish_pass = [&] {
     const Tensor source = std::exchange(result, allocate_like(input));
-    launch(Kernel::remap, std::exchange(pass, RemapParams{Rule::Reverse}), {result}, {source});
+    launch<kernel::Remap>(std::exchange(pass, RemapParams{Rule::Reverse}), {result}, {source});
   };
   for (int dim = 0; dim < input.dim(); ++dim) {
     if ((dims >> dim & 1) == 0 || input.size(dim) < 2) continue;
-    if (input.device().is_cpu()) {
+    if (has_kernel<kernel::Remap>(input)) {
       pass.add({dim});
       if (pass.count == RemapParams::kMaxAxes) finish_pass();
       continue;
@@ -45,7 +45,7 @@ Tensor reversed(const Tensor& input, std::uint64_t dims) {
     const Tensor index =
         arange(input.size(dim) - 1, -1, -1, {.dtype = DType::Int64, .device = input.device()});
     const Tensor source = std::exchange(result, allocate_like(input));
-    launch(Kernel::index_select, IndexParams{dim, false, false}, {result}, {source, index});
+    launch<kernel::IndexSelect>({dim, false, false}, {result}, {source, index});
   }
   if (pass.count > 0) finish_pass();
   return result;
@@ -123,7 +123,7 @@ void for_each_region(const Tensor& padded, const Tensor& plain, std::span<const 
 }
 
 bool pads_in_one_pass(const Tensor& input, const Margins& margins) {
-  return input.device().is_cpu() && margins.size() <= RemapParams::kMaxAxes;
+  return has_kernel<kernel::Remap>(input) && margins.size() <= RemapParams::kMaxAxes;
 }
 
 RemapParams padding_pass(const Margins& margins, PadMode mode, bool transposed) {
@@ -146,7 +146,7 @@ Tensor fold_margins(const Tensor& padded, const Margins& margins, PadMode mode) 
   const bool channels_last = suggests_channels_last(padded.sizes(), padded.strides());
   Tensor result = allocate_resized(padded, margins, -1, channels_last);
   if (pads_in_one_pass(padded, margins)) {
-    launch(Kernel::remap, padding_pass(margins, mode, true), {result}, {padded});
+    launch<kernel::Remap>(padding_pass(margins, mode, true), {result}, {padded});
   } else {
     const NoGrad no_grad;
     bool is_middle = true;
@@ -174,7 +174,7 @@ Tensor pad_from_itself(const Tensor& input, const Margins& margins, PadMode mode
                        bool channels_last) {
   Tensor result = allocate_resized(input, margins, 1, channels_last);
   if (pads_in_one_pass(input, margins)) {
-    launch(Kernel::remap, padding_pass(margins, mode, false), {result}, {input});
+    launch<kernel::Remap>(padding_pass(margins, mode, false), {result}, {input});
   } else {
     const NoGrad no_grad;
     for_each_region(result, input, margins, mode, 0,

@@ -124,22 +124,22 @@ double reciprocal_or_zero(int64_t count) { return count == 0 ? 0 : 1 / static_ca
 
 }  // namespace
 
-void entry::batch_norm_forward(const KernelCall& call) {
-  const auto& params = call.params<BatchNormParams>();
-  const View output = call.outputs[0];
-  const Staged input = readable_beside(output, call.inputs[0]);
-  const auto running = params.training ? call.outputs : call.inputs;
+void entry::batch_norm_forward(const CallOf<kernel::BatchNormForward>& call) {
+  const auto& params = call.params;
+  const View output = call.out.output;
+  const Staged input = readable_beside(output, call.in.input);
+
   const int64_t count = per_channel_count(input);
   with_real_compute_type(input.dtype, [&]<class T>(T) {
     sweep(Forward<T>{{},
                      params,
                      input,
-                     View(call.outputs[1]),
-                     View(call.outputs[2]),
-                     optional(running, 3),
-                     optional(running, 4),
-                     optional(call.inputs, 1),
-                     optional(call.inputs, 2),
+                     View(call.out.mean),
+                     View(call.out.inverse_std),
+                     View(params.training ? call.out.running_mean : call.in.running_mean),
+                     View(params.training ? call.out.running_var : call.in.running_var),
+                     View(call.in.weight),
+                     View(call.in.bias),
                      count,
                      reciprocal_or_zero(count),
                      static_cast<T>(static_cast<double>(count) / static_cast<double>(count - 1))},
@@ -147,21 +147,20 @@ void entry::batch_norm_forward(const KernelCall& call) {
   });
 }
 
-void entry::batch_norm_backward(const KernelCall& call) {
-  const bool training = call.params<BatchNormParams>().training;
-  const View input_grad = call.outputs[0];
-  const View weight_grad = optional(call.outputs, 1), bias_grad = optional(call.outputs, 2);
-  const Staged input =
-      readable_beside(input_grad.data ? input_grad : call.inputs[1], call.inputs[1]);
-  const Staged grad = readable_beside(input, call.inputs[0]);
+void entry::batch_norm_backward(const CallOf<kernel::BatchNormBackward>& call) {
+  const bool training = call.params.training;
+  const View input_grad = call.out.input_grad;
+  const View weight_grad = call.out.weight_grad, bias_grad = call.out.bias_grad;
+  const Staged input = readable_beside(input_grad.data ? input_grad : call.in.input, call.in.input);
+  const Staged grad = readable_beside(input, call.in.grad);
   with_real_compute_type(input.dtype, [&]<class T>(T) {
     sweep(Backward<T>{{},
                       training,
                       weight_grad,
                       bias_grad,
-                      View(call.inputs[2]),
-                      View(call.inputs[3]),
-                      View(call.inputs[4]),
+                      View(call.in.weight),
+                      View(call.in.mean),
+                      View(call.in.inverse_std),
                       static_cast<T>(reciprocal_or_zero(per_channel_count(input)))},
           channel_sweep(input, grad, input_grad, true),
           training || weight_grad.data || bias_grad.data);

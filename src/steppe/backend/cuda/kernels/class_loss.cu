@@ -88,14 +88,15 @@ __global__ void __launch_bounds__(kThreads) backward_kernel(const __grid_constan
                                  -labels.class_weights.get<T>(c, 1) * grad);
 }
 
-Labels describe(const KernelCall& call, const View& scores, const View& loss, void* total_weight) {
-  const View target = call.inputs[1];
-  Labels labels{call.params<ClassLossParams>(),
+template <class K>
+Labels describe(const CallOf<K>& call, const View& scores, const View& loss, void* total_weight) {
+  const View target = call.in.target;
+  Labels labels{call.params,
                 static_cast<const int64_t*>(target.data),
                 target.numel(),
                 scores.sizes[1],
                 scores.strides[1],
-                optional(call.inputs, 2),
+                View(call.in.class_weight),
                 fault_sink(call.kernel),
                 scores,
                 loss,
@@ -109,8 +110,8 @@ Labels describe(const KernelCall& call, const View& scores, const View& loss, vo
 
 }  // namespace
 
-void entry::class_loss_forward(const KernelCall& call) {
-  const Labels labels = describe(call, call.inputs[0], call.outputs[0], call.outputs[1].data);
+void entry::class_loss_forward(const CallOf<kernel::ClassLossForward>& call) {
+  const Labels labels = describe(call, call.in.scores, call.out.loss, call.out.total_weight.data);
   const DeviceState& device = device_state();
   const int64_t blocks =
       std::clamp<int64_t>(ceil_div(labels.count, kThreads), 1, 8 * int64_t{device.multiprocessors});
@@ -120,9 +121,10 @@ void entry::class_loss_forward(const KernelCall& call) {
   });
 }
 
-void entry::class_loss_backward(const KernelCall& call) {
-  fill_with_zeros(call.outputs[0]);
-  const Labels labels = describe(call, call.outputs[0], call.inputs[0], call.inputs[3].data);
+void entry::class_loss_backward(const CallOf<kernel::ClassLossBackward>& call) {
+  fill_with_zeros(call.out.scores_grad);
+  const Labels labels =
+      describe(call, call.out.scores_grad, call.in.grad, call.in.total_weight.data);
   with_real_compute_type(labels.scores.dtype, [&]<class T>(T) {
     launch(backward_kernel<T>, ceil_div(labels.count, kThreads), labels);
   });

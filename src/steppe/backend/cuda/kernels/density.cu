@@ -58,33 +58,33 @@ struct AnyDensity {
 
 }  // namespace
 
-void entry::density_forward(const KernelCall& call) {
-  const auto& params = call.params<DensityParams>();
+void entry::density_forward(const CallOf<kernel::DensityForward>& call) {
+  const auto& params = call.params;
   const DensityInfo& info = info_of(params.density);
-  const bool has_value = call.inputs[0].present();
+  const bool has_value = call.in.operands[0].present();
   const double zero = 0;
   Dims sizes;
-  for (const Operand& input : call.inputs) {
+  for (const Operand& input : call.in.operands) {
     if (input.present()) broadcast_into(info.name, sizes, input.size_list());
   }
   const auto temporary = [&](DType dtype) {
     return Staged(dtype, sizes, contiguous_strides(sizes));
   };
-  const Staged result = has_value ? Staged(call.outputs[0]) : temporary(params.dtype);
+  const Staged result = has_value ? Staged(call.out.log_prob) : temporary(params.dtype);
   if (result.numel() == 0) return;
 
   View inputs[kInputs];
   Range ranges[kInputs];
   for (int k = 0; k < kInputs; ++k) {
     const int operand = k == 2 && params.density == Density::StudentT ? 3 : k;
-    const bool exists = operand < info.operand_count && call.inputs[operand].present();
-    inputs[k] = exists ? View(call.inputs[operand]) : host_number(zero);
+    const bool exists = operand < info.operand_count && call.in.operands[operand].present();
+    inputs[k] = exists ? View(call.in.operands[operand]) : host_number(zero);
     ranges[k] = exists ? info.operands[operand].range : Range::Real;
   }
   SmallVector<Staged, kInputs + 1> staged;
   if (params.density == Density::StudentT) {
     const View centred = staged.emplace_back(temporary(compute_type(params.dtype)));
-    apply(Formula::sub, centred, inputs[0], call.inputs[2]);
+    apply(Formula::sub, centred, inputs[0], call.in.operands[2]);
     inputs[0] = centred;
   }
   for (View& input : inputs) {

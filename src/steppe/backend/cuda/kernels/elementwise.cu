@@ -66,11 +66,11 @@ void apply(Formula formula, DType dtype, const View& result, std::span<const Vie
   });
 }
 
-void entry::elementwise(const KernelCall& call) {
-  const auto& params = call.params<ElementwiseParams>();
+void entry::elementwise(const CallOf<kernel::Elementwise>& call) {
+  const auto& params = call.params;
   SmallVector<View, kMaxArity> inputs;
-  for (const Operand& input : call.inputs) inputs.emplace_back(input);
-  apply(params.formula, params.dtype, call.outputs[0], inputs);
+  for (const Operand& input : call.in.arguments) inputs.emplace_back(input);
+  apply(params.formula, params.dtype, call.out.result, inputs);
 }
 
 }  // namespace steppe::detail::gpu

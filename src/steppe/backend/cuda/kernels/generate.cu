@@ -94,16 +94,16 @@ __global__ void __launch_bounds__(kThreads) shuffle_key_kernel(const ShuffleArgu
 
 }  // namespace
 
-void entry::arange(const KernelCall& call) {
-  const Operand& result = call.outputs[0];
+void entry::arange(const CallOf<kernel::Arange>& call) {
+  const Operand& result = call.out.result;
   launch(range_kernel, ceil_div(result.numel, kThreads),
-         {call.params<ArangeParams>(), View(result), result.numel, result.strides[0]});
+         {call.params, View(result), result.numel, result.strides[0]});
 }
 
-void entry::random(const KernelCall& call) {
-  const auto& params = call.params<RandomParams>();
-  const Operand& result = call.outputs[0];
-  RandomArguments arguments{params, {}, call.inputs[0], View(result), result.numel};
+void entry::random(const CallOf<kernel::Random>& call) {
+  const auto& params = call.params;
+  const Operand& result = call.out.result;
+  RandomArguments arguments{params, {}, call.in.state, View(result), result.numel};
   if (params.distribution == Distribution::Integer) {
     return launch(integer_kernel, ceil_div(result.numel, kThreads), arguments);
   }
@@ -119,13 +119,13 @@ void entry::random(const KernelCall& call) {
 }
 
 // Sorts the positions by 64 random bits each.
-void entry::permutation(const KernelCall& call) {
-  const Operand& result = call.outputs[0];
+void entry::permutation(const CallOf<kernel::Permutation>& call) {
+  const Operand& result = call.out.result;
   const int64_t count = result.numel;
   if (count == 0) return;
   const Buffer keys(2 * count * sizeof(std::uint64_t)), positions(count * sizeof(int64_t));
   const KeyedValues items{keys.data<std::uint64_t>(), positions.data<int64_t>()};
-  launch(shuffle_key_kernel, ceil_div(count, kThreads), {call.inputs[0], items, count});
+  launch(shuffle_key_kernel, ceil_div(count, kThreads), {call.in.state, items, count});
   sort_by_key({items.keys + count, result.as<int64_t>()}, items, count, 64);
 }
 

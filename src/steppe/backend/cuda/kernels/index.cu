@@ -125,13 +125,14 @@ __global__ void __launch_bounds__(kThreads) add_kernel(const __grid_constant__ A
 
 // An index call, with the index spread over the direct operand's shape.
 struct Indexing {
-  Indexing(const KernelCall& call, const View& direct_view, const View& indexed_view)
-      : params(call.params<IndexParams>()),
+  Indexing(const CallOf<kernel::IndexFamily>& call, const View& direct_view,
+           const View& indexed_view)
+      : params(call.params),
         kernel(call.kernel),
         per_element(kernel == Kernel::gather || kernel == Kernel::scatter),
         direct(direct_view),
         indexed(indexed_view),
-        index(call.inputs[1]),
+        index(call.in.index),
         undirected_strides(indexed.strides) {
     if (!per_element) index = index.along(params.dim, direct.ndim()).broadcast_to(direct.sizes);
     undirected_strides[params.dim] = 0;
@@ -210,18 +211,20 @@ void add(const Indexing& call) {
   });
 }
 
-void read(const KernelCall& call) { move({call, call.outputs[0], call.inputs[0]}, true); }
+void read(const CallOf<kernel::IndexFamily>& call) {
+  move({call, call.out.target, call.in.source}, true);
+}
 
-void write(const KernelCall& call) {
-  const Indexing indexing(call, call.inputs[0], call.outputs[0]);
+void write(const CallOf<kernel::IndexFamily>& call) {
+  const Indexing indexing(call, call.in.source, call.out.target);
   indexing.params.accumulates ? add(indexing) : move(indexing, false);
 }
 
 }  // namespace
 
-void entry::index_select(const KernelCall& call) { read(call); }
-void entry::gather(const KernelCall& call) { read(call); }
-void entry::index_put(const KernelCall& call) { write(call); }
-void entry::scatter(const KernelCall& call) { write(call); }
+void entry::index_select(const CallOf<kernel::IndexSelect>& call) { read(call); }
+void entry::gather(const CallOf<kernel::Gather>& call) { read(call); }
+void entry::index_put(const CallOf<kernel::IndexPut>& call) { write(call); }
+void entry::scatter(const CallOf<kernel::Scatter>& call) { write(call); }
 
 }  // namespace steppe::detail::gpu

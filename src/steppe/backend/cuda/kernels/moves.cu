@@ -1,4 +1,5 @@
 // kMovesKernel: many copies in one launch, with their addresses in its arguments.
+#include "steppe/backend/calls/replay.h"
 #include "steppe/backend/cuda/kernels/access.h"
 
 namespace steppe::detail::gpu {
@@ -46,14 +47,14 @@ __global__ void __launch_bounds__(kThreads) moves_kernel(const __grid_constant__
 
 }  // namespace
 
-void run_moves(const KernelCall& call) {
-  for (std::size_t next = 0; next < call.outputs.size();) {
+void entry::moves(const CallOf<kernel::Moves>& call) {
+  for (std::size_t next = 0; next < call.out.targets.size();) {
     Moves batch;
     unsigned blocks = 0;
-    for (; next < call.outputs.size() && batch.size < kMostMoves; ++next, ++batch.size) {
-      const Operand& target = call.outputs[next];
-      batch.moves[batch.size] = {target.as<std::uint8_t>(), call.inputs[next].as<std::uint8_t>(),
-                                 target.numel};
+    for (; next < call.out.targets.size() && batch.size < kMostMoves; ++next, ++batch.size) {
+      const Operand& target = call.out.targets[next];
+      batch.moves[batch.size] = {target.as<std::uint8_t>(),
+                                 call.in.sources[next].as<std::uint8_t>(), target.numel};
       blocks += static_cast<unsigned>(ceil_div(target.numel, kBytesPerBlock));
       batch.block_ends[batch.size] = blocks;
     }

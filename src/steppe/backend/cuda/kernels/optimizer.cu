@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(kThreads) step_kernel(const __grid_constant__ 
 // A run of parameters that share a dtype and a step. Each has `outputs_each` outputs, of which the
 // first is itself and the next `states` are its state.
 struct Run {
-  const KernelCall& call;
+  List<Operand> updated, grads;
   std::size_t first, end;
   int outputs_each, states;
 };
@@ -93,7 +93,7 @@ void update_batch(const Step& step, const Run& run) {
   std::vector<std::pair<View, Staged>> stand_ins;
   unsigned blocks = 0;
   for (std::size_t i = run.first; i < run.end; ++i) {
-    const auto outputs = run.call.outputs.subspan(i * run.outputs_each);
+    const auto outputs = run.updated.subspan(i * run.outputs_each);
     if (outputs[0].numel == 0) continue;
     const IntList sizes = outputs[0].size_list(), own = outputs[0].stride_list();
     const Dims strides = is_dense(sizes, own) ? Dims(own) : dense_strides_like(sizes, own);
@@ -109,7 +109,7 @@ void update_batch(const Step& step, const Run& run) {
       return data;
     };
     Member& member = batch.members[batch.size];
-    member = {stage(outputs[0], true), stage(run.call.inputs[i], false), {}, outputs[0].numel};
+    member = {stage(outputs[0], true), stage(run.grads[i], false), {}, outputs[0].numel};
     for (int s = 0; s < run.states; ++s) member.states[s] = stage(outputs[1 + s], true);
     blocks += static_cast<unsigned>(ceil_div(member.count, kThreads * kPerThread));
     batch.block_ends[batch.size++] = blocks;
@@ -119,51 +119,48 @@ void update_batch(const Step& step, const Run& run) {
 }
 
 // `step_number(i)` is what two parameters must also have in common to share a launch.
-template <class StepNumber, class MakeStep>
-void update_all(const KernelCall& call, int outputs_each, int states, const StepNumber& step_number,
+template <class K, class StepNumber, class MakeStep>
+void update_all(const CallOf<K>& call, int states, const StepNumber& step_number,
                 const MakeStep& make_step) {
-  const std::size_t count = call.inputs.size() - 1;
-  for (Run run{call, 0, 0, outputs_each, states}; run.end < count; run.first = run.end) {
-    const DType dtype = call.inputs[run.first].dtype;
+  const std::size_t count = call.in.grads.size();
+  for (Run run{call.out.updated, call.in.grads, 0, 0, K::kOutputsEach, states}; run.end < count;
+       run.first = run.end) {
+    const DType dtype = call.in.grads[run.first].dtype;
     const double number = step_number(run.first);
     do {
       ++run.end;
     } while (run.end < count && run.end - run.first < kMostParameters &&
-             call.inputs[run.end].dtype == dtype && step_number(run.end) == number);
+             call.in.grads[run.end].dtype == dtype && step_number(run.end) == number);
     with_floating_type(
         dtype, [&]<class S>(S) { update_batch<S>(make_step(ComputeType<S>{}, number), run); });
   }
 }
 
 // For the rules whose last output for each parameter is its step count.
-template <template <class> class Step, class Params, class Settings>
-void count_and_update(const KernelCall& call) {
-  constexpr int kOutputsEach = 5;
-  const auto& settings = *call.inputs.back().as<const Settings>();
-  const auto step_number = [&](std::size_t i) -> float& {
-    return *call.outputs[(i + 1) * kOutputsEach - 1].as<float>();
-  };
-  for (std::size_t i = 0; i + 1 < call.inputs.size(); ++i) step_number(i) += 1;
-  update_all(call, kOutputsEach, kMostStates, step_number, [&]<class T>(T, double number) {
-    return Step<T>(call.params<Params>(), settings, number);
+template <template <class> class Step, class K>
+void count_and_update(const CallOf<K>& call) {
+  count_step(call);
+  const auto step_number = [&](std::size_t i) { return step_count(call, i); };
+  update_all(call, kMostStates, step_number, [&]<class T>(T, double number) {
+    return Step<T>(call.params, settings_of(call), number);
   });
 }
 
 }  // namespace
 
-void entry::sgd_step(const KernelCall& call) {
-  const auto& settings = *call.inputs.back().as<const SgdSettings>();
+void entry::sgd_step(const CallOf<kernel::SgdStep>& call) {
+  const auto& settings = settings_of(call);
   update_all(
-      call, 2, 1, [](std::size_t) { return 0.0; },
-      [&]<class T>(T, double) { return math::SgdStep<T>(call.params<SgdParams>(), settings); });
+      call, 1, [](std::size_t) { return 0.0; },
+      [&]<class T>(T, double) { return math::SgdStep<T>(call.params, settings); });
 }
 
-void entry::adam_step(const KernelCall& call) {
-  count_and_update<math::AdamStep, AdamParams, AdamSettings>(call);
+void entry::adam_step(const CallOf<kernel::AdamStep>& call) {
+  count_and_update<math::AdamStep>(call);
 }
 
-void entry::adaptive_step(const KernelCall& call) {
-  count_and_update<math::AdaptiveStep, AdaptiveParams, AdaptiveSettings>(call);
+void entry::adaptive_step(const CallOf<kernel::AdaptiveStep>& call) {
+  count_and_update<math::AdaptiveStep>(call);
 }
 
 }  // namespace steppe::detail::gpu

@@ -227,10 +227,9 @@ int64_t common_divisor(const PoolParams& params, const Windows (&axes)[3]) {
 }
 
 template <class S, class Winner>
-void launch_windows(const KernelCall& call, const View& input, const View& output,
-                    const View& winners) {
-  const auto& params = call.params<PoolParams>();
-  const bool is_forward = call.kernel == Kernel::pool_forward;
+void launch_windows(Kernel direction, const PoolParams& params, const View& input,
+                    const View& output, const View& winners) {
+  const bool is_forward = direction == Kernel::pool_forward;
   constexpr int kValues = kBundleValues<S, Winner>;
   auto* kernel = is_forward ? forward_kernel<S, Winner, 1> : backward_kernel<S, Winner, 1>;
   int width = 1;
@@ -251,19 +250,21 @@ void launch_windows(const KernelCall& call, const View& input, const View& outpu
   launch(kernel, grid.blocks(), pool);
 }
 
-bool is_average(const KernelCall& call) {
-  const PoolMethod method = call.params<PoolParams>().method;
+template <class K>
+bool is_average(const CallOf<K>& call) {
+  const PoolMethod method = call.params.method;
   if (method != PoolMethod::Max && method != PoolMethod::Average) refuse(call.kernel, "method");
   return method == PoolMethod::Average;
 }
 
-void pool_windows(const KernelCall& call, const View& input, const View& output,
+template <class K>
+void pool_windows(const CallOf<K>& call, const View& input, const View& output,
                   const View& winners) {
   with_floating_type(input.dtype, [&]<class S>(S) {
     const auto run = is_average(call)                ? launch_windows<S, void>
                      : winners.dtype == DType::Int64 ? launch_windows<S, int64_t>
                                                      : launch_windows<S, std::uint8_t>;
-    run(call, input, output, winners);
+    run(call.kernel, call.params, input, output, winners);
   });
 }
 
@@ -287,19 +288,19 @@ constexpr std::uint64_t kSpatialDims = ~std::uint64_t{0b11};
 
 }  // namespace
 
-void entry::pool_forward(const KernelCall& call) {
-  const auto& params = call.params<PoolParams>();
-  const View input = call.inputs[0], output = call.outputs[0], winners = optional(call.outputs, 1);
+void entry::pool_forward(const CallOf<kernel::PoolForward>& call) {
+  const auto& params = call.params;
+  const View input = call.in.input, output = call.out.output, winners = call.out.winners;
   if (output.numel() == 0) return;
   if (!covers_whole_map(params, input, output)) return pool_windows(call, input, output, winners);
   if (!is_average(call)) return reduce_as_max_pool(output, winners, input, kSpatialDims);
   reduce_sum(output, input, kSpatialDims, whole_map_divisor(params, input, output));
 }
 
-void entry::pool_backward(const KernelCall& call) {
-  const View input_grad = call.outputs[0], grad = call.inputs[0];
+void entry::pool_backward(const CallOf<kernel::PoolBackward>& call) {
+  const View input_grad = call.out.input_grad, grad = call.in.grad;
   if (input_grad.numel() == 0 || grad.numel() == 0) return fill_with_zeros(input_grad);
-  pool_windows(call, input_grad, grad, optional(call.inputs, 1));
+  pool_windows(call, input_grad, grad, View(call.in.winners));
 }
 
 }  // namespace steppe::detail::gpu

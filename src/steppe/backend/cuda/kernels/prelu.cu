@@ -1,3 +1,4 @@
+#include "steppe/backend/calls/prelu.h"
 #include "steppe/backend/cuda/kernels/sweep.h"
 
 namespace steppe::detail::gpu {
@@ -35,20 +36,20 @@ struct Backward : SweepDefaults<T> {
 
 }  // namespace
 
-void entry::prelu_forward(const KernelCall& call) {
-  const View output = call.outputs[0], slope = call.inputs[1];
-  const Staged input = readable_beside(output, call.inputs[0]);
+void entry::prelu_forward(const CallOf<kernel::PreluForward>& call) {
+  const View output = call.out.output, slope = call.in.slope;
+  const Staged input = readable_beside(output, call.in.input);
   with_real_compute_type(input.dtype, [&]<class T>(T) {
     sweep(Forward<T>{{}, slope}, channel_sweep(input, {}, output, slope.numel() != 1));
   });
 }
 
-void entry::prelu_backward(const KernelCall& call) {
-  const View input = call.inputs[1], slope = call.inputs[2];
-  const Staged grad = readable_beside(input, call.inputs[0]);
+void entry::prelu_backward(const CallOf<kernel::PreluBackward>& call) {
+  const View input = call.in.input, slope = call.in.slope;
+  const Staged grad = readable_beside(input, call.in.grad);
   with_real_compute_type(input.dtype, [&]<class T>(T) {
-    sweep(Backward<T>{{}, slope, optional(call.outputs, 1)},
-          channel_sweep(input, grad, call.outputs[0], slope.numel() != 1));
+    sweep(Backward<T>{{}, slope, View(call.out.slope_grad)},
+          channel_sweep(input, grad, call.out.input_grad, slope.numel() != 1));
   });
 }
 

@@ -1,5 +1,6 @@
 // Kernel::reduce. Slot 1 is the position within the reduced dimensions, slot 2 the values' offset,
 // and slot 3 that of the positions or of the centre.
+#include "steppe/backend/calls/reduce.h"
 #include "steppe/backend/cuda/kernels/number.h"
 #include "steppe/backend/cuda/kernels/sweep.h"
 
@@ -121,9 +122,9 @@ void reduce_as_max_pool(const View& values, const View& positions, const View& s
   find_extreme(values, positions, source, dim_mask, false, true);
 }
 
-void entry::reduce(const KernelCall& call) {
-  const auto& params = call.params<ReduceParams>();
-  const View source = call.inputs[0];
+void entry::reduce(const CallOf<kernel::Reduce>& call) {
+  const auto& params = call.params;
+  const View source = call.in.source;
   const std::uint64_t mask = params.dim_mask;
   const auto with_kept_dims = [&](View view) {
     for (int d = 0; view.data && !params.keepdim && d < source.ndim(); ++d) {
@@ -133,7 +134,7 @@ void entry::reduce(const KernelCall& call) {
     }
     return view;
   };
-  const View values = with_kept_dims(call.outputs[0]);
+  const View values = with_kept_dims(call.out.values);
   switch (params.reduction) {
     case Reduction::Sum: return reduce_sum(values, source, mask, params.divisor);
     case Reduction::NanSum:
@@ -142,10 +143,10 @@ void entry::reduce(const KernelCall& call) {
       return accumulate<Reduction::Product>(values, source, {}, mask, params.divisor);
     case Reduction::SquaredDeviation:
       return accumulate<Reduction::SquaredDeviation>(
-          values, source, with_kept_dims(optional(call.inputs, 1)), mask, params.divisor);
+          values, source, with_kept_dims(View(call.in.centre)), mask, params.divisor);
     case Reduction::Max:
     case Reduction::Min:
-      return find_extreme(values, with_kept_dims(optional(call.outputs, 1)), source, mask,
+      return find_extreme(values, with_kept_dims(View(call.out.positions)), source, mask,
                           params.reduction == Reduction::Min, false);
     default: refuse(call.kernel, "reduction");
   }

@@ -1,4 +1,5 @@
 // Kernel::scan. Many lines get a thread each, and few go to CUB.
+#include "steppe/backend/calls/scan.h"
 #include "steppe/backend/cuda/kernels/scan_job.h"
 
 namespace steppe::detail::gpu {
@@ -16,12 +17,12 @@ __global__ void __launch_bounds__(kThreads) line_kernel(const __grid_constant__ 
 
 }  // namespace
 
-void entry::scan(const KernelCall& call) {
-  const auto& params = call.params<ScanParams>();
-  const View result = call.outputs[0];
+void entry::scan(const CallOf<kernel::Scan>& call) {
+  const auto& params = call.params;
+  const View result = call.out.result;
   if (result.numel() == 0) return;
-  const View given_links = optional(call.inputs, 1);
-  const Staged source = row_major(call.inputs[0]);
+  const View given_links = call.in.links;
+  const Staged source = row_major(call.in.source);
   const bool has_links = given_links.data && given_links.numel() > 0;
   const Staged links = has_links ? row_major(given_links) : Staged(View());
   const int64_t length = result.sizes[params.dim], lines = result.numel() / length;
@@ -34,7 +35,7 @@ void entry::scan(const KernelCall& call) {
                     source,
                     links,
                     result,
-                    static_cast<int64_t*>(optional(call.outputs, 1).data)};
+                    static_cast<int64_t*>(call.out.positions.data)};
   // Threads read together only if their lines are short or lie side by side.
   constexpr int64_t kShortLine = 16, kManyLines = 2048;
   if (length > kShortLine && (lines < kManyLines || inner == 1)) return scan_items(job);

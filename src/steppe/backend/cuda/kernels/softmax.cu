@@ -62,22 +62,22 @@ struct Backward : SweepDefaults<T> {
 
 }  // namespace
 
-void entry::softmax_forward(const KernelCall& call) {
-  const auto& params = call.params<SoftmaxParams>();
-  const View output = call.outputs[0];
+void entry::softmax_forward(const CallOf<kernel::SoftmaxForward>& call) {
+  const auto& params = call.params;
+  const View output = call.out.output;
   if (output.numel() == 0) return;
-  const Staged input = readable_beside(output, call.inputs[0]);
+  const Staged input = readable_beside(output, call.in.input);
   with_real_compute_type(output.dtype, [&]<class T>(T) {
     sweep(Forward<T>{{}, params.log}, {input, {}, output, {}, std::uint64_t{1} << params.dim});
   });
 }
 
-void entry::softmax_backward(const KernelCall& call) {
-  const auto& params = call.params<SoftmaxParams>();
-  const View input_grad = call.outputs[0];
+void entry::softmax_backward(const CallOf<kernel::SoftmaxBackward>& call) {
+  const auto& params = call.params;
+  const View input_grad = call.out.input_grad;
   if (input_grad.numel() == 0) return;
-  const Staged grad = readable_beside(input_grad, call.inputs[0]);
-  const Staged output = readable_beside(input_grad, call.inputs[1]);
+  const Staged grad = readable_beside(input_grad, call.in.grad);
+  const Staged output = readable_beside(input_grad, call.in.output);
   with_real_compute_type(output.dtype, [&]<class T>(T) {
     sweep(Backward<T>{{}, params.log},
           {output, grad, input_grad, {}, std::uint64_t{1} << params.dim});

@@ -102,13 +102,17 @@ Staged row_major_stand_in(const View& target) {
   return target.data ? stand_in(target, contiguous_strides(target.sizes)) : Staged(target);
 }
 
-void sort_lines(const KernelCall& call, const SortParams& params) {
-  const Staged source = row_major(call.inputs[0]);
+}  // namespace
+
+void entry::sort(const CallOf<kernel::Sort>& call) {
+  if (call.out.positions.numel == 0) return;
+  const SortParams& params = call.params;
+  const Staged source = row_major(call.in.source);
   const int64_t count = source.numel(), length = source.sizes.back();
   const Buffer keys(2 * count * sizeof(std::uint64_t)), places(2 * count * sizeof(int64_t));
   KeyedValues items{keys.data<std::uint64_t>(), places.data<int64_t>()};
   KeyedValues spare{items.keys + count, items.values + count};
-  const std::uint64_t flip = params.ordering == Ordering::Descending ? ~std::uint64_t{0} : 0;
+  const std::uint64_t flip = params.descending ? ~std::uint64_t{0} : 0;
   const auto order_by = [&](Elements keyed, int bits) {
     launch(key_kernel, ceil_div(count, kThreads), {keyed, items, flip, count, Divider(length)});
     sort_by_key(spare, items, count, bits);
@@ -117,21 +121,22 @@ void sort_lines(const KernelCall& call, const SortParams& params) {
   order_by(source, key_bits(source.dtype));
   if (count > length) order_by({}, ceil_log2(count / length));
 
-  const Staged values = row_major_stand_in(call.outputs[0]);
-  const Staged positions = row_major_stand_in(call.outputs[1]);
+  const Staged values = row_major_stand_in(call.out.values);
+  const Staged positions = row_major_stand_in(call.out.positions);
   const PickArguments pick{
       items.values,      source.data, values.data,  static_cast<int64_t*>(positions.data),
       positions.numel(), length,      params.first, Divider(positions.sizes.back())};
   with_word(source.element_bytes(), [&]<class Word>(Word) {
     launch(pick_kernel<Word>, ceil_div(pick.count, kThreads), pick);
   });
-  write_back(call.outputs[0], values);
-  write_back(call.outputs[1], positions);
+  write_back(call.out.values, values);
+  write_back(call.out.positions, positions);
 }
 
-void search(const KernelCall& call, const SortParams& params) {
-  const Staged boundaries = row_major(call.inputs[0]), values = row_major(call.inputs[1]);
-  const Staged positions = row_major_stand_in(call.outputs[0]);
+void entry::searchsorted(const CallOf<kernel::SearchSorted>& call) {
+  if (call.out.positions.numel == 0) return;
+  const Staged boundaries = row_major(call.in.boundaries), values = row_major(call.in.values);
+  const Staged positions = row_major_stand_in(call.out.positions);
   const int64_t length = boundaries.sizes.back();
   const SearchArguments arguments{boundaries,
                                   values,
@@ -140,19 +145,10 @@ void search(const KernelCall& call, const SortParams& params) {
                                   length,
                                   boundaries.ndim() > 1 ? length : 0,
                                   Divider(values.sizes.back()),
-                                  params.ordering == Ordering::SearchRight};
+                                  call.params.right};
   launch(is_floating(values.dtype) ? search_kernel<double> : search_kernel<int64_t>,
          ceil_div(arguments.count, kThreads), arguments);
-  write_back(call.outputs[0], positions);
-}
-
-}  // namespace
-
-void entry::sort(const KernelCall& call) {
-  const auto& params = call.params<SortParams>();
-  if (call.outputs.back().numel == 0) return;
-  const bool searches = params.ordering >= Ordering::SearchLeft;
-  searches ? search(call, params) : sort_lines(call, params);
+  write_back(call.out.positions, positions);
 }
 
 }  // namespace steppe::detail::gpu

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "steppe/backend/calls/prelu.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/graph/graph.h"
@@ -52,7 +53,7 @@ std::pair<Tensor, Tensor> prelu_backward(const Tensor& grad, const Tensor& input
                                          const Tensor& slope, bool for_input, bool for_slope) {
   Tensor input_grad = for_input ? allocate_like(input) : Tensor();
   Tensor slope_grad = for_slope ? allocate_like(slope) : Tensor();
-  launch(Kernel::prelu_backward, NoParams{}, {input_grad, slope_grad}, {grad, input, slope});
+  launch<kernel::PreluBackward>({input_grad, slope_grad}, {grad, input, slope});
   if (wants_grad(grad, input, slope)) {
     record("PreluKernelBackwardBackward0", {input_grad, slope_grad}, {grad, input, slope},
            {grad, input, slope}, &second_derivatives);
@@ -86,7 +87,7 @@ Tensor prelu(const Tensor& input, const Tensor& weight) {
   check_operands(input, weight);
   if (weight.dim() == 0) return prelu(input, unsqueeze(weight, 0));
   Tensor output = allocate_like(input);
-  launch(Kernel::prelu_forward, NoParams{}, {output}, {input, weight});
+  launch<kernel::PreluForward>({output}, {.input = input, .slope = weight});
   if (wants_grad(input, weight)) {
     record("PreluKernelBackward0", {output}, {input, weight}, {input, weight}, [](Backward& b) {
       auto [input_grad, slope_grad] =

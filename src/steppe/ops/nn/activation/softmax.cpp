@@ -32,7 +32,7 @@ void differentiate_backward(SoftmaxParams params, Backward& b) {
 
 Tensor softmax_backward(SoftmaxParams params, const Tensor& grad, const Tensor& output) {
   Tensor result = allocate(output.sizes(), output.dtype(), output.device());
-  launch(Kernel::softmax_backward, params, {result}, {grad, output});
+  launch<kernel::SoftmaxBackward>(params, {result}, {grad, output});
   if (wants_grad(grad, output)) {
     record(params.log ? "LogSoftmaxBackwardDataBackward0" : "SoftmaxBackwardDataBackward0",
            {result}, {grad, output}, {grad, output},
@@ -49,7 +49,7 @@ Tensor normalize(bool take_log, const Tensor& input, std::int64_t dim) {
   }
   if (input.dim() == 0) return squeeze(normalize(take_log, unsqueeze(input, 0), 0));
   Tensor output = allocate(input.sizes(), input.dtype(), input.device());
-  launch(Kernel::softmax_forward, params, {output}, {input});
+  launch<kernel::SoftmaxForward>(params, {output}, {input});
   if (wants_grad(input)) {
     record(take_log ? "LogSoftmaxBackward0" : "SoftmaxBackward0", {output}, {input}, {output},
            [params](Backward& b) { b.give(0, softmax_backward(params, b.grad(), b.saved(0))); });

@@ -32,7 +32,9 @@ ClassLoss class_loss(const ClassLossParams& params, const Tensor& scores, const 
 Tensor class_loss_backward(const ClassLossParams& params, IntList sizes, const Tensor& grad,
                            const Tensor& labels, const Tensor& weight, const Tensor& total_weight) {
   Tensor result = allocate(sizes, grad.dtype(), grad.device());
-  launch(Kernel::class_loss_backward, params, {result}, {grad, labels, weight, total_weight});
+  launch<kernel::ClassLossBackward>(
+      params, {result},
+      {.grad = grad, .target = labels, .class_weight = weight, .total_weight = total_weight});
   if (wants_grad(grad)) {
     record("NllLossBackwardBackward0", {result}, {grad}, {labels, weight}, [params](Backward& b) {
       b.give(0, class_loss(params, b.grad(), b.saved(0), b.saved(1)).loss);
@@ -46,8 +48,8 @@ ClassLoss class_loss(const ClassLossParams& params, const Tensor& scores, const 
   const IntList sizes = params.reduction == LossReduction::None ? labels.sizes() : IntList();
   ClassLoss result{allocate(sizes, scores.dtype(), scores.device()),
                    allocate({}, compute_type(scores.dtype()), scores.device())};
-  launch(Kernel::class_loss_forward, params, {result.loss, result.total_weight},
-         {scores, labels, weight});
+  launch<kernel::ClassLossForward>(params, {result.loss, result.total_weight},
+                                   {.scores = scores, .target = labels, .class_weight = weight});
   if (wants_grad(scores)) {
     record("NllLossBackward0", {result.loss}, {scores}, {labels, weight, result.total_weight},
            [params](Backward& b) {

@@ -72,8 +72,9 @@ void fused_backward(const BatchNormParams& params, Backward& b) {
   };
   Tensor grads[] = {b.wants(0) ? allocate_output(saved.input) : Tensor(), per_channel(1),
                     per_channel(2)};
-  launch(Kernel::batch_norm_backward, params, {grads[0], grads[1], grads[2]},
-         {b.grad(), saved.input, saved.weight, saved.mean, saved.inverse_std});
+  launch<kernel::BatchNormBackward>(
+      params, {.input_grad = grads[0], .weight_grad = grads[1], .bias_grad = grads[2]},
+      {b.grad(), saved.input, saved.weight, saved.mean, saved.inverse_std});
   for (int i = 0; i < 3; ++i) b.give(i, std::move(grads[i]));
 }
 
@@ -133,12 +134,11 @@ Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor&
   const Tensor mean = allocate({input.size(1)}, compute_type(input.dtype()), input.device());
   const Tensor inverse_std = allocate_like(mean), absent;
   if (training) {
-    launch(Kernel::batch_norm_forward, params,
-           {output, mean, inverse_std, running_mean, running_var},
-           {input, weight, bias, absent, absent});
+    launch<kernel::BatchNormForward>(params, {output, mean, inverse_std, running_mean, running_var},
+                                     {input, weight, bias, absent, absent});
   } else {
-    launch(Kernel::batch_norm_forward, params, {output, mean, inverse_std, absent, absent},
-           {input, weight, bias, running_mean, running_var});
+    launch<kernel::BatchNormForward>(params, {output, mean, inverse_std, absent, absent},
+                                     {input, weight, bias, running_mean, running_var});
   }
   if (wants_grad(input, weight, bias)) {
     record("NativeBatchNormBackward0", {output}, {input, weight, bias},

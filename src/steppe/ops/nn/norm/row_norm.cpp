@@ -71,8 +71,13 @@ void fused_backward(const RowNormParams& params, bool channels_last, Backward& b
     grads[i] =
         allocate(b.input_sizes(i), i == 0 && channels_last, b.input_type(i).dtype, input.device());
   }
-  launch(Kernel::row_norm_backward, params, {grads[0], grads[1], grads[2]},
-         {b.grad(), input, b.saved(1), b.saved(2), b.saved(3)});
+  launch<kernel::RowNormBackward>(
+      params, {.input_grad = grads[0], .weight_grad = grads[1], .bias_grad = grads[2]},
+      {.grad = b.grad(),
+       .input = input,
+       .weight = b.saved(1),
+       .mean = b.saved(2),
+       .inverse_std = b.saved(3)});
   for (int i = 0; i < 3; ++i) b.give(i, std::move(grads[i]));
 }
 
@@ -80,13 +85,13 @@ void fused_backward(const RowNormParams& params, bool channels_last, Backward& b
 Tensor row_norm(const char* node_name, const RowNormParams& params, const Tensor& input,
                 const Tensor& weight, const Tensor& bias, bool channels_last = false) {
   Tensor output = allocate(input.sizes(), channels_last, input.dtype(), input.device());
-  if (!input.device().is_cpu() || input.numel() == 0) {
+  if (!has_kernel<kernel::RowNormForward>(input) || input.numel() == 0) {
     return copy_(output, reshape(Composed(params, input).forward(weight, bias), input.sizes()));
   }
   const Tensor mean = allocate({input.numel() / (params.channels * params.run)},
                                compute_type(input.dtype()), input.device());
   const Tensor inverse_std = allocate_like(mean);
-  launch(Kernel::row_norm_forward, params, {output, mean, inverse_std}, {input, weight, bias});
+  launch<kernel::RowNormForward>(params, {output, mean, inverse_std}, {input, weight, bias});
   if (wants_grad(input, weight, bias)) {
     record(node_name, {output}, {input, weight, bias}, {input, weight, mean, inverse_std},
            [params, channels_last](Backward& b) {

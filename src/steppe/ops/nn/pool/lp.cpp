@@ -5,6 +5,7 @@
 #include <limits>
 #include <optional>
 
+#include "steppe/backend/calls/pool.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/graph/graph.h"
@@ -115,7 +116,8 @@ Tensor composed_gradient(const LpPooling& lp, const Tensor& grad, const Tensor& 
 Tensor lp_gradient(const LpPooling& lp, const Tensor& grad, const Tensor& x, const Tensor& y) {
   if (const auto fused = fused_pooling(lp, x); fused && !wants_grad(grad, x, y)) {
     Tensor input_grad = allocate(x.sizes(), fused->input_channels_last, x.dtype(), x.device());
-    launch(Kernel::pool_backward, fused->params, {input_grad}, {grad, x, y});
+    launch<kernel::PoolBackward>(fused->params, {input_grad},
+                                 {.grad = grad, .winners = Tensor(), .input = x, .output = y});
     return input_grad;
   }
   if (lp.windows) return composed_gradient(lp, grad, for_powers(x, lp.p), for_powers(y, lp.p));

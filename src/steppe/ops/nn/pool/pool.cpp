@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "steppe/backend/calls/pool.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/graph/graph.h"
@@ -74,7 +75,9 @@ Tensor pool_backward(const Pooling& pooling, const Tensor& grad, const Tensor& w
   Tensor input_grad =
       allocate(pooling.input_sizes, pooling.input_channels_last, grad.dtype(), grad.device());
   if (grad.numel() == 0) return zero_(input_grad);
-  launch(Kernel::pool_backward, pooling.params, {input_grad}, {grad, winners});
+  launch<kernel::PoolBackward>(
+      pooling.params, {input_grad},
+      {.grad = grad, .winners = winners, .input = Tensor(), .output = Tensor()});
   if (wants_grad(grad)) {
     record("PoolBackwardBackward0", {input_grad}, {grad}, {winners}, [pooling](Backward& b) {
       if (pooling.params.method == PoolMethod::Average) {
@@ -98,7 +101,7 @@ std::pair<Tensor, Tensor> pool(const Pooling& pooling, const Tensor& input, bool
     winners =
         allocate_output(!with_indices && winners_fit_bytes(pooling) ? DType::UInt8 : DType::Int64);
   }
-  launch(Kernel::pool_forward, pooling.params, {output, winners}, {input});
+  launch<kernel::PoolForward>(pooling.params, {output, winners}, {input});
   if (records) {
     record(pooling.node_name, {output}, {input}, {winners},
            [pooling](Backward& b) { b.give(0, pool_backward(pooling, b.grad(), b.saved(0))); });

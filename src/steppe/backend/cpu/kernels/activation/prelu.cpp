@@ -1,3 +1,4 @@
+#include "steppe/backend/calls/prelu.h"
 #include "steppe/backend/cpu/kernels/loops/channelwise.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
@@ -48,14 +49,14 @@ void backward(const Operand& input_grad, const Operand& slope_grad, const Operan
 
 }  // namespace
 
-void prelu_forward(const KernelCall& call) {
-  const auto run = call.inputs[0].dtype == DType::Float64 ? forward<double> : forward<float>;
-  run(call.outputs[0], call.inputs[0], call.inputs[1]);
+void prelu_forward(const CallOf<kernel::PreluForward>& call) {
+  const auto run = call.in.input.dtype == DType::Float64 ? forward<double> : forward<float>;
+  run(call.out.output, call.in.input, call.in.slope);
 }
 
-void prelu_backward(const KernelCall& call) {
-  const auto run = call.inputs[1].dtype == DType::Float64 ? backward<double> : backward<float>;
-  run(call.outputs[0], call.outputs[1], call.inputs[0], call.inputs[1], call.inputs[2]);
+void prelu_backward(const CallOf<kernel::PreluBackward>& call) {
+  const auto run = call.in.input.dtype == DType::Float64 ? backward<double> : backward<float>;
+  run(call.out.input_grad, call.out.slope_grad, call.in.grad, call.in.input, call.in.slope);
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

@@ -425,12 +425,12 @@ void run_softmax(const Operands& operands, const SoftmaxParams& params) {
 
 }  // namespace
 
-void softmax_forward(const KernelCall& call) {
-  run_softmax({call.outputs[0], call.inputs[0], Operand{}}, call.params<SoftmaxParams>());
+void softmax_forward(const CallOf<kernel::SoftmaxForward>& call) {
+  run_softmax({call.out.output, call.in.input, Operand{}}, call.params);
 }
 
-void softmax_backward(const KernelCall& call) {
-  run_softmax({call.outputs[0], call.inputs[0], call.inputs[1]}, call.params<SoftmaxParams>());
+void softmax_backward(const CallOf<kernel::SoftmaxBackward>& call) {
+  run_softmax({call.out.input_grad, call.in.grad, call.in.output}, call.params);
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

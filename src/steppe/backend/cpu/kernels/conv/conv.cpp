@@ -82,9 +82,8 @@ void move_outward_if_idle(Convolution& conv, int axis) {
   }
 }
 
-Convolution describe(const KernelCall& call, const Operand& input, const Operand& weight,
+Convolution describe(const ConvParams& params, const Operand& input, const Operand& weight,
                      const Operand& output) {
-  const auto& params = call.params<ConvParams>();
   Convolution conv{.input = volume_of(input, 1, params.groups),
                    .weight = volume_of(weight, 0, params.groups),
                    .output = volume_of(output, 1, params.groups),
@@ -169,11 +168,12 @@ void convolve_phases(const Convolution& gradient, const Convolution& conv, int a
   }
 }
 
-void compute_output(const KernelCall& call, const Activator* activator) {
-  const Images input(call.inputs[0], call.outputs[0]);
-  Convolution conv = describe(call, input.operand(), call.inputs[1], call.outputs[0]);
-  if (call.inputs.size() > 2 && call.inputs[2].present()) {
-    const Operand& bias = call.inputs[2];
+void compute_output(const ConvParams& params, const ProductOperands& operands,
+                    const Activator* activator) {
+  const auto& [output, images, weight, bias] = operands;
+  const Images input(images, output);
+  Convolution conv = describe(params, input.operand(), weight, output);
+  if (bias.present()) {
     const int64_t channels = conv.output.sizes[1];
     conv.bias = {static_cast<std::byte*>(bias.data),
                  bias.dtype,
@@ -186,9 +186,10 @@ void compute_output(const KernelCall& call, const Activator* activator) {
   convolve(conv);
 }
 
-void compute_input_gradient(const KernelCall& call, const Activator* /*activator*/) {
-  const Images grad(call.inputs[0], call.outputs[0]);
-  Convolution conv = describe(call, call.outputs[0], call.inputs[1], grad.operand());
+void compute_input_gradient(const ConvParams& params, const Operand& input_grad,
+                            const Operand& output_grad, const Operand& weight) {
+  const Images grad(output_grad, input_grad);
+  Convolution conv = describe(params, input_grad, weight, grad.operand());
   if (conv.output.numel() == 0) return fill(conv.input, conv.groups);
   // A lone window may take any stride, and this one gives each input only the tap that met it.
   for (int axis = 0; axis < 3; ++axis) {
@@ -209,9 +210,10 @@ void compute_input_gradient(const KernelCall& call, const Activator* /*activator
   confine_special_weights(conv);
 }
 
-void compute_weight_gradient(const KernelCall& call, const Activator* /*activator*/) {
-  const Images grad(call.inputs[0], call.inputs[1]), input(call.inputs[1], call.inputs[0]);
-  const Convolution conv = describe(call, input.operand(), call.outputs[0], grad.operand());
+void compute_weight_gradient(const ConvParams& params, const Operand& weight_grad,
+                             const Operand& output_grad, const Operand& images) {
+  const Images grad(output_grad, images), input(images, output_grad);
+  const Convolution conv = describe(params, input.operand(), weight_grad, grad.operand());
   if (conv.input.numel() == 0 || conv.output.numel() == 0) return fill(conv.weight, conv.groups);
   weight_gradient(conv);
 }
@@ -250,29 +252,40 @@ void activate(const Convolution& conv, Volume part) {
   }
 }
 
-void conv_forward(const KernelCall& call) {
-  const Operand &output = call.outputs[0], &weight = call.inputs[1];
+void conv_forward(const CallOf<kernel::ConvForward>& call) {
+  const Operand &output = call.out.output, &weight = call.in.weight;
   if (output.numel == 0) return;
   const ProductForm form{.terms = weight.numel / output.sizes[1],
-                         .activation = call.params<ConvParams>().activation,
+                         .activation = call.params.activation,
                          .may_transform = may_take_winograd(weight)};
-  run_product(call, form, compute_output);
+  run_product({output, call.in.input, weight, call.in.bias}, form,
+              [&](const ProductOperands& operands, const Activator* activator) {
+                compute_output(call.params, operands, activator);
+              });
 }
 
-void conv_backward_input(const KernelCall& call) {
-  const Operand &gradient = call.outputs[0], &weight = call.inputs[1];
+void conv_backward_input(const CallOf<kernel::ConvBackwardInput>& call) {
+  const Operand &gradient = call.out.input_grad, &weight = call.in.weight;
   if (gradient.numel == 0) return;
   const ProductForm form{.terms = weight.numel / gradient.sizes[1],
                          .may_transform = may_take_winograd(weight)};
-  run_product(call, form, compute_input_gradient);
+  run_product({gradient, call.in.grad, weight, Operand()}, form,
+              [&](const ProductOperands& operands, const Activator* /*activator*/) {
+                compute_input_gradient(call.params, operands.result, operands.first,
+                                       operands.second);
+              });
 }
 
-void conv_backward_weight(const KernelCall& call) {
-  const Operand& gradient = call.outputs[0];
+void conv_backward_weight(const CallOf<kernel::ConvBackwardWeight>& call) {
+  const Operand& gradient = call.out.weight_grad;
   if (gradient.numel == 0) return;
-  const ProductForm form{.terms = call.inputs[0].numel / gradient.sizes[0],
+  const ProductForm form{.terms = call.in.grad.numel / gradient.sizes[0],
                          .may_transform = may_take_winograd(gradient)};
-  run_product(call, form, compute_weight_gradient);
+  run_product({gradient, call.in.grad, call.in.input, Operand()}, form,
+              [&](const ProductOperands& operands, const Activator* /*activator*/) {
+                compute_weight_gradient(call.params, operands.result, operands.first,
+                                        operands.second);
+              });
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

@@ -40,24 +40,30 @@ Operand spread(const Operand& operand, const Dims& sizes, Dims& strides) {
   return result;
 }
 
+// A call of either kernel.
+struct DensityCall {
+  const DensityParams& params;
+  List<Operand> outputs, operands;
+  const Operand* grad;  // null in the forward kernel
+};
+
 template <class T>
 class DensityRun {
  public:
   // `shape` is an output, or if there is none, an input at the size of them all.
-  DensityRun(const KernelCall& call, const Operand& shape)
-      : params_(call.params<DensityParams>()),
-        block_(density_block<T>(params_.density, call.kernel == Kernel::density_backward)),
+  DensityRun(const DensityCall& call, const Operand& shape)
+      : params_(call.params),
+        block_(density_block<T>(params_.density, call.grad != nullptr)),
         outputs_(call.outputs),
         shape_(shape),
-        has_value_(call.inputs[0].present()) {
+        has_value_(call.operands[0].present()) {
     // Parts of a density read some streams that they then do not use.
     hn::Store(hn::Zero(Tag<T>()), Tag<T>(), constants_[kStreamCount]);
     std::fill_n(streams_, kStreamCount, Stream<T>{constants_[kStreamCount], 0});
-    const bool backward = call.kernel == Kernel::density_backward;
-    for (std::size_t k = 0; k < call.inputs.size(); ++k) {
-      add_input(backward && k + 1 == call.inputs.size() ? kGradStream : static_cast<int>(k),
-                call.inputs[k]);
+    for (std::size_t k = 0; k < call.operands.size(); ++k) {
+      add_input(static_cast<int>(k), call.operands[k]);
     }
+    if (call.grad) add_input(kGradStream, *call.grad);
     for (std::size_t k = 0; k < outputs_.size(); ++k) {
       if (!outputs_[k].present()) continue;
       wanted_ |= 1U << k;
@@ -301,9 +307,9 @@ class DensityRun {
   bool is_direct_ = true;       // whether nothing needs staging
 };
 
-void run_density(const KernelCall& call, const Operand& shape) {
+void run_density(const DensityCall& call, const Operand& shape) {
   if (shape.numel == 0) return;
-  if (call.params<DensityParams>().dtype == DType::Float64) {
+  if (call.params.dtype == DType::Float64) {
     DensityRun<double>(call, shape).run();
   } else {
     DensityRun<float>(call, shape).run();
@@ -312,20 +318,22 @@ void run_density(const KernelCall& call, const Operand& shape) {
 
 }  // namespace
 
-void density_forward(const KernelCall& call) {
-  if (call.outputs[0].present()) return run_density(call, call.outputs[0]);
+void density_forward(const CallOf<kernel::DensityForward>& call) {
+  const DensityCall forward{call.params, {&call.out.log_prob, 1}, call.in.operands, nullptr};
+  if (call.out.log_prob.present()) return run_density(forward, call.out.log_prob);
   Dims sizes, strides;
-  for (const Operand& input : call.inputs) {
+  for (const Operand& input : call.in.operands) {
     if (!input.present()) continue;
     if (input.numel == 0) return;
     if (!is_constant(input)) broadcast_into("log_prob", sizes, input.size_list());
   }
-  run_density(call, spread(call.inputs[1], sizes, strides));
+  run_density(forward, spread(call.in.operands[1], sizes, strides));
 }
 
-void density_backward(const KernelCall& call) {
-  const auto first = std::ranges::find_if(call.outputs, &Operand::present);
-  if (first != call.outputs.end()) run_density(call, *first);
+void density_backward(const CallOf<kernel::DensityBackward>& call) {
+  const auto first = std::ranges::find_if(call.out.grads, &Operand::present);
+  if (first == call.out.grads.end()) return;
+  run_density({call.params, call.out.grads, call.in.operands, &call.in.grad}, *first);
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

@@ -16,7 +16,7 @@ namespace {
 
 // A number may lie outside the dtype that it was promoted to, as 300 does in `bytes < 300`.
 bool fits_a_byte(const Operand& input) {
-  if (input.dtype <= DType::UInt8) return true;
+  if (is_bool_or_uint8(input.dtype)) return true;
   return input.dtype == DType::Int64 && input.numel == 1 && *input.as<std::uint64_t>() <= 255;
 }
 
@@ -62,12 +62,12 @@ bool is_block(const Operand& operand, DType type, int64_t count) {
   return operand.numel == count && same_bits(operand.dtype, type) && is_row_major(operand);
 }
 
-void run_small(const KernelCall& call, BlockKernel kernel, DType type) {
-  const Operand& result = call.outputs[0];
+void run_small(const CallOf<kernel::Elementwise>& call, BlockKernel kernel, DType type) {
+  const Operand& result = call.out.result;
   alignas(64) std::byte buffers[kMaxArity + 1][kSmallCount * 8 + 64];
   const void* in[kMaxArity];
-  for (std::size_t k = 0; k < call.inputs.size(); ++k) {
-    const Operand& input = call.inputs[k];
+  for (std::size_t k = 0; k < call.in.arguments.size(); ++k) {
+    const Operand& input = call.in.arguments[k];
     if (is_block(input, type, result.numel)) {
       in[k] = input.data;
     } else {
@@ -81,10 +81,11 @@ void run_small(const KernelCall& call, BlockKernel kernel, DType type) {
 }
 
 // Operands that are all row-major and of the block type need no plan, at any size.
-bool run_direct(const KernelCall& call, BlockKernel kernel, DType type, int64_t cost) {
-  const Operand& result = call.outputs[0];
+bool run_direct(const CallOf<kernel::Elementwise>& call, BlockKernel kernel, DType type,
+                int64_t cost) {
+  const Operand& result = call.out.result;
   if (result.dtype != type || !is_row_major(result)) return false;
-  for (const Operand& input : call.inputs) {
+  for (const Operand& input : call.in.arguments) {
     if (!is_block(input, type, result.numel)) return false;
   }
   constexpr int64_t kUnit = 64;  // threads start on whole cache lines
@@ -92,8 +93,8 @@ bool run_direct(const KernelCall& call, BlockKernel kernel, DType type, int64_t 
   parallel_for(units, grain_for(kUnit * cost), [&](int64_t begin, int64_t end) {
     const int64_t skipped = begin * kUnit * element_size(type);
     const void* in[kMaxArity];
-    for (std::size_t k = 0; k < call.inputs.size(); ++k) {
-      in[k] = call.inputs[k].as<std::byte>() + skipped;
+    for (std::size_t k = 0; k < call.in.arguments.size(); ++k) {
+      in[k] = call.in.arguments[k].as<std::byte>() + skipped;
     }
     const int64_t stop = end == units ? result.numel : end * kUnit;
     kernel(result.as<std::byte>() + skipped, in, stop - begin * kUnit);
@@ -105,9 +106,9 @@ bool run_direct(const KernelCall& call, BlockKernel kernel, DType type, int64_t 
 // memory one after the other, and then write. Short chunks keep all the streams moving.
 class ChunkedRun {
  public:
-  ChunkedRun(const KernelCall& call, BlockKernel kernel, DType type)
-      : result_(call.outputs[0]),
-        inputs_(call.inputs),
+  ChunkedRun(const CallOf<kernel::Elementwise>& call, BlockKernel kernel, DType type)
+      : result_(call.out.result),
+        inputs_(call.in.arguments),
         kernel_(kernel),
         type_(type),
         streams_(result_.numel >= kLeastPrefetched && pays_to_stream()) {}
@@ -195,27 +196,28 @@ class ChunkedRun {
   bool streams_;
 };
 
-[[gnu::noinline]] void run_large(const KernelCall& call, BlockKernel kernel, DType type) {
-  int64_t cost = formula_cost(call.params<ElementwiseParams>().formula);
+[[gnu::noinline]] void run_large(const CallOf<kernel::Elementwise>& call, BlockKernel kernel,
+                                 DType type) {
+  int64_t cost = formula_cost(call.params.formula);
   if (cost > 1 && element_size(type) == 8) cost *= 2;
   if (const ChunkedRun flat(call, kernel, type); flat.applies()) return flat.run(cost);
   if (run_direct(call, kernel, type, cost)) return;
-  Operand operands[kMaxArity + 1] = {call.outputs[0]};
+  Operand operands[kMaxArity + 1] = {call.out.result};
   const DType block_types[kMaxArity + 1] = {type, type, type, type};
   std::size_t count = 1;
-  for (const Operand& input : call.inputs) operands[count++] = input;
+  for (const Operand& input : call.in.arguments) operands[count++] = input;
   for_each_block({operands, count}, {block_types, count}, 1, cost,
                  [kernel](void* const* blocks, int64_t n) { kernel(blocks[0], blocks + 1, n); });
 }
 
 }  // namespace
 
-void elementwise(const KernelCall& call) {
-  const auto& params = call.params<ElementwiseParams>();
-  const Operand& result = call.outputs[0];
+void elementwise(const CallOf<kernel::Elementwise>& call) {
+  const auto& params = call.params;
+  const Operand& result = call.out.result;
   if (result.numel == 0) return;
   BlockKernel kernel = is_half(params.dtype) ? half_kernel(params.formula) : nullptr;
-  const DType type = kernel ? params.dtype : choose_block_type(params, call.inputs);
+  const DType type = kernel ? params.dtype : choose_block_type(params, call.in.arguments);
   if (!kernel) kernel = block_kernel(params.formula, type);
   if (result.numel <= kSmallCount && is_row_major(result)) return run_small(call, kernel, type);
   run_large(call, kernel, type);

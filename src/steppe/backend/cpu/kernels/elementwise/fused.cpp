@@ -1,4 +1,4 @@
-#include "steppe/backend/cpu/kernels/elementwise/fused.h"
+#include "steppe/backend/calls/fused.h"
 
 #include <algorithm>
 
@@ -25,20 +25,20 @@ constexpr int64_t kLeastPrefetched = 1 << 17;
 
 class FusedRun {
  public:
-  explicit FusedRun(const KernelCall& call)
-      : params_(call.params<FusedParams>()),
+  explicit FusedRun(const CallOf<kernel::Fused>& call)
+      : params_(call.params),
         instructions_(reinterpret_cast<const FusedInstruction*>(&params_ + 1),
                       params_.instructions),
-        total_(call.outputs.back()),
-        result_count_(static_cast<int>(call.outputs.size()) - 1),
+        total_(call.out.sum),
+        result_count_(static_cast<int>(call.out.results.size())),
         chunk_(kSlotBytes / params_.widest_element),
         fetch_share_(params_.is_flat && params_.numel >= kLeastPrefetched
                          ? round_up(ceil_div(chunk_, params_.instructions), 16)
                          : 0),
         scalars_(params_.scalars * kSlotStride) {
-    operands_.append(call.outputs.first(result_count_));
-    operands_.append(call.inputs.first(call.inputs.size() - params_.scalars));
-    const std::span<const Operand> scalars = call.inputs.last(params_.scalars);
+    operands_.append(call.out.results);
+    operands_.append(call.in.operands.first(call.in.operands.size() - params_.scalars));
+    const std::span<const Operand> scalars = call.in.operands.last(params_.scalars);
     for (int k = 0; k < params_.scalars; ++k) {
       convert(&scalars_[k * kSlotStride], params_.scalar_types[k], 1, scalars[k].data,
               scalars[k].dtype, 0, std::min(chunk_, params_.numel));
@@ -135,6 +135,6 @@ class FusedRun {
 
 }  // namespace
 
-void fused(const KernelCall& call) { FusedRun(call).run(); }
+void fused(const CallOf<kernel::Fused>& call) { FusedRun(call).run(); }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

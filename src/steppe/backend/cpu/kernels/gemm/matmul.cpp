@@ -17,17 +17,13 @@ Matrix matrix_of(const Operand& operand, bool transposed = false) {
           broadcast_stride(operand, transposed ? 2 : 1)};
 }
 
-int64_t depth_of(const KernelCall& call) {
-  const Operand& a = call.inputs[0];
-  return a.sizes[a.ndim - (call.params<MatmulParams>().transpose_a ? 2 : 1)];
+int64_t depth_of(const MatmulParams& params, const Operand& a) {
+  return a.sizes[a.ndim - (params.transpose_a ? 2 : 1)];
 }
 
-void multiply(const KernelCall& call, const Activator* activator) {
-  const auto& params = call.params<MatmulParams>();
-  const Operand& c = call.outputs[0];
-  const Operand& a = call.inputs[0];
-  const Operand& b = call.inputs[1];
-  const Operand addend = call.inputs.size() > 2 ? call.inputs[2] : Operand{};
+void multiply(const MatmulParams& params, const ProductOperands& operands,
+              const Activator* activator) {
+  const auto& [c, a, b, addend] = operands;
 
   Product product{.c = matrix_of(c),
                   .a = matrix_of(a, params.transpose_a),
@@ -35,7 +31,7 @@ void multiply(const KernelCall& call, const Activator* activator) {
                   .addend = matrix_of(addend),
                   .rows = c.sizes[c.ndim - 2],
                   .columns = c.sizes[c.ndim - 1],
-                  .depth = depth_of(call),
+                  .depth = depth_of(params, a),
                   .alpha = params.alpha,
                   .beta = params.beta,
                   .activator = activator};
@@ -51,10 +47,14 @@ void multiply(const KernelCall& call, const Activator* activator) {
 
 }  // namespace
 
-void matmul(const KernelCall& call) {
-  if (call.outputs[0].numel == 0) return;
-  const auto& params = call.params<MatmulParams>();
-  run_product(call, {depth_of(call), params.alpha, params.beta, params.activation}, multiply);
+void matmul(const CallOf<kernel::Matmul>& call) {
+  if (call.out.result.numel == 0) return;
+  const auto& params = call.params;
+  const ProductForm form{depth_of(params, call.in.a), params.alpha, params.beta, params.activation};
+  run_product({call.out.result, call.in.a, call.in.b, call.in.addend}, form,
+              [&](const ProductOperands& operands, const Activator* activator) {
+                multiply(params, operands, activator);
+              });
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

@@ -47,24 +47,26 @@ bool shows_subnormals(const Operand& factor, int samples) {
 }
 
 // A few elements tell whether a factor is full of subnormals, at less cost than a watched start.
-bool shows_subnormals(const KernelCall& call, int64_t terms) {
+bool shows_subnormals(const ProductOperands& operands, int64_t terms) {
   constexpr int64_t kProductsPerSample = 1 << 17, kMostSamples = 16;
-  const int64_t products = call.outputs[0].numel * terms;
+  const int64_t products = operands.result.numel * terms;
   const auto samples = static_cast<int>(std::min(products / kProductsPerSample + 1, kMostSamples));
-  return std::ranges::any_of(call.inputs.first(2), [&](const Operand& factor) {
+  const auto shows = [&](const Operand& factor) {
     return factor.numel > 0 && with_bits_of(factor.dtype, [&]<class Bits>(Bits) {
              return shows_subnormals<Bits>(factor, samples);
            });
-  });
+  };
+  return shows(operands.first) || shows(operands.second);
 }
 
 // Whether the run met no subnormal, and so gave IEEE's result. Operands are not flushed, since
 // x86 would then raise no flag for them.
-bool run_watched(const KernelCall& call, ProductKernel kernel, const Activator* activator) {
+bool run_watched(const ProductOperands& operands, ProductKernel kernel,
+                 const Activator* activator) {
   clear_subnormal_flags();
   const FlushScope mode(Flush::Results);
   try {
-    kernel(call, activator);
+    kernel(operands, activator);
   } catch (const MetSubnormals&) {
     return false;
   }
@@ -75,14 +77,14 @@ bool run_watched(const KernelCall& call, ProductKernel kernel, const Activator* 
 template <class T>
 class SubnormalProduct {
  public:
-  SubnormalProduct(const KernelCall& call, const ProductForm& form, ProductKernel kernel)
-      : call_(call),
+  SubnormalProduct(const ProductOperands& operands, const ProductForm& form, ProductKernel kernel)
+      : operands_(operands),
         form_(form),
         kernel_(kernel),
         terms_(std::bit_width(static_cast<std::uint64_t>(form.terms))),
-        first_(call.inputs[0]),
-        second_(call.inputs[1]),
-        result_(call.outputs[0]) {}
+        first_(operands.first),
+        second_(operands.second),
+        result_(operands.result) {}
 
   void run() {
     if (is_plain(form_.alpha) && is_plain(form_.beta)) {
@@ -90,7 +92,7 @@ class SubnormalProduct {
       if (run_flushed() || run_scaled()) return;
     }
     // Only values from both ends of the range get here, and pay the hardware's price.
-    kernel_(call_, nullptr);
+    kernel_(operands_, nullptr);
   }
 
  private:
@@ -114,7 +116,7 @@ class SubnormalProduct {
   bool run_flushed() {
     const Exponents& factor = smaller().exponents();
     if (is_tiny(smaller()) || !factor.finite) return false;
-    kernel_(call_, nullptr);
+    kernel_(operands_, nullptr);
     const int gain = terms_ + kTransformBits + std::max(factor.largest, 0) + gain_of(form_.alpha);
     const int error = Limits::min_exponent + std::max(gain, gain_of(form_.beta));
     return result_.exponents().least > error + Limits::digits + 2;
@@ -134,8 +136,8 @@ class SubnormalProduct {
     }
     const int shift = shifts[0] + shifts[1];
     std::optional<ScaledOperand<T>> addend;
-    if (call_.inputs.size() > 2 && call_.inputs[2].present()) {
-      const int scaled = addend.emplace(call_.inputs[2]).exponents().largest + shift;
+    if (operands_.addend.present()) {
+      const int scaled = addend.emplace(operands_.addend).exponents().largest + shift;
       largest = std::max(largest, scaled + gain_of(form_.beta));
     }
     if (largest + 1 >= Limits::max_exponent) return false;
@@ -143,15 +145,12 @@ class SubnormalProduct {
     for (int i = 0; i < 2; ++i) inputs[i] = factors[i]->scaled_up(shifts[i]);
     if (addend) inputs[2] = addend->scaled_up(shift);
     const Operand output = result_.uninitialized();
-    KernelCall scaled = call_;
-    scaled.inputs = {inputs, call_.inputs.size()};
-    scaled.outputs = {&output, 1};
-    kernel_(scaled, nullptr);
+    kernel_({output, inputs[0], inputs[1], inputs[2]}, nullptr);
     result_.write_scaled_down(shift);
     return true;
   }
 
-  const KernelCall& call_;
+  const ProductOperands& operands_;
   const ProductForm& form_;
   ProductKernel kernel_;
   int terms_;
@@ -159,30 +158,30 @@ class SubnormalProduct {
 };
 
 template <class T>
-HWY_NOINLINE void run_with_subnormals(const KernelCall& call, const ProductForm& form,
+HWY_NOINLINE void run_with_subnormals(const ProductOperands& operands, const ProductForm& form,
                                       ProductKernel kernel) {
-  SubnormalProduct<T>(call, form, kernel).run();
+  SubnormalProduct<T>(operands, form, kernel).run();
 }
 
-void run_exactly(const KernelCall& call, const ProductForm& form, ProductKernel kernel,
+void run_exactly(const ProductOperands& operands, const ProductForm& form, ProductKernel kernel,
                  const Activator* activator) {
-  if (!shows_subnormals(call, form.terms) && run_watched(call, kernel, activator)) return;
-  const Operand& result = call.outputs[0];
-  result.dtype == DType::Float64 ? run_with_subnormals<double>(call, form, kernel)
-                                 : run_with_subnormals<float>(call, form, kernel);
+  if (!shows_subnormals(operands, form.terms) && run_watched(operands, kernel, activator)) return;
+  const Operand& result = operands.result;
+  result.dtype == DType::Float64 ? run_with_subnormals<double>(operands, form, kernel)
+                                 : run_with_subnormals<float>(operands, form, kernel);
   // A result with an activation is dense.
   if (activator != nullptr) activator->apply_on_threads(result.data, result.numel);
 }
 
 }  // namespace
 
-void run_product(const KernelCall& call, const ProductForm& form, ProductKernel kernel) {
-  const bool watched = needs_watching(call.outputs[0], form);
+void run_product(const ProductOperands& operands, const ProductForm& form, ProductKernel kernel) {
+  const bool watched = needs_watching(operands.result, form);
   const auto run = [&](const Activator* activator) {
-    watched ? run_exactly(call, form, kernel, activator) : kernel(call, activator);
+    watched ? run_exactly(operands, form, kernel, activator) : kernel(operands, activator);
   };
   if (!form.activation.present) return run(nullptr);
-  const Activator activator(form.activation, call.outputs[0].dtype, watched);
+  const Activator activator(form.activation, operands.result.dtype, watched);
   run(&activator);
 }
 

@@ -3,6 +3,7 @@
 #include "steppe/backend/cpu/kernels/elementwise/activator.h"
 #include "steppe/backend/cpu/runtime/float_mode.h"
 #include "steppe/backend/cpu/runtime/widening.h"
+#include "steppe/core/function_ref.h"
 
 // Gives matrix products and convolutions IEEE's result without the cost of subnormal arithmetic.
 //
@@ -12,7 +13,12 @@
 // of two.
 namespace steppe::detail::cpu::STEPPE_SIMD {
 
-// What a kernel computes: alpha * (sums of products of inputs 0 and 1) + beta * (optional input 2).
+struct ProductOperands {
+  const Operand &result, &first, &second;
+  const Operand& addend;  // optional
+};
+
+// What a kernel computes: alpha * (sums of products of `first` and `second`) + beta * addend.
 struct ProductForm {
   int64_t terms;  // the most in one sum
   double alpha = 1;
@@ -23,9 +29,9 @@ struct ProductForm {
 };
 
 // It may be stopped by an exception and called again. The activator may be null.
-using ProductKernel = void (*)(const KernelCall& call, const Activator* activator);
+using ProductKernel = FunctionRef<void(const ProductOperands&, const Activator*)>;
 
-void run_product(const KernelCall& call, const ProductForm& form, ProductKernel kernel);
+void run_product(const ProductOperands& operands, const ProductForm& form, ProductKernel kernel);
 
 struct MetSubnormals {};
 

@@ -230,10 +230,10 @@ void check_indices(const int64_t* index, int64_t count, const Bounds& bounds) {
   });
 }
 
-void run_index_kernel(const KernelCall& call, bool writes) {
-  const auto& params = call.params<IndexParams>();
-  const Operand &target = call.outputs[0], &source = call.inputs[0];
-  Operand stored = call.inputs[1];
+void run_index_kernel(const CallOf<kernel::IndexFamily>& call, bool writes) {
+  const auto& params = call.params;
+  const Operand &target = call.out.target, &source = call.in.source;
+  Operand stored = call.in.index;
   if (stored.numel == 0) return;
 
   // Each stored index is packed and checked once, however it is broadcast.
@@ -268,9 +268,9 @@ void run_index_kernel(const KernelCall& call, bool writes) {
 
 }  // namespace
 
-void index_select(const KernelCall& call) { run_index_kernel(call, false); }
-void index_put(const KernelCall& call) { run_index_kernel(call, true); }
-void gather(const KernelCall& call) { run_index_kernel(call, false); }
-void scatter(const KernelCall& call) { run_index_kernel(call, true); }
+void index_select(const CallOf<kernel::IndexSelect>& call) { run_index_kernel(call, false); }
+void index_put(const CallOf<kernel::IndexPut>& call) { run_index_kernel(call, true); }
+void gather(const CallOf<kernel::Gather>& call) { run_index_kernel(call, false); }
+void scatter(const CallOf<kernel::Scatter>& call) { run_index_kernel(call, true); }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

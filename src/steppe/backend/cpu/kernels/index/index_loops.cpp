@@ -250,10 +250,9 @@ TileLoop copying_loop(const Tile& tile) {
 
 void Bounds::reject(int64_t wrapped) const {
   const bool per_element = call->kernel == Kernel::gather || call->kernel == Kernel::scatter;
-  throw_error(
-      per_element ? ErrorKind::Runtime : ErrorKind::Index,
-      {kernel_name(call->kernel), ": index ", wrapped < 0 ? wrapped - wrap : wrapped,
-       " is out of bounds for dimension ", call->params<IndexParams>().dim, " with size ", limit});
+  throw_error(per_element ? ErrorKind::Runtime : ErrorKind::Index,
+              {kernel_name(call->kernel), ": index ", wrapped < 0 ? wrapped - wrap : wrapped,
+               " is out of bounds for dimension ", call->params.dim, " with size ", limit});
 }
 
 TileLoop choose_loop(const Tile& tile, bool accumulates) {

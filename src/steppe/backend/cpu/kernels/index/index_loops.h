@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "steppe/backend/calls/index.h"
 #include "steppe/backend/cpu/kernels/simd/simd.h"
 
 // The innermost loops of the index kernels. index.cpp arranges the work into them.
@@ -26,7 +27,7 @@ struct Cursor {
 
 // The values that an index may have.
 struct Bounds {
-  const KernelCall* call;
+  const CallOf<kernel::IndexFamily>* call;
   int64_t limit;  // the size of the indexed dimension
   int64_t wrap;   // what is added to a negative index: the limit, or 0
 

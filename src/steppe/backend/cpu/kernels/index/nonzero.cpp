@@ -58,8 +58,8 @@ void split_positions(int64_t* positions, int64_t* quotients, int64_t count, int6
 
 }  // namespace
 
-void nonzero(const KernelCall& call) {
-  const Operand &result = call.outputs[0], &mask = call.inputs[0];
+void nonzero(const CallOf<kernel::Nonzero>& call) {
+  const Operand &result = call.out.coordinates, &mask = call.in.mask;
   const int64_t count = result.sizes[1];
   int64_t* last = result.as<int64_t>() + (mask.ndim - 1) * count;
   const int64_t found = list_positions(last, count, mask.as<std::uint8_t>(), mask.numel);

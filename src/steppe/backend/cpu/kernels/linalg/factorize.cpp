@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "steppe/backend/calls/linalg.h"
 #include "steppe/backend/cpu/kernels/linalg/batch.h"
 #include "steppe/backend/cpu/kernels/linalg/triangular.h"
 #include "steppe/core/linalg_error.h"
@@ -134,24 +135,24 @@ void lu(const Matrix& a, int64_t rows, int64_t columns, int64_t* swaps) {
 template <class T>
 class Factorizer {
  public:
-  explicit Factorizer(const KernelCall& call)
-      : input_(call.inputs[0]), outputs_(call.outputs), n_(input_.sizes[1]) {}
+  explicit Factorizer(const CallOf<kernel::Factorize>& call)
+      : input_(call.in.a), out_(call.out), n_(input_.sizes[1]) {}
 
   void run(Factorization kind) const {
     const int64_t count = input_.sizes[0], work = n_ * n_ * (n_ + 8);
     const bool is_lu = kind == Factorization::Lu;
     if (n_ == 0 || !suits_interleaving(count, is_lu ? 2 * n_ : n_)) {
       return for_each_matrix(count, work, [&](int64_t i) {
-        const Matrix factors = matrix_at(outputs_[0], i);
+        const Matrix factors = matrix_at(out_.factors, i);
         copy_matrix(factors.transposed(), matrix_at(input_, i).transposed(), n_, n_);
         is_lu ? lu_of_one(factors, i) : cholesky_of_one(factors, i);
       });
     }
     for_each_group<T>(count, work, [&](int64_t first, int64_t members) {
-      const Interleaved<T> a(outputs_[0]);
+      const Interleaved<T> a(out_.factors);
       load(a, first, members);
       const Vec<T> failed = is_lu ? lu_of_group(a, first, members) : cholesky_of_group(a);
-      a.store(outputs_[0], first, members);
+      a.store(out_.factors, first, members);
       T lanes[kLanes<T>];
       failed.store(lanes);
       for (int64_t i = 0; i < members; ++i) info(first + i) = static_cast<std::int32_t>(lanes[i]);
@@ -159,7 +160,7 @@ class Factorizer {
   }
 
  private:
-  std::int32_t& info(int64_t index) const { return outputs_[1].template as<std::int32_t>()[index]; }
+  std::int32_t& info(int64_t index) const { return out_.info.template as<std::int32_t>()[index]; }
 
   // Passing through the input's own order keeps both the load and the store plain transpositions.
   void load(const Interleaved<T>& a, int64_t first, int64_t members) const {
@@ -195,7 +196,7 @@ class Factorizer {
   void lu_of_one(const Matrix& a, int64_t index) const {
     const Scratch<int64_t> swaps(n_);
     lu<T>(a, n_, n_, swaps.data());
-    int64_t* const order = outputs_[2].template as<int64_t>() + index * n_;
+    int64_t* const order = out_.order.template as<int64_t>() + index * n_;
     std::iota(order, order + n_, 0);
     T sign = 1;
     info(index) = 0;
@@ -206,7 +207,7 @@ class Factorizer {
         info(index) = static_cast<std::int32_t>(i + 1);
       }
     }
-    outputs_[3].template as<T>()[index] = sign;
+    out_.sign.template as<T>()[index] = sign;
   }
 
   // Each lane has its own pivots, so rows are exchanged under a mask.
@@ -240,14 +241,14 @@ class Factorizer {
         for (int64_t k = j + 1; k < n_; ++k) a(i, k) = fnma(multiplier, a(j, k), a(i, k));
       }
     }
-    copy_matrix(Matrix(outputs_[2].template as<int64_t>() + first * n_, n_),
+    copy_matrix(Matrix(out_.order.template as<int64_t>() + first * n_, n_),
                 Matrix(reinterpret_cast<T*>(order.data()), kLanes<T>).transposed(), members, n_);
-    sign.store_first(outputs_[3].template as<T>() + first, members);
+    sign.store_first(out_.sign.template as<T>() + first, members);
     return failed;
   }
 
   const Operand& input_;
-  std::span<const Operand> outputs_;
+  kernel::Factorize::Outputs<const Operand&> out_;
   int64_t n_;
 };
 
@@ -266,14 +267,14 @@ void check_info(const FactorizeParams& params, const Operand& info) {
 
 }  // namespace
 
-void factorize(const KernelCall& call) {
-  const auto& params = call.params<FactorizeParams>();
-  if (call.inputs[0].dtype == DType::Float64) {
+void factorize(const CallOf<kernel::Factorize>& call) {
+  const auto& params = call.params;
+  if (call.in.a.dtype == DType::Float64) {
     Factorizer<double>(call).run(params.kind);
   } else {
     Factorizer<float>(call).run(params.kind);
   }
-  if (params.checked_by != nullptr) check_info(params, call.outputs[1]);
+  if (params.checked_by != nullptr) check_info(params, call.out.info);
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

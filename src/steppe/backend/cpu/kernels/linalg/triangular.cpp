@@ -1,5 +1,6 @@
 #include "steppe/backend/cpu/kernels/linalg/triangular.h"
 
+#include "steppe/backend/calls/linalg.h"
 #include "steppe/backend/cpu/kernels/gemm/gemm.h"
 #include "steppe/backend/cpu/kernels/linalg/batch.h"
 
@@ -99,9 +100,9 @@ void solve_in_place(const Matrix& a, TriangleParams triangle, const Matrix& x, i
   solve_in_place(a.from(late.start, late.start), triangle, rest, late.count, columns);
 }
 
-void solve_triangular(const KernelCall& call) {
-  const auto triangle = call.params<TriangleParams>();
-  const Operand &a = call.inputs[0], &x = call.outputs[0];
+void solve_triangular(const CallOf<kernel::SolveTriangular>& call) {
+  const auto triangle = call.params;
+  const Operand &a = call.in.a, &x = call.out.x;
   if (x.numel == 0) return;
   const int64_t count = x.sizes[0], n = x.sizes[1], columns = x.sizes[2];
   if (suits_interleaving(count, n) && columns <= std::min<int64_t>(count, 16)) {

@@ -3,12 +3,13 @@
 #include <array>
 #include <utility>
 
+#include "steppe/backend/calls/density.h"
 #include "steppe/backend/cpu/kernels/density/density_blocks.h"
 #include "steppe/backend/cpu/kernels/elementwise/formula_blocks.h"
-#include "steppe/backend/cpu/kernels/elementwise/fused.h"
 #include "steppe/backend/cpu/kernels/loops/convert.h"
 #include "steppe/backend/cpu/kernels/loops/move.h"
 #include "steppe/backend/cpu/kernels/reduce/reduce_blocks.h"
+#include "steppe/backend/typed_call.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
@@ -79,7 +80,7 @@ template <Range kRange, class T>
 void check_block(void* call, const void* const* in, int64_t count) {
   const Stream<T> values{static_cast<const T*>(in[0]), -1};
   if (find_outside(kRange, values, values, values, count) < 0) return;
-  density_forward(*static_cast<const KernelCall*>(call));
+  density_forward(typed_call<kernel::DensityForward>(*static_cast<const KernelCall*>(call)));
 }
 
 BlockFunction range_check(Range range, DType dtype) {
@@ -95,6 +96,6 @@ BlockFunction range_check(Range range, DType dtype) {
 }  // namespace
 
 extern const BlockLibrary kBlockLibrary = {block_type, block_kernel, formula_cost, conversion,
-                                           fill_of,    sum_of_block, range_check,  fused};
+                                           fill_of,    sum_of_block, range_check};
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

@@ -15,7 +15,8 @@ void convert(void* target, DType target_dtype, const void* source, DType source_
 
 // Whether the conversion changes no bit.
 constexpr bool same_bits(DType from, DType to) {
-  return from == to || (from <= DType::Int8 && (to == DType::UInt8 || to == DType::Int8));
+  return from == to || (element_size(from) == 1 && !is_floating(from) &&
+                        (to == DType::UInt8 || to == DType::Int8));
 }
 
 // target[c * target_stride + r] = source[r * source_stride + c], for elements of `element_bytes`.

@@ -158,9 +158,9 @@ Sums forward_block(const Problem& problem, int64_t block, bool reduces) {
 
 }  // namespace
 
-void class_loss_forward(const KernelCall& call) {
-  const auto& params = call.params<ClassLossParams>();
-  const Problem problem{call.inputs[0], call.inputs[1], call.inputs[2], call.outputs[0],
+void class_loss_forward(const CallOf<kernel::ClassLossForward>& call) {
+  const auto& params = call.params;
+  const Problem problem{call.in.scores, call.in.target, call.in.class_weight, call.out.loss,
                         params.ignore_index};
   const bool reduces = params.reduction != LossReduction::None;
   if (!reduces) fill_with_zeros(problem.losses);
@@ -174,17 +174,17 @@ void class_loss_forward(const KernelCall& call) {
     total.loss += parts[i].loss;
     total.weight += parts[i].weight;
   }
-  write_number(call.outputs[1], total.weight);
+  write_number(call.out.total_weight, total.weight);
   if (params.reduction == LossReduction::Mean) total.loss /= total.weight;
   if (reduces) write_number(problem.losses, total.loss);
 }
 
-void class_loss_backward(const KernelCall& call) {
-  const auto& params = call.params<ClassLossParams>();
-  const Problem problem{call.outputs[0], call.inputs[1], call.inputs[2], call.inputs[0],
+void class_loss_backward(const CallOf<kernel::ClassLossBackward>& call) {
+  const auto& params = call.params;
+  const Problem problem{call.out.scores_grad, call.in.target, call.in.class_weight, call.in.grad,
                         params.ignore_index};
   const double scale =
-      params.reduction == LossReduction::Mean ? -1 / read_number(call.inputs[3]) : -1;
+      params.reduction == LossReduction::Mean ? -1 / read_number(call.in.total_weight) : -1;
   fill_with_zeros(problem.scores);
   parallel_for(problem.blocks(), grain_for(kBlockCost), [&](int64_t begin, int64_t end) {
     for (int64_t block = begin; block < end; ++block) {

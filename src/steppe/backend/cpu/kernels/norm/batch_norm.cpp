@@ -96,14 +96,15 @@ void track(const Operand& running, const PerChannel& batch, double momentum, dou
 }
 
 template <class T>
-void forward(const KernelCall& call) {
-  const auto& params = call.params<BatchNormParams>();
-  const Operand &output = call.outputs[0], &input = call.inputs[0];
+void forward(const CallOf<kernel::BatchNormForward>& call) {
+  const auto& params = call.params;
+  const Operand &output = call.out.output, &input = call.in.input;
   const int64_t channels = input.sizes[1];
-  const PerChannel mean(channels, call.inputs[3], 0), variance(channels, call.inputs[4], 1);
+  const PerChannel mean(channels, call.in.running_mean, 0),
+      variance(channels, call.in.running_var, 1);
   if (params.training && input.numel > 0) {
     // A running variance is a result of its own, without eps.
-    const T least = call.outputs[4].present() ? 0 : deviation_floor<T>(params.eps);
+    const T least = call.out.running_var.present() ? 0 : deviation_floor<T>(params.eps);
     measure(input, mean, variance, least);
     const auto is_lost = [&](double value) {
       return needs_double(static_cast<T>(std::sqrt(value + params.eps)));
@@ -112,11 +113,11 @@ void forward(const KernelCall& call) {
       measure(input, mean, variance, 0.0);
     }
     const auto count = static_cast<double>(input.numel / channels);
-    track(call.outputs[3], mean, params.momentum, 1);
-    track(call.outputs[4], variance, params.momentum, count / (count - 1));
+    track(call.out.running_mean, mean, params.momentum, 1);
+    track(call.out.running_var, variance, params.momentum, count / (count - 1));
   }
 
-  const PerChannel weight(channels, call.inputs[1], 1), bias(channels, call.inputs[2], 0);
+  const PerChannel weight(channels, call.in.weight, 1), bias(channels, call.in.bias, 0);
   const PerChannel inverse_std(channels);
   const Scratch<T> centre(channels), scale(channels), shift(channels);
   for (int64_t c = 0; c < channels; ++c) {
@@ -128,8 +129,8 @@ void forward(const KernelCall& call) {
     const double lost = mean[c] - centre[c];
     shift[c] = static_cast<T>(lost == 0 ? bias[c] : bias[c] - lost * factor);
   }
-  mean.store(call.outputs[1]);
-  inverse_std.store(call.outputs[2]);
+  mean.store(call.out.mean);
+  inverse_std.store(call.out.inverse_std);
   if (input.numel == 0) return;
   channelwise<T>(channels, std::array{&output}, std::array{&input},
                  std::array{centre.data(), scale.data(), shift.data()}, kNoSums, [](auto& v) {
@@ -139,12 +140,12 @@ void forward(const KernelCall& call) {
 }
 
 template <class T>
-void backward(const KernelCall& call) {
-  const bool training = call.params<BatchNormParams>().training;
-  const Operand &grad_input = call.outputs[0], &grad_weight = call.outputs[1],
-                &grad_bias = call.outputs[2], &grad = call.inputs[0], &input = call.inputs[1];
+void backward(const CallOf<kernel::BatchNormBackward>& call) {
+  const bool training = call.params.training;
+  const Operand &grad_input = call.out.input_grad, &grad_weight = call.out.weight_grad,
+                &grad_bias = call.out.bias_grad, &grad = call.in.grad, &input = call.in.input;
   const int64_t channels = input.sizes[1];
-  const ChannelValues<T> mean(call.inputs[3]), inverse_std(call.inputs[4]);
+  const ChannelValues<T> mean(call.in.mean), inverse_std(call.in.inverse_std);
 
   // The sums of the gradient, and of its products with the normalized input.
   const PerChannel total(channels, Operand{}), projection(channels, Operand{});
@@ -160,7 +161,7 @@ void backward(const KernelCall& call) {
   total.store(grad_bias);
   if (!grad_input.present() || input.numel == 0) return;
 
-  const PerChannel weight(channels, call.inputs[2], 1);
+  const PerChannel weight(channels, call.in.weight, 1);
   const Scratch<T> scale(channels), slope(channels), shift(channels);
   const double share = static_cast<double>(channels) / static_cast<double>(input.numel);
   for (int64_t c = 0; c < channels; ++c) {
@@ -184,12 +185,12 @@ void backward(const KernelCall& call) {
 
 }  // namespace
 
-void batch_norm_forward(const KernelCall& call) {
-  call.inputs[0].dtype == DType::Float64 ? forward<double>(call) : forward<float>(call);
+void batch_norm_forward(const CallOf<kernel::BatchNormForward>& call) {
+  call.in.input.dtype == DType::Float64 ? forward<double>(call) : forward<float>(call);
 }
 
-void batch_norm_backward(const KernelCall& call) {
-  call.inputs[1].dtype == DType::Float64 ? backward<double>(call) : backward<float>(call);
+void batch_norm_backward(const CallOf<kernel::BatchNormBackward>& call) {
+  call.in.input.dtype == DType::Float64 ? backward<double>(call) : backward<float>(call);
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

@@ -210,13 +210,13 @@ HWY_INLINE Statistics<T> measure(const T* x, int64_t length, double share, T lea
 }
 
 template <class T>
-void forward(const KernelCall& call) {
-  const RowNormParams params = call.params<RowNormParams>();
-  const Rows rows(params, call.inputs[0].numel);
-  const Dense<T> output(call.outputs[0]), input(call.inputs[0], &output);
-  const Coefficients<T> weights(rows, call.inputs[1], 1), biases(rows, call.inputs[2], 0);
+void forward(const CallOf<kernel::RowNormForward>& call) {
+  const RowNormParams params = call.params;
+  const Rows rows(params, call.in.input.numel);
+  const Dense<T> output(call.out.output), input(call.in.input, &output);
+  const Coefficients<T> weights(rows, call.in.weight, 1), biases(rows, call.in.bias, 0);
   const T least = deviation_floor<T>(params.eps);
-  T *means = call.outputs[1].as<T>(), *scales = call.outputs[2].as<T>();
+  T *means = call.out.mean.as<T>(), *scales = call.out.inverse_std.as<T>();
   const double share = 1 / static_cast<double>(rows.length);
 
   // Measuring a row ends in a long chain of dependent steps. Those of a few short rows overlap.
@@ -346,18 +346,18 @@ void store_totals(const Operand& target, const Rows& rows, double* sums, int64_t
 // The operands of the backward pass.
 template <class T>
 struct Backward {
-  explicit Backward(const KernelCall& call)
-      : params(call.params<RowNormParams>()),
-        rows(params, call.inputs[1].numel),
+  explicit Backward(const CallOf<kernel::RowNormBackward>& call)
+      : params(call.params),
+        rows(params, call.in.input.numel),
         share(1 / static_cast<double>(rows.length)),
-        weight_grad(call.outputs[1]),
-        bias_grad(call.outputs[2]),
-        result(call.outputs[0]),
-        input(call.inputs[1], &result),
-        grads(call.inputs[0], is_row_major(call.inputs[1]) ? &result : nullptr),
-        weights(rows, call.inputs[2], 1),
-        means(call.inputs[3].as<T>()),
-        scales(call.inputs[4].as<T>()) {}
+        weight_grad(call.out.weight_grad),
+        bias_grad(call.out.bias_grad),
+        result(call.out.input_grad),
+        input(call.in.input, &result),
+        grads(call.in.grad, is_row_major(call.in.input) ? &result : nullptr),
+        weights(rows, call.in.weight, 1),
+        means(call.in.mean.as<T>()),
+        scales(call.in.inverse_std.as<T>()) {}
 
   bool wants_sums() const { return weight_grad.present() || bias_grad.present(); }
   int64_t buffer_size(int64_t count) const {
@@ -505,7 +505,7 @@ void backward_by_rows(const Backward<T>& job) {
 }
 
 template <class T>
-void backward(const KernelCall& call) {
+void backward(const CallOf<kernel::RowNormBackward>& call) {
   constexpr int64_t kLongRow = 8192;
   const Backward<T> job(call);
   const bool by_columns = job.params.groups == 1 && job.params.run == 1 &&
@@ -516,12 +516,12 @@ void backward(const KernelCall& call) {
 
 }  // namespace
 
-void row_norm_forward(const KernelCall& call) {
-  call.inputs[0].dtype == DType::Float64 ? forward<double>(call) : forward<float>(call);
+void row_norm_forward(const CallOf<kernel::RowNormForward>& call) {
+  call.in.input.dtype == DType::Float64 ? forward<double>(call) : forward<float>(call);
 }
 
-void row_norm_backward(const KernelCall& call) {
-  call.inputs[1].dtype == DType::Float64 ? backward<double>(call) : backward<float>(call);
+void row_norm_backward(const CallOf<kernel::RowNormBackward>& call) {
+  call.in.input.dtype == DType::Float64 ? backward<double>(call) : backward<float>(call);
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

@@ -71,16 +71,17 @@ bool has_tiny_setting(const Operand& settings) {
   });
 }
 
-// A rule has kOutputs outputs for each parameter, of which the first kArrays are shaped as it is,
+// Of the outputs for a parameter, the first kArrays are shaped as it is,
 // and the last kOptional of those may be absent.
 class Sgd {
  public:
-  static constexpr int kOutputs = 2, kArrays = 2, kOptional = 1;
+  using Call = CallOf<kernel::SgdStep>;
+  static constexpr int kArrays = 2, kOptional = 1;
 
-  explicit Sgd(const KernelCall& call) : call_(call) {}
+  explicit Sgd(const Call& call) : call_(call) {}
 
   Sensitivity sensitivity() const {
-    const auto& settings = *call_.inputs.back().as<SgdSettings>();
+    const auto& settings = settings_of(call_);
     return {.lr = settings.lr,
             .weight_decay = settings.weight_decay != 0,
             .momentum = 0,
@@ -89,33 +90,29 @@ class Sgd {
 
   template <class T>
   auto formula(std::size_t /*parameter*/) const {
-    const math::SgdStep<T> step(call_.params<SgdParams>(), *call_.inputs.back().as<SgdSettings>());
+    const math::SgdStep<T> step(call_.params, settings_of(call_));
     return [step](auto* v, int arrays) { step.apply(v[1], v[0], v[2], arrays > kArrays); };
   }
 
  private:
-  const KernelCall& call_;
+  const Call& call_;
 };
 
 class Adam {
  public:
-  static constexpr int kOutputs = 5, kArrays = 4, kOptional = 1;
+  using Call = CallOf<kernel::AdamStep>;
+  static constexpr int kArrays = 4, kOptional = 1;
 
-  explicit Adam(const KernelCall& call) : call_(call) {}
+  explicit Adam(const Call& call) : call_(call) {}
 
   Sensitivity sensitivity() const {
-    const auto& settings = *call_.inputs.back().as<AdamSettings>();
+    const auto& settings = settings_of(call_);
     return {.lr = settings.lr,
-            .weight_decay =
-                settings.weight_decay != 0 && !call_.params<AdamParams>().decoupled_weight_decay,
+            .weight_decay = settings.weight_decay != 0 && !call_.params.decoupled_weight_decay,
             .momentum = settings.beta1,
             .eps = settings.eps,
             .retention = settings.beta2,
             .squares = 1U << 3};
-  }
-
-  static float& step_count(const KernelCall& call, std::size_t parameter) {
-    return *call.outputs[parameter * kOutputs + kArrays].as<float>();
   }
 
   template <class T>
@@ -124,7 +121,7 @@ class Adam {
     auto& [count, step] = std::get<Latest<T>>(latest_);
     if (count != step_count(call_, parameter)) {
       count = step_count(call_, parameter);
-      step = {call_.params<AdamParams>(), *call_.inputs.back().as<AdamSettings>(), *count};
+      step = {call_.params, settings_of(call_), *count};
     }
     return [step = step](auto* v, int arrays) {
       step.apply(v[1], v[0], v[2], v[3], v[4], arrays > kArrays);
@@ -135,19 +132,20 @@ class Adam {
   template <class T>
   using Latest = std::pair<std::optional<float>, math::AdamStep<T>>;
 
-  const KernelCall& call_;
+  const Call& call_;
   std::pair<Latest<float>, Latest<double>> latest_;
 };
 
 class Adaptive {
  public:
-  static constexpr int kOutputs = Adam::kOutputs, kArrays = Adam::kArrays, kOptional = 2;
+  using Call = CallOf<kernel::AdaptiveStep>;
+  static constexpr int kArrays = Adam::kArrays, kOptional = 2;
 
-  explicit Adaptive(const KernelCall& call) : call_(call) {}
+  explicit Adaptive(const Call& call) : call_(call) {}
 
   Sensitivity sensitivity() const {
-    const auto& params = call_.params<AdaptiveParams>();
-    const auto& settings = *call_.inputs.back().as<AdaptiveSettings>();
+    const auto& params = call_.params;
+    const auto& settings = settings_of(call_);
     return {.lr = settings.lr,
             .weight_decay = settings.weight_decay != 0,
             .momentum = settings.momentum,
@@ -160,14 +158,13 @@ class Adaptive {
 
   template <class T>
   auto formula(std::size_t parameter) const {
-    const math::AdaptiveStep<T> step(call_.params<AdaptiveParams>(),
-                                     *call_.inputs.back().as<AdaptiveSettings>(),
-                                     Adam::step_count(call_, parameter));
+    const math::AdaptiveStep<T> step(call_.params, settings_of(call_),
+                                     step_count(call_, parameter));
     return [step](auto* v, int /*arrays*/) { step.apply(v[1], v[0], v[2], v[3], v[4]); };
   }
 
  private:
-  const KernelCall& call_;
+  const Call& call_;
 };
 
 template <class T>
@@ -193,7 +190,8 @@ void update_halves(const Arrays& arrays, int64_t begin, int64_t end, Update<floa
 template <class Rule>
 class Worker {
  public:
-  Worker(const KernelCall& call, bool hides_flushes) : rule_(call), hides_flushes_(hides_flushes) {}
+  Worker(const typename Rule::Call& call, bool hides_flushes)
+      : rule_(call), hides_flushes_(hides_flushes) {}
 
   // Units `first` to `last`, in memory order, of arrays that share one dense layout.
   void update(std::size_t parameter, const Arrays& arrays, int64_t first, int64_t last) {
@@ -276,23 +274,23 @@ void with_one_layout(Arrays arrays, FunctionRef<void(const Arrays&)> body) {
 }
 
 template <class Rule>
-Arrays arrays_of(const KernelCall& call, std::size_t parameter) {
-  Arrays arrays{{&call.inputs[parameter]}, 1};
-  for (const Operand& output : call.outputs.subspan(parameter * Rule::kOutputs, Rule::kArrays)) {
+Arrays arrays_of(const typename Rule::Call& call, std::size_t parameter) {
+  Arrays arrays{{&call.in.grads[parameter]}, 1};
+  for (const Operand& output : updated_with(call, parameter).first(Rule::kArrays)) {
     if (output.present()) arrays.operands[arrays.count++] = &output;
   }
   return arrays;
 }
 
 template <class Rule>
-void update_all(const KernelCall& call) {
+void update_all(const typename Rule::Call& call) {
   // Flushes must not show, unless the user asked for them.
   const bool hides_flushes = flushes_subnormals() && !elementwise_flushes();
   std::optional<FlushScope> unflushed;
-  if (hides_flushes && has_tiny_setting(call.inputs.back())) unflushed.emplace(false);
+  if (hides_flushes && has_tiny_setting(call.in.settings)) unflushed.emplace(false);
   constexpr int64_t kGrain = grain_for(kCost * kUnit);
   // Parameter i has the units from starts[i] to starts[i + 1]: none if it is updated apart.
-  const std::size_t parameters = call.inputs.size() - 1;
+  const std::size_t parameters = call.in.grads.size();
   const Scratch<int64_t> starts(static_cast<int64_t>(parameters) + 1);
   int64_t total = 0;
   for (std::size_t i = 0; i < parameters; ++i) {
@@ -321,20 +319,16 @@ void update_all(const KernelCall& call) {
   });
 }
 
-void count_step(const KernelCall& call) {
-  for (std::size_t i = 0; i + 1 < call.inputs.size(); ++i) Adam::step_count(call, i) += 1;
-}
-
 }  // namespace
 
-void sgd_step(const KernelCall& call) { update_all<Sgd>(call); }
+void sgd_step(const CallOf<kernel::SgdStep>& call) { update_all<Sgd>(call); }
 
-void adam_step(const KernelCall& call) {
+void adam_step(const CallOf<kernel::AdamStep>& call) {
   count_step(call);
   update_all<Adam>(call);
 }
 
-void adaptive_step(const KernelCall& call) {
+void adaptive_step(const CallOf<kernel::AdaptiveStep>& call) {
   count_step(call);
   update_all<Adaptive>(call);
 }

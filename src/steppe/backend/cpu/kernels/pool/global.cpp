@@ -16,9 +16,10 @@ void reduce_planes(Reduction reduction, double divisor, const Grid& values, cons
                    const Grid& input) {
   constexpr std::uint64_t kSpatialMask = 1 << kDepth | 1 << kHeight | 1 << kWidth;
   const ReduceParams params{reduction, true, kSpatialMask, divisor};
-  const Operand outputs[] = {values.operand(), positions.operand()};
-  const Operand inputs[] = {input.operand(), {}};
-  reduce({Kernel::reduce, 0, std::as_bytes(std::span(&params, 1)), outputs, inputs});
+  reduce({Kernel::reduce,
+          params,
+          {values.operand(), positions.operand()},
+          {input.operand(), Operand()}});
 }
 
 // Pools kVectors of the channels of one image. Only the last vector may be partial.

@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "steppe/backend/calls/pool.h"
 #include "steppe/backend/cpu/kernels/pool/paths.h"
 #include "steppe/backend/cpu/runtime/allocator.h"
 
@@ -134,25 +135,25 @@ void run_average_backward(const Problem& problem) {
 
 }  // namespace pooling
 
-void pool_forward(const KernelCall& call) {
+void pool_forward(const CallOf<kernel::PoolForward>& call) {
   using namespace pooling;
-  if (call.outputs[0].numel == 0) return;
-  const auto& params = call.params<PoolParams>();
-  const Problem problem = make_problem(params, call.inputs[0], call.outputs[0], call.outputs[1]);
+  if (call.out.output.numel == 0) return;
+  const auto& params = call.params;
+  const Problem problem = make_problem(params, call.in.input, call.out.output, call.out.winners);
   if (params.method == PoolMethod::Lp) return lp_forward(problem, params);
   run_forward(problem);
 }
 
-void pool_backward(const KernelCall& call) {
+void pool_backward(const CallOf<kernel::PoolBackward>& call) {
   using namespace pooling;
-  if (call.outputs[0].numel == 0) return;
-  const auto& params = call.params<PoolParams>();
+  if (call.out.input_grad.numel == 0) return;
+  const auto& params = call.params;
   if (params.method == PoolMethod::Lp) {
     return lp_backward(
-        make_problem(params, call.outputs[0], call.inputs[0], call.inputs[1], call.inputs[2]),
+        make_problem(params, call.out.input_grad, call.in.grad, call.in.input, call.in.output),
         params);
   }
-  const Problem problem = make_problem(params, call.outputs[0], call.inputs[0], call.inputs[1]);
+  const Problem problem = make_problem(params, call.out.input_grad, call.in.grad, call.in.winners);
   if (params.method == PoolMethod::Max) return scatter_to_winners(problem);
   run_average_backward(problem);
 }

@@ -138,12 +138,12 @@ void draw_without_replacement(const Job& job) {
 
 }  // namespace
 
-void draw_categories(const KernelCall& call, bool distinct) {
-  const Operand &result = call.outputs[0], &weights = call.inputs[1];
+void draw_categories(const CallOf<kernel::Sample>& call, bool distinct) {
+  const Operand &result = call.out.result, &weights = call.in.first;
   if (result.numel == 0) return;
   const int64_t categories = weights.size_list().back();
   const Job job{
-      weights,    RandomStream(call.inputs[0]), result.as<int64_t>(), weights.numel / categories,
+      weights,    RandomStream(call.in.state), result.as<int64_t>(), weights.numel / categories,
       categories, result.size_list().back()};
   distinct ? draw_without_replacement(job) : draw_with_replacement(job);
 }

@@ -177,10 +177,10 @@ void fill_uniform(RandomStream stream, int64_t first, int64_t count, T* out) {
 template void fill_uniform(RandomStream, int64_t, int64_t, float*);
 template void fill_uniform(RandomStream, int64_t, int64_t, double*);
 
-void random(const KernelCall& call) {
-  const auto& params = call.params<RandomParams>();
-  const Operand& result = call.outputs[0];
-  const RandomStream stream(call.inputs[0]);
+void random(const CallOf<kernel::Random>& call) {
+  const auto& params = call.params;
+  const Operand& result = call.out.result;
+  const RandomStream stream(call.in.state);
   if (params.distribution == Distribution::Integer) {
     const std::uint64_t bound = static_cast<std::uint64_t>(params.high) - params.low;
     fill_in_chunks<int64_t>(result, 8, [&](int64_t first, int64_t count, int64_t* out) {
@@ -195,10 +195,10 @@ void random(const KernelCall& call) {
 
 // Fisher and Yates's shuffle, built up: number i takes one of the first i + 1 places, whose owner
 // moves to the end. The places are drawn ahead, so that their cache misses overlap.
-void permutation(const KernelCall& call) {
-  const RandomStream stream(call.inputs[0]);
-  int64_t* order = call.outputs[0].as<int64_t>();
-  const int64_t total = call.outputs[0].numel;
+void permutation(const CallOf<kernel::Permutation>& call) {
+  const RandomStream stream(call.in.state);
+  int64_t* order = call.out.result.as<int64_t>();
+  const int64_t total = call.out.result.numel;
   for (int64_t first = 0; first < total; first += kChunkWords) {
     const int64_t count = std::min(kChunkWords, total - first);
     alignas(64) int64_t places[kChunkWords];

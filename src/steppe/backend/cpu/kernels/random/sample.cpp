@@ -54,10 +54,10 @@ class Parameter {
 
 // Calls fill(first, count, a, b, out) for each chunk of the result, with the parameters staged.
 template <class T, class Fill>
-void for_each_chunk(const KernelCall& call, int64_t cost, const Fill& fill) {
-  const Operand& result = call.outputs[0];
+void for_each_chunk(const CallOf<kernel::Sample>& call, int64_t cost, const Fill& fill) {
+  const Operand& result = call.out.result;
   const auto fill_range = [&](int64_t begin, int64_t end) {
-    Parameter<T> a(call.inputs[1], result.numel), b(call.inputs[2], result.numel);
+    Parameter<T> a(call.in.first, result.numel), b(call.in.second, result.numel);
     alignas(64) T staged[kChunk];
     for (int64_t first = begin * kChunk; first < end * kChunk; first += kChunk) {
       const int64_t count = std::min(kChunk, result.numel - first);
@@ -73,8 +73,8 @@ void for_each_chunk(const KernelCall& call, int64_t cost, const Fill& fill) {
 }
 
 template <class T>
-void draw_bernoulli(const KernelCall& call, T value) {
-  const RandomStream stream(call.inputs[0]);
+void draw_bernoulli(const CallOf<kernel::Sample>& call, T value) {
+  const RandomStream stream(call.in.state);
   const auto fill = [&](int64_t first, int64_t count, const auto& chance, const auto&, T* out) {
     fill_uniform(stream, first, count, out);
     for (int64_t i = 0; i < count; i += kLanes<T>) {
@@ -104,8 +104,8 @@ Reals draw_vector(const SampleParams& params, const Attempts& attempts, const Re
   }
 }
 
-void draw_elements(const KernelCall& call, const SampleParams& params) {
-  const RandomStream stream(call.inputs[0]);
+void draw_elements(const CallOf<kernel::Sample>& call, const SampleParams& params) {
+  const RandomStream stream(call.in.state);
   const auto fill = [&](int64_t first, int64_t count, const auto& a, const auto& b, double* out) {
     for (int64_t i = 0; i < count; i += kStep) {
       draw_vector(params, {stream, first + i}, a, b, i).store(out + i);
@@ -114,7 +114,7 @@ void draw_elements(const KernelCall& call, const SampleParams& params) {
   for_each_chunk<double>(call, 64, fill);
 }
 
-void gamma_slopes(const KernelCall& call, bool of_logarithm) {
+void gamma_slopes(const CallOf<kernel::Sample>& call, bool of_logarithm) {
   const auto fill = [&](int64_t, int64_t count, const auto& a, const auto& draws, double* out) {
     for (int64_t i = 0; i < count; i += kStep) {
       const Reals x = draws.at(i);
@@ -126,18 +126,12 @@ void gamma_slopes(const KernelCall& call, bool of_logarithm) {
   for_each_chunk<double>(call, 64, fill);
 }
 
-void require_all(const Operand& conditions, const RequireParams& params) {
-  if (conditions.numel > 0 && std::memchr(conditions.data, 0, conditions.numel)) {
-    throw_error(params.error, {params.message});
-  }
-}
-
 }  // namespace
 }  // namespace sampling
 
-void sample(const KernelCall& call) {
+void sample(const CallOf<kernel::Sample>& call) {
   using namespace sampling;
-  const auto& params = call.params<SampleParams>();
+  const auto& params = call.params;
   switch (params.sampler) {
     case Sampler::Bernoulli:
       return params.wide ? draw_bernoulli(call, params.value)
@@ -150,7 +144,13 @@ void sample(const KernelCall& call) {
     case Sampler::LogGammaSlope: return gamma_slopes(call, true);
     case Sampler::Categories: return draw_categories(call, false);
     case Sampler::DistinctCategories: return draw_categories(call, true);
-    case Sampler::Require: return require_all(call.inputs[0], call.params<RequireParams>());
+  }
+}
+
+void require(const CallOf<kernel::Require>& call) {
+  const Operand& conditions = call.in.conditions;
+  if (conditions.numel > 0 && std::memchr(conditions.data, 0, conditions.numel)) {
+    throw_error(call.params.error, {call.params.message});
   }
 }
 

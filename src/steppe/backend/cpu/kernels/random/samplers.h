@@ -1,5 +1,6 @@
 #pragma once
 
+#include "steppe/backend/calls/sample.h"
 #include "steppe/backend/cpu/kernels/random/random_stream.h"
 
 // The samplers with tensor parameters. They work in float64 whatever the dtype: each element takes
@@ -30,6 +31,6 @@ Reals draw_gamma(const Attempts& attempts, Reals concentration, bool as_logarith
 Reals log_gamma_slope(Reals concentration, Reals x, Reals log_x);
 
 // Sampler::Categories and Sampler::DistinctCategories.
-void draw_categories(const KernelCall& call, bool distinct);
+void draw_categories(const CallOf<kernel::Sample>& call, bool distinct);
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD::sampling

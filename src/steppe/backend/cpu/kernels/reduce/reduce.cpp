@@ -12,15 +12,7 @@
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
 
-constexpr Operand kAbsent;
-
 struct Operands {
-  explicit Operands(const KernelCall& call)
-      : source(call.inputs[0]),
-        centre(call.inputs.size() > 1 ? call.inputs[1] : kAbsent),
-        values(call.outputs[0]),
-        positions(call.outputs.size() > 1 ? call.outputs[1] : kAbsent) {}
-
   const Operand &source, &centre, &values, &positions;
 };
 
@@ -42,7 +34,7 @@ DType accumulator_type(const ReduceParams& params, const Operands& operands) {
   const DType dtype = operands.source.dtype;
   if (element_size(dtype) == 8) return dtype;
   if (!operands.positions.present()) {
-    if (dtype <= DType::UInt8) return DType::UInt8;
+    if (is_bool_or_uint8(dtype)) return DType::UInt8;
   } else if (operands.source.numel > operands.positions.numel << 24) {
     return DType::Float64;
   }
@@ -262,9 +254,9 @@ void norm_of_floats(const ReduceParams& params, const Operands& operands) {
 
 }  // namespace
 
-void reduce(const KernelCall& call) {
-  const auto& params = call.params<ReduceParams>();
-  const Operands operands(call);
+void reduce(const CallOf<kernel::Reduce>& call) {
+  const auto& params = call.params;
+  const Operands operands{call.in.source, call.in.centre, call.out.values, call.out.positions};
   if (operands.source.numel == 0) {
     if (!is_extreme(params)) fill_with_identity(params, operands.values);
     return;

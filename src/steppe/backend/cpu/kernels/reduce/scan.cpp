@@ -317,9 +317,9 @@ Array dense_array(const Operand& operand, int dim, int64_t inner) {
 
 }  // namespace
 
-void scan(const KernelCall& call) {
-  const auto& params = call.params<ScanParams>();
-  const Operand &result = call.outputs[0], &source = call.inputs[0];
+void scan(const CallOf<kernel::Scan>& call) {
+  const auto& params = call.params;
+  const Operand &result = call.out.result, &source = call.in.source;
   if (result.numel == 0) return;
   const int dim = params.dim;
   const DType dtype = compute_type(result.dtype);
@@ -335,14 +335,14 @@ void scan(const KernelCall& call) {
   } else if (!terms) {
     terms = dense_array(dense_source.emplace(source, source.dtype).read(), dim, inner);
   }
-  Operand links = call.inputs[1];
+  Operand links = call.in.links;
   if (links.numel > 0 && (links.dtype != dtype || !is_row_major(links))) {
     links = dense_links.emplace(links, dtype).read();
   }
   const Piece all{dense_array(result, dim, inner),
                   *terms,
                   dense_array(links, dim, inner),
-                  dense_array(call.outputs[1], dim, inner),
+                  dense_array(call.out.positions, dim, inner),
                   {slabs, result.sizes[dim], inner},
                   0,
                   params.reversed,

@@ -185,11 +185,11 @@ struct LineSorter {
 };
 
 // Each line is one element, broadcast, and so is in order already.
-void copy_in_order(const KernelCall& call, int64_t first) {
-  Operand source = call.inputs[0], ranks = call.outputs[1];
+void copy_in_order(const CallOf<kernel::Sort>& call, int64_t first) {
+  Operand source = call.in.source, ranks = call.out.positions;
   source.sizes = ranks.sizes;
   source.numel = ranks.numel;
-  if (call.outputs[0].present()) copy_operand(call.outputs[0], source);
+  if (call.out.values.present()) copy_operand(call.out.values, source);
   const int64_t count = ranks.sizes[ranks.ndim - 1];
   const Scratch<int64_t> line(count);
   std::iota(line.data(), line.data() + count, first);
@@ -197,29 +197,7 @@ void copy_in_order(const KernelCall& call, int64_t first) {
   strides.back() = 1;
   ranks.data = line.data();
   ranks.strides = strides.data();
-  copy_operand(call.outputs[1], ranks);
-}
-
-void sort_lines(const KernelCall& call, const SortParams& params) {
-  const Operand &input = call.inputs[0], &indices = call.outputs[1];
-  if (indices.numel == 0) return;
-  if (input.strides[input.ndim - 1] == 0) return copy_in_order(call, params.first);
-  const DType dtype = working_dtype(input.dtype);
-  const int64_t length = input.sizes[input.ndim - 1];
-  const Rows source(input, dtype, true), values(call.outputs[0], dtype, false);
-  const Rows positions(indices, DType::Int64, false);
-  const auto run = [&]<class Bits>(Bits) {
-    const LineSorter<Bits> sorter{length,
-                                  params.first,
-                                  params.first + indices.sizes[indices.ndim - 1],
-                                  bit_count(length - 1),
-                                  is_floating(dtype),
-                                  params.ordering == Ordering::Descending ? -1 : 0};
-    sorter.run(source.as<Bits>(), values.as<Bits>(), positions.as<int64_t>(), input.numel / length);
-  };
-  element_size(dtype) == 4 ? run(std::int32_t()) : run(int64_t());
-  values.write_back();
-  positions.write_back();
+  copy_operand(call.out.positions, ranks);
 }
 
 // Every lane halves its range at each step, so all take the same number of steps. Several vectors
@@ -255,15 +233,41 @@ void search_line(hwy::MakeSigned<T>* positions, const T* values, int64_t count, 
   }
 }
 
-void search_lines(const KernelCall& call, bool right) {
-  const Operand &sorted = call.inputs[0], &wanted = call.inputs[1];
+}  // namespace
+
+void sort(const CallOf<kernel::Sort>& call) {
+  const SortParams& params = call.params;
+  const Operand &input = call.in.source, &indices = call.out.positions;
+  if (indices.numel == 0) return;
+  if (input.strides[input.ndim - 1] == 0) return copy_in_order(call, params.first);
+  const DType dtype = working_dtype(input.dtype);
+  const int64_t length = input.sizes[input.ndim - 1];
+  const Rows source(input, dtype, true), values(call.out.values, dtype, false);
+  const Rows positions(indices, DType::Int64, false);
+  const auto run = [&]<class Bits>(Bits) {
+    const LineSorter<Bits> sorter{length,
+                                  params.first,
+                                  params.first + indices.sizes[indices.ndim - 1],
+                                  bit_count(length - 1),
+                                  is_floating(dtype),
+                                  params.descending ? -1 : 0};
+    sorter.run(source.as<Bits>(), values.as<Bits>(), positions.as<int64_t>(), input.numel / length);
+  };
+  element_size(dtype) == 4 ? run(std::int32_t()) : run(int64_t());
+  values.write_back();
+  positions.write_back();
+}
+
+void searchsorted(const CallOf<kernel::SearchSorted>& call) {
+  const bool right = call.params.right;
+  const Operand &sorted = call.in.boundaries, &wanted = call.in.values;
   if (wanted.numel == 0) return;
   const int64_t length = sorted.sizes[sorted.ndim - 1];
   const int64_t count = sorted.ndim == 1 ? wanted.numel : wanted.sizes[wanted.ndim - 1];
   const DType wide = is_floating(sorted.dtype) ? DType::Float64 : DType::Int64;
   const DType dtype = length > INT32_MAX ? wide : working_dtype(sorted.dtype);
   const Rows boundaries(sorted, dtype, true), values(wanted, dtype, true);
-  const Rows positions(call.outputs[0], element_size(dtype) == 4 ? DType::Int32 : DType::Int64,
+  const Rows positions(call.out.positions, element_size(dtype) == 4 ? DType::Int32 : DType::Int64,
                        false);
   const auto run = [&]<class T>(T) {
     parallel_for(wanted.numel, grain_for(2 * int64_t{bit_count(length)}),
@@ -281,14 +285,6 @@ void search_lines(const KernelCall& call, bool right) {
   if (dtype == DType::Int32) run(std::int32_t());
   if (dtype == DType::Int64) run(int64_t());
   positions.write_back();
-}
-
-}  // namespace
-
-void sort(const KernelCall& call) {
-  const auto& params = call.params<SortParams>();
-  if (params.ordering < Ordering::SearchLeft) return sort_lines(call, params);
-  search_lines(call, params.ordering == Ordering::SearchRight);
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

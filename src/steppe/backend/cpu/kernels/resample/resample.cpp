@@ -6,6 +6,7 @@
 #include <optional>
 #include <type_traits>
 
+#include "steppe/backend/calls/remap.h"
 #include "steppe/backend/cpu/kernels/loops/blocks.h"
 #include "steppe/backend/cpu/kernels/loops/dense_copy.h"
 #include "steppe/backend/cpu/runtime/parallel.h"
@@ -177,9 +178,9 @@ void resize(const RemapParams& params, const Operand& result, const Operand& sou
 
 }  // namespace
 
-void resample(const KernelCall& call) {
-  const auto& params = call.params<RemapParams>();
-  Operand result = call.outputs[0], source = call.inputs[0];
+void resample(const CallOf<kernel::Resample>& call) {
+  const auto& params = call.params;
+  Operand result = call.out.result, source = call.in.source;
   if (result.numel == 0) return;
   std::optional<DenseCopy> dense_result, dense_source;
   if (!is_row_major(result)) result = dense_result.emplace(result, result.dtype).uninitialized();

@@ -23,9 +23,9 @@ void count_up(T* values, T start, T step, int64_t first, int64_t count) {
 
 }  // namespace
 
-void arange(const KernelCall& call) {
-  const auto& params = call.params<ArangeParams>();
-  const Operand& result = call.outputs[0];
+void arange(const CallOf<kernel::Arange>& call) {
+  const auto& params = call.params;
+  const Operand& result = call.out.result;
   const int64_t stride = result.strides[0];
   parallel_for(result.numel, kElementsPerThread, [&](int64_t begin, int64_t end) {
     alignas(64) union {

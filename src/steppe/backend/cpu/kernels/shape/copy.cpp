@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "steppe/backend/calls/elementwise.h"
 #include "steppe/backend/cpu/kernels/loops/blocks.h"
 #include "steppe/backend/cpu/kernels/loops/convert.h"
 #include "steppe/backend/cpu/kernels/loops/tiling.h"
@@ -108,9 +109,9 @@ void copy_operand(const Operand& target, const Operand& source) {
   copy_planned(target, source);
 }
 
-void copy(const KernelCall& call) {
-  const Operand& target = call.outputs[0];
-  const Operand& source = call.inputs[0];
+void copy(const CallOf<kernel::Copy>& call) {
+  const Operand& target = call.out.target;
+  const Operand& source = call.in.source;
   // Operands overlap only if they are the same elements.
   if (target.data == source.data && target.dtype == source.dtype) return;
   copy_operand(target, source);

@@ -98,10 +98,11 @@ enum class Write : std::uint8_t { Copy, Add, Zero };
 
 class TileWriter {
  public:
-  TileWriter(const KernelCall& call, const LoopPlan& plan, const Tiling& tiling, int64_t first_tile)
-      : params_(call.params<RemapParams>()),
-        result_(call.outputs[0]),
-        source_(call.inputs[0]),
+  TileWriter(const CallOf<kernel::Remap>& call, const LoopPlan& plan, const Tiling& tiling,
+             int64_t first_tile)
+      : params_(call.params),
+        result_(call.out.result),
+        source_(call.in.source),
         plan_(plan),
         cursor_(plan, tiling, first_tile) {
     std::fill_n(listed_, plan.rank(), -1);
@@ -202,11 +203,11 @@ class TileWriter {
 
 }  // namespace
 
-void remap(const KernelCall& call) {
-  const auto& params = call.params<RemapParams>();
-  const Operand& result = call.outputs[0];
+void remap(const CallOf<kernel::Remap>& call) {
+  const auto& params = call.params;
+  const Operand& result = call.out.result;
   if (result.numel == 0) return;
-  const LoopPlan plan = plan_of(params, result, call.inputs[0]);
+  const LoopPlan plan = plan_of(params, result, call.in.source);
   const int64_t budget = kTileBytes / element_size(result.dtype);
   const Tiling tiling(plan, budget, budget);
   const int64_t grain = grain_for(ceil_div(plan.numel(), tiling.tile_count()));

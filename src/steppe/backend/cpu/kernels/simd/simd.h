@@ -17,7 +17,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using std::int64_t;
 
-#define STEPPE_DECLARE_KERNEL(name) void name(const KernelCall& call);
+#define STEPPE_DECLARE_KERNEL(name, Struct) void name(const CallOf<kernel::Struct>& call);
 STEPPE_KERNELS(STEPPE_DECLARE_KERNEL)
 #undef STEPPE_DECLARE_KERNEL
 
