@@ -28,8 +28,10 @@ REFUSALS = (IndexError, ValueError, TypeError, OverflowError, RuntimeError)
 ROUNDING = {"float64": 2.0**-53, "float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
 SMALLEST = {"float64": 2.0**-1074, "float32": 2.0**-149, "float16": 2.0**-24, "bfloat16": 2.0**-133}
 STORED_ROUNDINGS = 2  # in the dtype itself
-COMPUTED_ROUNDINGS = 6  # in the dtype of the arithmetic
-ROUNDS = 32
+FLOAT32_ROUNDINGS = 6  # in the arithmetic, which is float32 for 16-bit floats too
+# In float64 the reference is itself a rounded result, and at times the worse of the two.
+FLOAT64_ROUNDINGS = 24
+ROUNDS = 64
 # A probe is far below float32's rounding and far above float64's. An element that it moves by JUMP
 # sits on a kink or a tie, where the oracle's convention holds and no rounding is to blame.
 PROBE, JUMP = 2.0**-40, 2.0**-20
@@ -111,8 +113,11 @@ class Expected:
         return max([self.outcome[name].dtype, *inputs], key=lambda dtype: ROUNDING.get(dtype, 0))
 
     def _computed_roundings(self, dtype):
-        rounding = ROUNDING["float32" if dtype in NARROW_FLOATS else dtype]
-        return max(self.case.op.tolerance, 1) * COMPUTED_ROUNDINGS * rounding
+        if dtype == "float64":
+            share = FLOAT64_ROUNDINGS * ROUNDING["float64"]
+        else:
+            share = FLOAT32_ROUNDINGS * ROUNDING["float32"]
+        return max(self.case.op.tolerance, 1) * share
 
     def _floor(self, name, values):
         dtype = self._dtype(name)

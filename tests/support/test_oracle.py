@@ -10,6 +10,8 @@ from ops import FLOATS, WIDE_FLOATS, Op, normal, sample, uniform, values
 from support.harness import Case, Trial
 from support.oracle import ROUNDING, Expected
 
+ROUNDINGS = {"float64": 128, "float32": 32, "float16": 8, "bfloat16": 8}  # that are too many
+
 
 def judge(right, tried, *inputs, dtype="float32", **options):
     """Holds one function of PyTorch's tensors to another."""
@@ -34,7 +36,7 @@ def in_turn(x):
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_a_small_element_that_is_wrong_beside_a_large_one(dtype):
     def tried(x):
-        return x * torch.tensor([1, 1 + 32 * ROUNDING[dtype]], dtype=x.dtype)
+        return x * torch.tensor([1, 1 + ROUNDINGS[dtype] * ROUNDING[dtype]], dtype=x.dtype)
 
     with rejected(r"output 0 is wrong in 1 of 2 elements. At \[1\]"):
         judge(torch.clone, tried, values([1000, 0.001]), dtype=dtype)
