@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 import torch
 
+import ops
 import steppe
 from support.comparing import like_pytorch, raised
-from support.harness import TOLERANCES, assert_close, to_numpy
+from support.harness import TOLERANCES, Case, Trial, assert_close, to_numpy
+from support.oracle import Expected
 
 CONFIGURATIONS = [
     ("SGD", {"lr": 0.1}),
@@ -62,8 +64,8 @@ def train(t, name, options, shapes=SHAPES, dtype="float64", layouts=(plain, plai
     return optimizer
 
 
-def assert_same_training(got, want, dtype="float64"):
-    tolerance = 2 * TOLERANCES[dtype]
+def assert_same_training(got, want):
+    tolerance = 2 * TOLERANCES["float64"]
     for ours, theirs in zip(got.param_groups[0]["params"], want.param_groups[0]["params"]):
         assert_close(to_numpy(ours), to_numpy(theirs), tolerance)
         assert got.state[ours].keys() == want.state[theirs].keys()
@@ -72,10 +74,24 @@ def assert_same_training(got, want, dtype="float64"):
 
 
 @pytest.mark.parametrize(("name", "options"), CONFIGURATIONS)
-@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("dtype", ops.FLOATS)
 def test_steps_in_every_dtype(name, options, dtype, simd_target):
-    got = train(steppe, name, options, dtype=dtype)
-    assert_same_training(got, train(torch, name, options), dtype)
+    def call(t, parameters, steps):
+        optimizer = getattr(t.optim, name)(parameters, **options)
+        for step, grads in enumerate(steps):
+            for i, (parameter, grad) in enumerate(zip(parameters, grads)):
+                parameter.grad = None if i == step else grad
+            optimizer.step()
+        # The state of 16-bit parameters is float32 here, and 16-bit in PyTorch.
+        return [
+            (key, value.item() if key == "step" else value.to(parameter.dtype))
+            for parameter in parameters
+            for key, value in sorted(optimizer.state[parameter].items())
+        ]
+
+    tensors = [ops.normal(*shape) for shape in SHAPES]
+    case = Case(ops.Op(name, call, []), ops.sample(tensors, [tensors] * 4), dtype)
+    Expected(case, torch).check(Trial(case, steppe).outcome())
 
 
 @pytest.mark.parametrize(("name", "options"), CONFIGURATIONS[1::3])

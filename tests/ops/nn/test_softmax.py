@@ -6,27 +6,18 @@ import torch
 from numpy.testing import assert_allclose
 
 import steppe
+from ops import Op, sample, uniform
 from steppe import nn
 from steppe.nn import functional as F
-from support.harness import TOLERANCES, assert_close, to_numpy
+from support.harness import Case, Trial, noting
+from support.oracle import Expected
 
 
-def value_and_gradient(t, call, array, dtype="float64"):
-    x = t.from_numpy(array).to(getattr(t, dtype)).requires_grad_()
-    y = call(t, x)
-    seed = np.random.default_rng(1).integers(-8, 9, tuple(y.shape)) / 8
-    (grad,) = t.autograd.grad(y, x, t.tensor(np.asarray(seed)).to(y.dtype))
-    return to_numpy(y), to_numpy(grad)
-
-
-def assert_agrees(call, array, dtype):
-    got = value_and_gradient(steppe, call, array, dtype)
-    for ours, theirs in zip(got, value_and_gradient(torch, call, array)):
-        assert_close(ours, theirs, 2 * TOLERANCES[dtype], f"shape {array.shape}")
-
-
-def logits(shape, order="C"):
-    return np.array(np.random.default_rng(0).integers(-96, 97, shape) / 32, order=order)
+def assert_agrees(call, shape, dtype, layout="contiguous"):
+    op = Op("call", call, [], skip=["strides"])
+    case = Case(op, sample(uniform(*shape, low=-3, high=3)), dtype, layout).with_gradients()
+    with noting(case):
+        Expected(case, torch).check(Trial(case, steppe).outcome())
 
 
 @pytest.mark.parametrize("name", ["softmax", "log_softmax"])
@@ -36,14 +27,15 @@ def test_every_route_through_the_kernel(name, dtype, simd_target):
         for length in (1, 2, 7, 16, 31, 33, 530):
             for inner in (1, 3, 8, 21, 260):
                 if outer * length * inner < 150_000:
-                    array = logits((outer, length, inner))
-                    assert_agrees(lambda _, x: getattr(x, name)(1), array, dtype)
+                    assert_agrees(lambda _, x: getattr(x, name)(1), (outer, length, inner), dtype)
 
 
 @pytest.mark.parametrize("dim", [0, 1, 2])
-@pytest.mark.parametrize(("dtype", "order"), [("float32", "F"), ("float16", "C")])
-def test_large_staged_inputs(dim, dtype, order):
-    assert_agrees(lambda _, x: x.softmax(dim), logits((70, 9, 131), order), dtype)
+@pytest.mark.parametrize(
+    ("dtype", "layout"), [("float32", "transposed"), ("float16", "contiguous")]
+)
+def test_large_staged_inputs(dim, dtype, layout):
+    assert_agrees(lambda _, x: x.softmax(dim), (70, 9, 131), dtype, layout)
 
 
 @pytest.mark.parametrize("shape", [(2_000_000,), (300_000, 16)])
@@ -73,7 +65,7 @@ def test_many_labels(shape, reduction):
             x, t.tensor(labels), weight, ignore_index=-1, reduction=reduction
         )
 
-    assert_agrees(loss, logits(shape), "float32")
+    assert_agrees(loss, shape, "float32")
 
 
 def test_a_bad_label_on_a_worker_reaches_the_caller():
@@ -97,7 +89,7 @@ def test_a_bad_label_on_a_worker_reaches_the_caller():
     ],
 )
 def test_modules_and_older_arguments(call):
-    assert_agrees(lambda t, x: call(t, x, t.tensor([0, 2, 1, 1])), logits((4, 3)), "float64")
+    assert_agrees(lambda t, x: call(t, x, t.tensor([0, 2, 1, 1])), (4, 3), "float64")
 
 
 def test_doubtful_calls_warn():
