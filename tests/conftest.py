@@ -1,5 +1,6 @@
 """Options and fixtures that all the tests share."""
 
+import gc
 import sys
 
 import pytest
@@ -10,6 +11,12 @@ from support.harness import SIMD_TARGETS, simd
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="the device that runs the table of ops")
+
+
+def pytest_collection_finish():
+    """Spares each later garbage collection a walk through PyTorch's modules and all the tests."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

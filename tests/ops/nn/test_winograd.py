@@ -1,12 +1,14 @@
 """3x3 convolutions large enough for Winograd's algorithm, against PyTorch in float64."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import steppe
-from support.harness import to_numpy
+from support.harness import SIMD_TARGETS, simd, to_numpy
 from support.products import LAYOUTS, on_threads, tensor_of, whole_numbers
 
 torch = pytest.importorskip("torch")
@@ -63,11 +65,12 @@ def check_accuracy(case, dtypes, layout_sets):
     for dtype in dtypes:
         arrays = operands(*case, dtype)
         wanted = exact(arrays, options)
-        for layouts in layout_sets:
-            got = ours(arrays, options, dtype, layouts)
+        for target, layouts in itertools.product(SIMD_TARGETS, layout_sets):
+            with simd(target):
+                got = ours(arrays, options, dtype, layouts)
             for name, result, want in zip(NAMES, got, wanted, strict=True):
                 error = np.linalg.norm(result - want) / np.linalg.norm(want)
-                assert error < TOLERANCES[dtype], (name, dtype, layouts)
+                assert error < TOLERANCES[dtype], (name, dtype, layouts, target)
 
 
 def check_receptive_fields(arrays, options, layout="contiguous", names=NAMES):
@@ -84,11 +87,11 @@ def check_receptive_fields(arrays, options, layout="contiguous", names=NAMES):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_each_way_of_cutting_the_work_is_accurate(case, simd_target):
+def test_each_way_of_cutting_the_work_is_accurate(case):
     check_accuracy(CASES[case], TOLERANCES, [("contiguous",) * 4, ("channels_last",) * 4])
 
 
-def test_any_geometry_and_layout_is_accurate(simd_target):
+def test_any_geometry_and_layout_is_accurate():
     @settings(max_examples=40, derandomize=True, deadline=None, database=None)
     @given(
         st.tuples(st.integers(1, 5), st.integers(17, 100), st.integers(5, 23), st.integers(5, 23)),
