@@ -12,7 +12,7 @@ class Unguardable(Exception):
 class Origin(enum.Enum):
     """How far a module's functions and classes are trusted."""
 
-    USER = enum.auto()  # surveyed in full, as are third-party packages
+    USER = enum.auto()  # guarded in full, as are third-party packages
     STEPPE = enum.auto()
     PURE = enum.auto()
     IMPURE = enum.auto()
@@ -20,10 +20,10 @@ class Origin(enum.Enum):
 
 # A module's C half, such as `_operator`, goes by the same name.
 _PURE_MODULES = frozenset(
-    "abc bisect builtins cmath collections collections_abc contextlib copy copyreg dataclasses "
-    "enum fractions functools heapq inspect itertools json keyword math numbers operator pprint "
-    "re reprlib sre statistics string struct textwrap types typing warnings weakref "
-    "weakrefset".split()
+    "abc annotationlib bisect builtins cmath collections collections_abc contextlib copy copyreg "
+    "dataclasses enum fractions functools heapq inspect itertools json keyword math numbers "
+    "operator pprint py_warnings re reprlib sre statistics string struct textwrap types typing "
+    "warnings weakref weakrefset".split()
 )
 _IMPURE_BUILTINS = frozenset("__import__ breakpoint eval exec globals id input open".split())
 _NUMPY_READERS = frozenset("fromfile fromregex genfromtxt load loadtxt memmap".split())

@@ -8,11 +8,10 @@ import enum
 import functools
 import gc
 import operator
-import re
 import sys
 import types
 import weakref
-from collections import OrderedDict, defaultdict, deque, namedtuple
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, Generic
 
@@ -24,8 +23,21 @@ from steppe._C import (
     _is_python_class,
     _own_attributes,
 )
+from steppe._compile.guards.bytecode import (
+    FORMATTERS,
+    INSPECTORS,
+    ExecutedCode,
+    attributes_in,
+    summarize,
+)
+from steppe._compile.guards.immutables import (
+    C_METHODS,
+    CONSTANTS,
+    HOLDERS,
+    SCALARS,
+    is_library_constant,
+)
 from steppe._compile.guards.origins import Origin, Unguardable, is_impure, origin_of
-from steppe._compile.guards.reading import FORMATTERS, INSPECTORS, Reading, attributes_in, reads_of
 from steppe.nn import Module
 from steppe.nn.modules import _calling, _members
 from steppe.optim import Optimizer, optimizer
@@ -34,9 +46,9 @@ from steppe.optim import Optimizer, optimizer
 MAX_VALUES = 20_000
 
 #: A parameter group, and a copy of it from when an optimizer stepped.
-Step = tuple[dict[str, Any], dict[str, Any]]
+OptimizerStep = tuple[dict[str, Any], dict[str, Any]]
 #: The guards, the tensors that were reached, and all that was reached by its address.
-Findings = tuple[_Guards, list[Tensor], dict[int, object]]
+BuiltGuards = tuple[_Guards, list[Tensor], dict[int, object]]
 
 
 class Kind(enum.IntEnum):
@@ -56,30 +68,6 @@ class Kind(enum.IntEnum):
 _ABSENT, _ANY_NUMBER, _ANY_POSITIVE = _guard_wildcards()
 # The settings that a replay reads from a parameter group by itself.
 _SCHEDULED = ("lr", "momentum", "betas")
-_SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
-_CONSTANTS = _SCALARS | {
-    object,
-    range,
-    re.Pattern,
-    types.CodeType,
-    types.EllipsisType,
-    types.GenericAlias,
-    types.GetSetDescriptorType,
-    types.MemberDescriptorType,
-    types.NotImplementedType,
-    types.UnionType,
-    type(vars(namedtuple("Sample", "field"))["field"]),
-}
-_C_METHODS = (
-    types.ClassMethodDescriptorType,
-    types.MethodDescriptorType,
-    types.WrapperDescriptorType,
-)
-# Immutable, and holding just what the garbage collector sees.
-_HOLDERS = frozenset(
-    {slice, operator.itemgetter, types.MappingProxyType, types.MethodType, types.MethodWrapperType}
-    | {type({}.keys()), type({}.values()), type({}.items())}
-)
 _REFLECTORS = (delattr, dir, getattr, hasattr, setattr, vars)
 _REFLECTING_METHODS = (object.__getattribute__, object.__getstate__, str.format, str.format_map)
 _REFLECTING_CLASSES = (operator.attrgetter, operator.methodcaller)
@@ -96,26 +84,12 @@ def _is_special(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
 
 
-def _is_library_constant(kind: type) -> bool:
-    """Whether instances are values of a library: dtypes, ops, NumPy's scalars, annotations."""
-    package = str(kind.__module__).partition(".")[0]
-    if package == "numpy":
-        numpy = sys.modules["numpy"]
-        immutable = (numpy.number, numpy.bool_, numpy.character, numpy.dtype, numpy.ufunc)
-        return issubclass(kind, immutable)
-    if package == "functools":
-        return kind.__name__ == "_lru_list_elem"  # its cache shows what it holds
-    if package == "steppe" and not _is_python_class(kind):
-        return kind.__name__ in ("device", "dtype", "function", "layout", "memory_format", "method")
-    return package in ("nanobind", "typing")
-
-
-class Survey:
+class GuardBuilder:
     """One walk. It goes breadth first, so that each object is named by its shortest path."""
 
-    def __init__(self, reading: Reading, steps: Iterable[Step]) -> None:
-        self._reading = reading
-        self._names_and_tables = reading.names.union(_members.TABLES)
+    def __init__(self, executed: ExecutedCode, steps: Iterable[OptimizerStep]) -> None:
+        self._executed = executed
+        self._names_and_tables = executed.names.union(_members.TABLES)
         self._live: set[int] = set()
         for group, stepped in steps:
             self._live.add(id(group))
@@ -124,7 +98,7 @@ class Survey:
                 if group.get(key) is not stepped.get(key) and group.get(key) != stepped.get(key):
                     raise Unguardable(f"it changes {key} after an optimizer's step")
         self._groups: list[tuple[dict[str, Any], str]] = []
-        self._settings_read = {key for key in _SCHEDULED if reading.may_read_setting(key)}
+        self._settings_read = {key for key in _SCHEDULED if executed.may_read_setting(key)}
         self._rows: list[tuple[Kind, object, object, object, str]] = []
         self._tensors: list[Tensor] = []
         self._seen: dict[int, object] = {}
@@ -132,10 +106,10 @@ class Survey:
         self._reached_code: set[int] = set()
         self._visitors: dict[type, list[Callable[[Any, str], None]]] = {}
         self._values = 0
-        self._inspects = reading.inspects
+        self._inspects = executed.inspects
         self._namespaces: list[tuple[object, str]] = []
 
-    def take(self, function: object, roots: Iterable[object]) -> Findings:
+    def build(self, function: object, roots: Iterable[object]) -> BuiltGuards:
         """Walks from the function and from the roots."""
         is_function = isinstance(function, types.FunctionType)
         if isinstance(function, types.MethodType):
@@ -152,7 +126,7 @@ class Survey:
             self._drain()
         for group, path in self._groups:
             self._group(group, path)
-        for code, _, _ in self._reading.user_runs:
+        for code, _, _ in self._executed.user_code:
             if id(code) not in self._reached_code:
                 raise Unguardable(
                     f"{code.co_qualname} ({code.co_filename}:{code.co_firstlineno}) ran, but "
@@ -167,7 +141,7 @@ class Survey:
         if kind is str:
             if value in _SCHEDULED:
                 self._settings_read.add(value)
-        elif kind not in _CONSTANTS and id(value) not in self._seen:
+        elif kind not in CONSTANTS and id(value) not in self._seen:
             self._seen[id(value)] = value
             self._queue.append((value, path))
 
@@ -197,9 +171,9 @@ class Survey:
         if issubclass(kind, types.ModuleType):
             self._reach(kind, kind.__name__)
             return [self._module]
-        if kind in _HOLDERS:
+        if kind in HOLDERS:
             return [self._holder]
-        if kind in _C_METHODS:
+        if kind in C_METHODS:
             return [self._c_method]
         if kind is types.FunctionType:
             return [self._function]
@@ -213,7 +187,7 @@ class Survey:
             return [lambda descriptor, path: self._reach(descriptor.func, path)]
         if kind.__name__ == "_ArrayFunctionDispatcher":
             return [self._library_callable]
-        if _is_library_constant(kind):
+        if is_library_constant(kind):
             return []
 
         visitors: list[Callable[[Any, str], None]] = []
@@ -228,10 +202,10 @@ class Survey:
                 visitors.append(self._wrapper)
             elif base is types.SimpleNamespace:
                 visitors.append(lambda value, path: self._namespaces.append((value, path)))
-            elif base not in _SCALARS and base not in (object, Generic):
+            elif base not in SCALARS and base not in (object, Generic):
                 name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
                 raise Unguardable(f"{path} is a {name}, whose state cannot be checked")
-        # A path or a parsed command line is harmless until its library runs, which Reading refuses.
+        # A path or a parsed command line is harmless until its library runs, which is refused.
         if origin_of(kind.__module__) is not Origin.IMPURE:
             self._reach(kind, kind.__name__)
         if kind.__dictoffset__ or _is_python_class(kind):
@@ -252,12 +226,12 @@ class Survey:
 
     def _globals(self) -> None:
         scopes: dict[int, tuple[dict[str, Any], dict[str, None]]] = {}
-        for code, scope, builtins in self._reading.user_runs:
-            reads = reads_of(code)
-            for name in reads.globals:
+        for code, scope, builtins in self._executed.user_code:
+            summary = summarize(code)
+            for name in summary.globals:
                 for owner in (scope,) if name in scope else (scope, builtins):
                     scopes.setdefault(id(owner), (owner, {}))[1][name] = None
-            for name, level in reads.imports:
+            for name, level in summary.imports:
                 if level:
                     package = str(scope.get("__package__")).rsplit(".", level - 1)[0]
                     name = f"{package}.{name}".rstrip(".")
@@ -269,25 +243,25 @@ class Survey:
         """The state that steppe's own Python code keeps."""
         self._reach(Tensor, "Tensor")
         for scope in map(vars, (_calling, _members, optimizer)):  # which have global hooks
-            read = scope.keys() & self._reading.names
+            read = scope.keys() & self._executed.names
             self._entries(scope, [name for name in read if "global_" in name.lower()], "")
         module = sys.modules.get("steppe.distributions.distribution")
-        if module and "_validate_args" in self._reading.names:
+        if module and "_validate_args" in self._executed.names:
             self._reach(module.Distribution, "Distribution")
-        if "steppe.distributions.kl" in self._reading.modules:
+        if "steppe.distributions.kl" in self._executed.modules:
             self._reach(sys.modules["steppe.distributions.kl"]._RULES, "the rules of register_kl")
 
     def _module(self, module: types.ModuleType, path: str) -> None:
         scope = _own_attributes(module)
         origin = origin_of(scope.get("__name__"))
-        if origin is Origin.IMPURE and (scope["__name__"] != "logging" or self._reading.reflects):
+        if origin is Origin.IMPURE and (scope["__name__"] != "logging" or self._executed.reflects):
             raise Unguardable(f"it uses {scope['__name__']}, whose state cannot be checked")
         if origin is not Origin.USER:
-            self._entries(scope, scope.keys() & self._reading.user_names, path)
-        elif self._reading.reflects:
+            self._entries(scope, scope.keys() & self._executed.user_names, path)
+        elif self._executed.reflects:
             self._attributes(module, path, None, self._is_public)
         else:
-            self._entries(scope, self._reading.user_names, path)
+            self._entries(scope, self._executed.user_names, path)
 
     # Functions
 
@@ -299,7 +273,11 @@ class Survey:
         if is_users:
             self._attributes(function, path, self._names_for(types.FunctionType))
             self._c_fields(function, types.FunctionType, _FUNCTION_FIELDS, path)
-        if id(code) not in self._reading.codes:
+            # From Python 3.14, the first read of the annotations runs a function.
+            annotate = getattr(function, "__annotate__", None)
+            if id(getattr(annotate, "__code__", None)) in self._executed.codes:
+                self._reach(annotate, f"{path}.__annotate__")
+        if id(code) not in self._executed.codes:
             return
         if is_users:
             self._reach_code(code)
@@ -327,14 +305,14 @@ class Survey:
 
     def _c_fields(self, owner: object, base: type, names: Iterable[str], path: str) -> None:
         for name in names:
-            if name in self._reading.user_names or (
-                self._reading.inspects and name in _NAME_FIELDS
+            if name in self._executed.user_names or (
+                self._executed.inspects and name in _NAME_FIELDS
             ):
                 self._field(vars(base)[name], owner, path)
 
     def _c_method(self, method: Any, path: str) -> None:
         self._inspects |= method.__name__ in INSPECTORS
-        if method in _REFLECTING_METHODS and not self._reading.reflects:
+        if method in _REFLECTING_METHODS and not self._executed.reflects:
             self._refuse_callable("builtins", f"{method.__qualname__} as {path}")
         self._reach(method.__objclass__, path)
 
@@ -343,17 +321,17 @@ class Survey:
         self._inspects |= function.__name__ in INSPECTORS
         if isinstance(owner, str) and function.__name__ in FORMATTERS:
             # The watcher misses a call that comes from C, as in `map`.
-            is_covered = self._reading.names.issuperset(attributes_in(owner))
-            if not is_covered and not self._reading.reflects:
+            is_covered = self._executed.names.issuperset(attributes_in(owner))
+            if not is_covered and not self._executed.reflects:
                 self._refuse_callable("builtins", f"{owner!r}.{function.__name__} as {path}")
         if owner is not None and not isinstance(owner, types.ModuleType):
             return self._reach(owner, path)
         module = function.__module__ or getattr(owner, "__name__", "builtins")
         if origin_of(module) is Origin.USER or is_impure(module, function.__name__):
             self._refuse_callable(module, function.__name__)
-        # Under its own name, Reading has seen how it is called.
+        # Under its own name, ExecutedCode has seen how it is called.
         is_renamed = function in _REFLECTORS and path != function.__name__
-        if is_renamed and not self._reading.reflects:
+        if is_renamed and not self._executed.reflects:
             self._refuse_callable(module, f"{function.__name__} as {path}")
         return None
 
@@ -371,7 +349,7 @@ class Survey:
     def _lru_cache(self, cached: Any, path: str) -> None:
         # A full cache reuses its links, so the same links could come to hold other results.
         _, _, room, size = cached.cache_info()
-        if size == room or "cache_info" in self._reading.user_names:
+        if size == room or "cache_info" in self._executed.user_names:
             raise Unguardable(f"{path} is a cache that is full, or whose counts are read")
         self._holder(cached, path)
 
@@ -392,18 +370,18 @@ class Survey:
 
     def _names_for(self, kind: type) -> frozenset[str] | None:
         """The attributes of an instance that may have been read, or None for all."""
-        if self._reading.reflects:
+        if self._executed.reflects:
             return None
         # Distributions and transforms look their parameters up by computed names.
         if not issubclass(kind, (Module, Optimizer, Tensor)) and any(
             str(base.__module__).startswith("steppe.distrib") for base in kind.__mro__
         ):
             return None
-        return self._reading.names
+        return self._executed.names
 
     def _is_public(self, name: str, value: object) -> bool:
         """False for what the interpreter keeps on a class or a module, unless the user names it."""
-        if name in self._reading.user_names or type(value) in _CLASS_MEMBERS:
+        if name in self._executed.user_names or type(value) in _CLASS_MEMBERS:
             return True
         return not _is_special(name) and name != "_abc_impl"
 
@@ -461,7 +439,7 @@ class Survey:
     def _class(self, kind: type, path: str) -> None:
         module, path = kind.__module__, kind.__name__
         self._inspects |= path in INSPECTORS
-        if kind in _REFLECTING_CLASSES and not self._reading.reflects:
+        if kind in _REFLECTING_CLASSES and not self._executed.reflects:
             self._refuse_callable(module, f"{path} under another name")
         origin = origin_of(module)
         is_python = _is_python_class(kind)
@@ -477,7 +455,7 @@ class Survey:
         for base in (*kind.__bases__, type(kind)):
             self._reach(base, base.__name__)
         if origin is Origin.STEPPE:
-            self._attributes(kind, path, self._reading.names, self._is_patch)
+            self._attributes(kind, path, self._executed.names, self._is_patch)
             return
         names = self._names_for(kind)
         if names is not None:
@@ -493,13 +471,13 @@ class Survey:
         if kind is types.FunctionType:
             is_own = origin_of(value.__globals__.get("__name__")) is Origin.STEPPE
             return not is_own or value.__closure__ is not None
-        return name in self._reading.user_names and not _is_special(name) and kind is not property
+        return name in self._executed.user_names and not _is_special(name) and kind is not property
 
     def _tensor(self, tensor: Tensor, path: str) -> None:
         self._tensors.append(tensor)
 
     def _generator(self, generator: Generator, path: str) -> None:
-        if "seed" in self._reading.user_names and not path.endswith(".default_generator"):
+        if "seed" in self._executed.user_names and not path.endswith(".default_generator"):
             raise Unguardable(f"it may seed the random generator {path}")
 
     def _weak_reference(self, reference: weakref.ref[Any], path: str) -> None:
@@ -510,7 +488,7 @@ class Survey:
 
     def _items(self, items: Iterable[object], path: str) -> None:
         for i, item in enumerate(items):
-            if type(item) not in _CONSTANTS or type(item) is str:
+            if type(item) not in CONSTANTS or type(item) is str:
                 self._reach(item, f"{path}[{i}]")
 
     def _snapshot(self, base: Any, container: object, path: str) -> tuple[object, ...]:
@@ -537,7 +515,7 @@ class Survey:
         else:
             self._check(Kind.ITEMS, container, keys, values, path)
         for key, value in zip(keys, values):
-            if type(key) in _SCALARS:
+            if type(key) in SCALARS:
                 self._reach(value, f"{path}[{key!r}]")
             else:
                 self._reach(key, f"a key of {path}")
@@ -570,19 +548,19 @@ class Survey:
 
 
 # The C types whose state the walk can see.
-_BUILT_IN_PARTS: dict[type, Callable[[Survey, Any, str], None]] = {
-    Tensor: Survey._tensor,
-    tuple: Survey._immutable,
-    frozenset: Survey._immutable,
-    list: Survey._list,
-    set: Survey._iterable,
-    deque: Survey._iterable,
-    dict: Survey._dict,
-    OrderedDict: Survey._ordered_dict,
-    defaultdict: Survey._default_dict,
-    functools.partial: Survey._partial,
-    property: Survey._property,
-    staticmethod: Survey._wrapper,
-    classmethod: Survey._wrapper,
-    weakref.ref: Survey._weak_reference,
+_BUILT_IN_PARTS: dict[type, Callable[[GuardBuilder, Any, str], None]] = {
+    Tensor: GuardBuilder._tensor,
+    tuple: GuardBuilder._immutable,
+    frozenset: GuardBuilder._immutable,
+    list: GuardBuilder._list,
+    set: GuardBuilder._iterable,
+    deque: GuardBuilder._iterable,
+    dict: GuardBuilder._dict,
+    OrderedDict: GuardBuilder._ordered_dict,
+    defaultdict: GuardBuilder._default_dict,
+    functools.partial: GuardBuilder._partial,
+    property: GuardBuilder._property,
+    staticmethod: GuardBuilder._wrapper,
+    classmethod: GuardBuilder._wrapper,
+    weakref.ref: GuardBuilder._weak_reference,
 }
