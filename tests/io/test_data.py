@@ -3,6 +3,7 @@
 import collections
 import multiprocessing
 import os
+import pickle
 import threading
 
 import numpy as np
@@ -13,7 +14,17 @@ import steppe
 from steppe.utils import data, dlpack
 
 Point = collections.namedtuple("Point", "x y")
+FRESH_WORKERS = pytest.mark.parametrize("method", ["spawn", "forkserver"])
 WORKERS = pytest.mark.parametrize("num_workers", [0, 2])
+
+
+@pytest.fixture(autouse=True)
+def _forking():
+    """From Python 3.14 the default is a fork server, which cannot take local functions."""
+    before = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("fork", force=True)
+    yield
+    multiprocessing.set_start_method(before, force=True)
 
 
 def plain(value):
@@ -99,12 +110,35 @@ def test_workers_give_the_same_shuffled_batches(batch_size):
     assert not multiprocessing.active_children()
 
 
-def test_spawned_workers_carry_large_batches():
+@FRESH_WORKERS
+def test_fresh_workers_carry_large_batches(method):
     rows = steppe.randn(4, 300_000)
     loader = data.DataLoader(
-        data.TensorDataset(rows), 2, num_workers=1, multiprocessing_context="spawn"
+        data.TensorDataset(rows), 2, num_workers=1, multiprocessing_context=method
     )
     assert (steppe.cat([batch for (batch,) in loader]) == rows).all()
+
+
+def test_workers_of_a_fork_server_act_as_forked_ones():
+    def draws(method):
+        steppe.manual_seed(3)
+        multiprocessing.set_start_method(method, force=True)
+        return plain(list(data.DataLoader([3] * 4, num_workers=2, collate_fn=steppe.rand)))
+
+    assert draws("forkserver") == draws("fork")
+    dying = data.DataLoader(
+        [3], None, num_workers=1, collate_fn=os._exit, multiprocessing_context="forkserver"
+    )
+    with pytest.raises(RuntimeError, match="exited unexpectedly, with code 3"):
+        list(dying)
+    assert not multiprocessing.active_children()
+
+
+@FRESH_WORKERS
+def test_fresh_workers_say_why_they_cannot_take_a_local_function(method):
+    loader = data.DataLoader(Calls(lambda i: i), num_workers=1, multiprocessing_context=method)
+    with pytest.raises((pickle.PicklingError, AttributeError), match=f"start by '{method}'"):
+        iter(loader)
 
 
 def test_workers_send_each_batch_as_it_was_made():

@@ -35,7 +35,7 @@ def loaded(data, weights_only=False):
     nn.functional.gelu nn.functional.relu nn.functional.logsigmoid nn.functional.conv2d
     nn.functional.threshold tanh norm einsum Tensor.add Tensor.norm linalg.norm special.expit
     nn.init.xavier_uniform_ nn.utils.clip_grad_norm_ utils.data.default_collate FloatTensor no_grad
-    manual_seed optim.Adam optim.lr_scheduler.StepLR distributions.kl_divergence nn.ReLU
+    random.manual_seed optim.Adam optim.lr_scheduler.StepLR distributions.kl_divergence nn.ReLU
     """.split(),
 )
 def test_a_function_or_a_class_becomes_ours(path, zipped):

@@ -177,8 +177,16 @@ class WorkerPool:
             process = context.Process(
                 target=_serve, args=(theirs, fetcher, info, initialise), daemon=True
             )
-            with theirs:
-                process.start()
+            try:
+                with theirs:
+                    process.start()
+            except (pickle.PicklingError, AttributeError, TypeError) as error:
+                error.add_note(
+                    f"DataLoader: workers that start by {context.get_start_method()!r} get a "
+                    "pickle of the data set and its functions. Define them at the top of a module, "
+                    "or pass multiprocessing_context='fork'."
+                )
+                raise
             self.workers.append((process, ours))
 
     def is_open(self) -> bool:
