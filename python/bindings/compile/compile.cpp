@@ -40,7 +40,7 @@ struct PythonState final : HostState {
   nb::list held;
   std::vector<Token> arguments, results;
   std::vector<Identity> identities;  // of the containers among the results
-  // The lists and dicts that the guards hold, and the arguments' aliases. Set by the survey.
+  // The lists and dicts that the guards hold, and the arguments' aliases. Set by find_captures.
   std::vector<PyObject*> captured;
   detail::SmallVector<Identity, 8> aliases;
   PyObject* guards = nullptr;
@@ -110,7 +110,7 @@ class PythonInvocation final : public detail::Invocation {
     return {returned.tensors.begin(), returned.tensors.end()};
   }
 
-  std::vector<Tensor> survey(HostState& host_state) override {
+  std::vector<Tensor> find_captures(HostState& host_state) override {
     auto& state = static_cast<PythonState&>(host_state);
     stop_watching();
     nb::list roots;

@@ -111,7 +111,7 @@ void PlanCache::record(Invocation& invocation, const Entry* earlier) {
   try {
     Recording recording =
         record_call(invocation.arguments(), {[&] { return invocation.run(*state); },
-                                             [&] { return invocation.survey(*state); },
+                                             [&] { return invocation.find_captures(*state); },
                                              [&] { return invocation.locate(); }});
     if (!earlier && may_forget_recording(fitting)) return;
     std::string difference;

@@ -27,12 +27,12 @@ class Invocation {
   virtual std::span<const Tensor> arguments() const = 0;
   // Whether the other arguments are those of the recorded call.
   virtual bool resembles(const HostState& state) const = 0;
-  // A state that holds those arguments, for `run` and `survey` to complete.
+  // A state that holds those arguments, for `run` and `find_captures` to complete.
   virtual std::shared_ptr<HostState> begin_state() = 0;
 
   // As in RecordedSteps.
   virtual std::vector<Tensor> run(HostState& state) = 0;
-  virtual std::vector<Tensor> survey(HostState& state) = 0;
+  virtual std::vector<Tensor> find_captures(HostState& state) = 0;
   virtual std::string locate() const = 0;
 
   virtual void warn(const std::string& message) = 0;

@@ -23,7 +23,7 @@ class PlainInvocation final : public Invocation {
   bool resembles(const HostState& /*state*/) const override { return true; }
   std::shared_ptr<HostState> begin_state() override { return std::make_shared<HostState>(); }
   Tensors run(HostState& /*state*/) override { return results = function_(arguments_); }
-  Tensors survey(HostState& /*state*/) override { return captures_; }
+  Tensors find_captures(HostState& /*state*/) override { return captures_; }
   std::string locate() const override { return {}; }
   void warn(const std::string& message) override {
     std::fprintf(stderr, "steppe: %s\n", message.c_str());

@@ -108,7 +108,8 @@ void Recorder::touching_grad(Leaf& leaf, bool reads) {
 }
 
 void Recorder::visiting(const Node& node) {
-  if (node.sequence > 0 && is_older(node)) refuse("differentiates history from before the call");
+  if (node.sequence > 0 && is_older(node))
+    refuse("differentiates an autograd graph from before the call");
   if (has_live_hooks(node)) refuse("differentiates a tensor that has a hook");
 }
 

@@ -16,9 +16,9 @@ bool same_edge(const Edge& a, const Edge& b) {
   return a.node.get() == b.node.get() && a.output == b.output;
 }
 
-class Session {
+class RecordingBuilder {
  public:
-  Session(std::span<const Tensor> arguments, const RecordedSteps& steps)
+  RecordingBuilder(std::span<const Tensor> arguments, const RecordedSteps& steps)
       : steps_(steps),
         recording_{Signature{CallSpec(arguments)}},
         known_(arguments.begin(), arguments.end()),
@@ -37,7 +37,7 @@ class Session {
     recorder_.throw_if_refused();
     check_arguments();
     const int results = size_of(tensors_);
-    add_captured(steps_.survey());
+    add_captured(steps_.find_captures());
     add_gradients();
     find_places();
     check_reach(recorder_.calls);
@@ -45,7 +45,7 @@ class Session {
 
     SegmentBuilder builder(recorder_, [this](int memory) { return forward_source(memory); });
     std::vector<Value> values = describe_values(builder);
-    add_history(builder);
+    add_graph(builder);
     recording_.forward = builder.finish(std::move(recorder_.calls), std::move(values));
     recording_.refills = std::move(recorder_.refills);
     guard_current_gpu();
@@ -77,12 +77,12 @@ class Session {
   void add_view_sources(int results);
   std::optional<SegmentBuilder::Source> forward_source(int memory) const;
   std::vector<Value> describe_values(SegmentBuilder& builder);
-  void add_history(SegmentBuilder& builder);
+  void add_graph(SegmentBuilder& builder);
   std::optional<Access> keep_saved(const Tensor& saved, SegmentBuilder& builder);
 
-  bool has_history() const {
+  bool has_graph() const {
     return std::ranges::any_of(tensors_, [&](const Tensor& value) {
-      return has_new_history(value, recorder_.last_older_sequence());
+      return has_new_grad_fn(value, recorder_.last_older_sequence());
     });
   }
 
@@ -100,9 +100,9 @@ class Session {
   std::unordered_map<int, std::vector<int>> known_in_memory_;  // the anchor first
 };
 
-void Session::check_arguments() {
+void RecordingBuilder::check_arguments() {
   const CallSpec& call = recording_.signature.call;
-  if (call.grad_enabled != is_grad_enabled() || call.default_float != default_dtype()) {
+  if (call.modes != Modes::current()) {
     throw Refusal("leaves the grad mode or the default dtype changed");
   }
   for (int i = 0; i < size_of(before_); ++i) {
@@ -110,23 +110,23 @@ void Session::check_arguments() {
     TensorSpec expected = call.arguments[i];
     if (!expected.requires_grad && argument.requires_grad()) {
       expected.requires_grad = true;
-      recording_.made_variable.push_back(i);
+      recording_.made_to_require_grad.push_back(i);
     }
     if (!expected.fits(argument) || argument.data_ptr() != before_[i].address ||
         (before_[i].edge.node && !same_edge(before_[i].edge, edge_to(argument)))) {
-      throw Refusal("changes the shape, the memory or the history of an argument");
+      throw Refusal("changes the shape, the memory or the grad_fn of an argument");
     }
   }
 }
 
-void Session::add_captured(std::vector<Tensor> reached) {
+void RecordingBuilder::add_captured(std::vector<Tensor> reached) {
   Signature& signature = recording_.signature;
   reached.insert(reached.end(), recorder_.captured.begin(), recorder_.captured.end());
   std::unordered_set<const TensorImpl*> seen;
   for (const Tensor& tensor : reached) {
     if (!tensor.defined() || !seen.insert(&tensor.impl()).second) continue;
     if (const Node* node = history_of(tensor); node && !recorder_.is_older(*node)) {
-      throw Refusal("leaves new history on a tensor that outlives the call");
+      throw Refusal("leaves a new grad_fn on a tensor that outlives the call");
     }
     recording_.leaves_new_state |= !recorder_.memories[recorder_.memory_of(tensor)].outside;
     signature.captured.push_back(tensor);
@@ -137,7 +137,7 @@ void Session::add_captured(std::vector<Tensor> reached) {
 }
 
 // The leaves that have no known owner were made by the call.
-void Session::add_gradients() {
+void RecordingBuilder::add_gradients() {
   std::unordered_map<const Leaf*, int> owners;
   for (int i = 0; i < size_of(known_); ++i) owners.emplace(existing_leaf(known_[i]), i);
   for (const auto& [leaf, was_read, before] : recorder_.grads) {
@@ -149,26 +149,31 @@ void Session::add_gradients() {
       known_.push_back(before);
     }
     if (was_read && leaf->grad.is_same(before)) continue;
-    if (requires_grad(leaf->grad)) throw Refusal("leaves a .grad that has a history");
+    if (requires_grad(leaf->grad)) throw Refusal("leaves a .grad that has a grad_fn");
     recording_.grad_owners.push_back(owner->second);
     tensors_.push_back(leaf->grad);
   }
 }
 
-void Session::find_places() {
+void RecordingBuilder::find_places() {
   const int arguments = size_of(before_), captured = size_of(recording_.signature.captured);
   std::vector<int> memories;
   for (const Tensor& tensor : known_) memories.push_back(recorder_.memory_of(tensor));
   // A captured tensor anchors its memory, so an argument that shares it may not move either.
-  for (int i = 0; i < size_of(known_); ++i) {
-    const int known = i < captured ? arguments + i : i < arguments + captured ? i - captured : i;
-    known_in_memory_[memories[known]].push_back(known);
-  }
+  const auto add_in_order = [&](int begin, int end) {
+    for (int i = begin; i < end; ++i) known_in_memory_[memories[i]].push_back(i);
+  };
+  add_in_order(arguments, arguments + captured);
+  add_in_order(0, arguments);
+  add_in_order(arguments + captured, size_of(known_));
   std::vector<Signature::Place>& places = recording_.signature.places;
   for (int i = 0; i < size_of(known_); ++i) {
     const int anchor = known_in_memory_[memories[i]].front();
-    places.push_back({first_known_.emplace(&known_[i].impl(), i).first->second, anchor,
-                      origin_of(i) - origin_of(anchor), recorder_.memories[memories[i]].written});
+    const int identity = first_known_.emplace(&known_[i].impl(), i).first->second;
+    places.push_back({.identity = identity,
+                      .anchor = anchor,
+                      .offset = origin_of(i) - origin_of(anchor),
+                      .written = recorder_.memories[memories[i]].written});
     if (recorder_.counted_write(*known_[i].impl().storage)) recording_.counted_writes.push_back(i);
   }
   for (int i = 0; i < size_of(known_); ++i) {
@@ -182,7 +187,7 @@ void Session::find_places() {
   }
 }
 
-void Session::check_reach(const Access& access) const {
+void RecordingBuilder::check_reach(const Access& access) const {
   if (access.buffer == Access::kAbsent || !recorder_.memories[access.buffer].outside) return;
   const std::int64_t span = extent(access.sizes, access.strides) * element_size(access.dtype);
   const auto covers = [&](int known) {
@@ -196,7 +201,7 @@ void Session::check_reach(const Access& access) const {
   }
 }
 
-void Session::check_reach(const std::vector<Call>& calls) const {
+void RecordingBuilder::check_reach(const std::vector<Call>& calls) const {
   for (const Call& call : calls) {
     for (const Access& access : call.inputs) check_reach(access);
     for (const Access& access : call.outputs) check_reach(access);
@@ -204,7 +209,7 @@ void Session::check_reach(const std::vector<Call>& calls) const {
 }
 
 // A view needs its base only if the caller has another way to reach it.
-void Session::add_view_sources(int results) {
+void RecordingBuilder::add_view_sources(int results) {
   const auto root_of = [](const Tensor& tensor) {
     const Tensor base = base_of(tensor);
     return base.defined() ? &base.impl() : &tensor.impl();
@@ -233,7 +238,7 @@ void Session::add_view_sources(int results) {
   }
 }
 
-std::optional<SegmentBuilder::Source> Session::forward_source(int memory) const {
+std::optional<SegmentBuilder::Source> RecordingBuilder::forward_source(int memory) const {
   const Recorder::Memory& recorded = recorder_.memories[memory];
   if (recorded.refill >= 0) return {{{Slot::Kind::Refill, recorded.refill}}};
   if (!recorded.outside) return std::nullopt;
@@ -241,7 +246,7 @@ std::optional<SegmentBuilder::Source> Session::forward_source(int memory) const 
   return {{{Slot::Kind::Known, anchor}, origin_of(anchor)}};
 }
 
-std::vector<Value> Session::describe_values(SegmentBuilder& builder) {
+std::vector<Value> RecordingBuilder::describe_values(SegmentBuilder& builder) {
   std::vector<Value> values;
   std::unordered_map<const TensorImpl*, int> earlier;
   for (const Tensor& tensor : tensors_) {
@@ -251,8 +256,8 @@ std::vector<Value> Session::describe_values(SegmentBuilder& builder) {
       value = {Value::Kind::Known, known->second};
       continue;
     }
-    if (const auto [first, is_new] = earlier.emplace(&tensor.impl(), size_of(values) - 1);
-        !is_new) {
+    const auto [first, is_new] = earlier.emplace(&tensor.impl(), size_of(values) - 1);
+    if (!is_new) {
       value = {Value::Kind::Repeat, first->second};
       continue;
     }
@@ -262,21 +267,21 @@ std::vector<Value> Session::describe_values(SegmentBuilder& builder) {
     if (!tensor.requires_grad()) continue;
     if (!history_of(tensor)) {
       const Leaf* leaf = existing_leaf(tensor);
-      if (has_history() || (leaf && leaf->grad.defined())) {
+      if (has_graph() || (leaf && leaf->grad.defined())) {
         throw Refusal(
             "returns a leaf that it has differentiated by, or that its results depend on");
       }
-      value.is_variable = true;
+      value.is_grad_leaf = true;
     } else if (recorder_.memories[access.buffer].outside) {
-      throw Refusal("returns a view, with a history, of a tensor from outside");
+      throw Refusal("returns a view, with a grad_fn, of a tensor from outside");
     }
   }
   recorder_.throw_if_refused();
   return values;
 }
 
-void Session::add_history(SegmentBuilder& builder) {
-  if (!has_history()) return;
+void RecordingBuilder::add_graph(SegmentBuilder& builder) {
+  if (!has_graph()) return;
   std::map<std::pair<const Node*, std::uint32_t>, int> known_by_edge;
   for (int i = 0; i < size_of(known_); ++i) {
     const Edge edge = edge_to(known_[i]);
@@ -286,15 +291,14 @@ void Session::add_history(SegmentBuilder& builder) {
     const auto found = known_by_edge.find({edge.node.get(), edge.output});
     if (found != known_by_edge.end()) return found->second;
     if (edge.node->sequence == 0) return std::nullopt;  // a leaf that the call made
-    throw Refusal("returns history that leads to a tensor that cannot be found");
+    throw Refusal("returns a result whose autograd graph leads to a tensor that cannot be found");
   };
   const auto keep = [&](const Tensor& saved) { return keep_saved(saved, builder); };
-  recording_.history =
-      describe_history(tensors_, {recorder_.last_older_sequence(), known_at, keep});
-  hand_over_graph(tensors_, recorder_.last_older_sequence());
+  recording_.graph = describe_graph(tensors_, {recorder_.last_older_sequence(), known_at, keep});
+  replace_with_proxies(tensors_, recorder_.last_older_sequence());
 }
 
-std::optional<Access> Session::keep_saved(const Tensor& saved, SegmentBuilder& builder) {
+std::optional<Access> RecordingBuilder::keep_saved(const Tensor& saved, SegmentBuilder& builder) {
   const Access access = recorder_.read(saved);
   const Recorder::Memory& memory = recorder_.memories[access.buffer];
   if (memory.refill >= 0) throw Refusal("has a backward that reads a changing setting");
@@ -321,11 +325,12 @@ bool Recording::agrees_with(const Recording& other) const {
          std::ranges::equal(signature.captured, other.signature.captured, same_tensor) &&
          signature.grad_inputs == other.signature.grad_inputs &&
          refills.size() == other.refills.size() && grad_owners == other.grad_owners &&
-         made_variable == other.made_variable && views == other.views && history == other.history;
+         made_to_require_grad == other.made_to_require_grad && views == other.views &&
+         graph == other.graph;
 }
 
 Recording record_call(std::span<const Tensor> arguments, const RecordedSteps& steps) {
-  return Session(arguments, steps).run();
+  return RecordingBuilder(arguments, steps).run();
 }
 
 }  // namespace steppe::detail

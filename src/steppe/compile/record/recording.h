@@ -1,6 +1,6 @@
 #pragma once
 
-#include "steppe/compile/record/history.h"
+#include "steppe/compile/record/autograd_graph.h"
 #include "steppe/compile/record/recorder.h"
 #include "steppe/compile/record/signature.h"
 
@@ -25,9 +25,9 @@ struct Value {
   bool operator==(const Value&) const = default;
 
   Kind kind = Kind::Undefined;
-  int index = 0;             // of the known tensor, or of the earlier value
-  Access view = {};          // whose `buffer` is a slot
-  bool is_variable = false;  // a leaf that requires grad
+  int index = 0;              // of the known tensor, or of the earlier value
+  Access view = {};           // whose `buffer` is a slot
+  bool is_grad_leaf = false;  // a leaf that requires grad
 };
 
 struct Segment {
@@ -36,7 +36,7 @@ struct Segment {
   std::vector<Value> values;
 };
 
-// A result that is a view of another value, so that a write to either changes both histories.
+// A result that is a view of another value, so that a write to either changes both grad_fns.
 struct ViewOf {
   bool operator==(const ViewOf&) const = default;
 
@@ -52,18 +52,19 @@ struct Recording {
   // Its values are the results, the new gradients, and then the source of each of `views`.
   Segment forward = {};
   std::vector<Refill> refills = {};
-  std::vector<int> grad_owners = {};     // the known tensors that get those gradients
-  std::vector<int> made_variable = {};   // the arguments that come to require grad
-  std::vector<int> counted_writes = {};  // the known tensors whose version moves
-  bool leaves_new_state = false;         // it captures memory that it allocated
+  std::vector<int> grad_owners = {};           // the known tensors that get those gradients
+  std::vector<int> made_to_require_grad = {};  // the arguments that come to require grad
+  std::vector<int> counted_writes = {};        // the known tensors whose version moves
+  bool leaves_new_state = false;               // it captures memory that it allocated
   std::vector<ViewOf> views = {};
-  History history = {};
+  AutogradGraph graph = {};
 };
 
 // What a front end does while it is recorded. Either may throw Refusal.
 struct RecordedSteps {
-  std::function<std::vector<Tensor>()> run;     // gives the tensors among the results
-  std::function<std::vector<Tensor>()> survey;  // afterwards, the tensors that the function reaches
+  std::function<std::vector<Tensor>()> run;  // gives the tensors among the results
+  std::function<std::vector<Tensor>()>
+      find_captures;  // afterwards, the tensors that the function reaches
   std::function<std::string()> locate;
 };
 

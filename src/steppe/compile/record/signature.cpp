@@ -2,14 +2,13 @@
 
 #include <algorithm>
 
-#include "steppe/backend/cpu/block_library.h"
 #include "steppe/dispatch/observer.h"
 #include "steppe/graph/graph.h"
 
 namespace steppe::detail {
 namespace {
 
-bool lacks_history(const Tensor& tensor) {
+bool lacks_grad_fn(const Tensor& tensor) {
   return tensor.impl().base ? !history_of(tensor) : !tensor.impl().history;
 }
 
@@ -24,7 +23,7 @@ TensorSpec::TensorSpec(const Tensor& tensor)
     : dtype(tensor.dtype()),
       device(tensor.device()),
       requires_grad(tensor.requires_grad()),
-      is_leaf(lacks_history(tensor)),
+      is_leaf(lacks_grad_fn(tensor)),
       has_hooks(is_hooked(tensor)),
       is_read_only(tensor.impl().storage->is_read_only()),
       sizes(tensor.sizes()),
@@ -35,14 +34,11 @@ bool TensorSpec::fits(const Tensor& tensor) const {
   const TensorImpl& impl = tensor.impl();
   return impl.dtype == dtype && impl.device == device && IntList(impl.sizes) == sizes &&
          IntList(impl.strides) == strides && tensor.requires_grad() == requires_grad &&
-         lacks_history(tensor) == is_leaf && is_hooked(tensor) == has_hooks &&
+         lacks_grad_fn(tensor) == is_leaf && is_hooked(tensor) == has_hooks &&
          impl.storage->is_read_only() == is_read_only;
 }
 
-CallSpec::CallSpec(std::span<const Tensor> given)
-    : grad_enabled(is_grad_enabled()),
-      flushes(cpu::elementwise_flushes()),
-      default_float(default_dtype()) {
+CallSpec::CallSpec(std::span<const Tensor> given) : modes(Modes::current()) {
   for (const Tensor& argument : given) arguments.emplace_back(argument);
 }
 
@@ -51,8 +47,7 @@ bool CallSpec::fits(std::span<const Tensor> given) const {
   for (std::size_t i = 0; i < given.size(); ++i) {
     if (!arguments[i].fits(given[i])) return false;
   }
-  return grad_enabled == is_grad_enabled() && flushes == cpu::elementwise_flushes() &&
-         default_float == default_dtype();
+  return modes == Modes::current();
 }
 
 const TensorSpec& Signature::spec(std::size_t index) const {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "steppe/core/tensor.h"
+#include "steppe/dispatch/modes.h"
 
 namespace steppe::detail {
 
@@ -25,9 +26,7 @@ struct CallSpec {
   explicit CallSpec(std::span<const Tensor> given);
   bool fits(std::span<const Tensor> given) const;
 
-  bool grad_enabled;
-  bool flushes;  // constants are folded in this mode
-  DType default_float;
+  Modes modes;
   std::vector<TensorSpec> arguments;
 };
 

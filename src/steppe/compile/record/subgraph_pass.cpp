@@ -71,27 +71,27 @@ class SubgraphPass final : public Backward {
   };
 
   void add_step(const Subgraph::Op& op, std::span<const bool> wanted) {
-    Step step{make_ref<TwinNode>(op.gradient), std::vector<Tensor>(op.outputs.size())};
-    Node& twin = *step.node;
+    Step step{make_ref<ProxyNode>(op.gradient), std::vector<Tensor>(op.outputs.size())};
+    Node& proxy = *step.node;
     for (const Link& link : op.edges) {
-      twin.edges.push_back(edge_at(link));
+      proxy.edges.push_back(edge_at(link));
       step.targets.push_back(is_wanted(link, wanted, runs_) ? 0 : -1);
     }
-    for (const TensorType& type : op.outputs) twin.outputs.push_back(type);
-    twin.saved_released = op.is_released;
-    for (const Subgraph::Saved& saved : op.saved) restore(saved, twin);
+    for (const TensorType& type : op.outputs) proxy.outputs.push_back(type);
+    proxy.saved_released = op.is_released;
+    for (const Subgraph::Saved& saved : op.saved) restore(saved, proxy);
     connect(step.node, {}, {}, {});
     steps_.push_back(std::move(step));
   }
 
-  void restore(const Subgraph::Saved& saved, Node& twin) const {
-    Node::Saved& entry = twin.saved.emplace_back();
+  void restore(const Subgraph::Saved& saved, Node& proxy) const {
+    Node::Saved& entry = proxy.saved.emplace_back();
     if (saved.view.buffer == Access::kAbsent) {
       entry.values = saved.constant;
     } else if (const Tensor& slot = slots_[saved.view.buffer].values; slot.defined()) {
       entry.values = view_at(slot.impl().storage, slot.data_ptr(), saved.view);
     } else {
-      twin.saved_released = true;
+      proxy.saved_released = true;
     }
     if (!entry.values.defined()) return;
     const bool is_checked = !saved.constant.defined() && saved.is_versioned;

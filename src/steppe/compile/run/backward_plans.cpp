@@ -29,17 +29,17 @@ Tensor stand_in_for(const Tensor& tensor) {
 
 void ReplayNode::apply(Backward& backward) { plans_->run(*this, backward); }
 
-void ReplayNode::spare(std::span<const int> slots) {
+void ReplayNode::retain(std::span<const int> slots) {
   if (slots.empty() || saved_released) return;
   std::vector<Saved> chosen(saved.size());
   for (const int slot : slots) chosen[slot] = saved[slot];
   const std::lock_guard lock(mutex_);
-  spared_.swap(chosen);
+  retained_.swap(chosen);
 }
 
 std::vector<Node::Saved> ReplayNode::remaining_slots() {
   const std::lock_guard lock(mutex_);
-  if (saved_released && !spared_.empty()) return spared_;
+  if (saved_released && !retained_.empty()) return retained_;
   return {saved.begin(), saved.end()};
 }
 
@@ -84,14 +84,14 @@ void BackwardPlans::run(ReplayNode& node, Backward& backward) {
     for (std::size_t i = 0; i < grads.size(); ++i) backward.give(i, std::move(grads[i]));
   };
 
-  // The ops themselves make the history for higher derivatives, and object to what they cannot use.
+  // The ops themselves make the graph for higher derivatives, and object to what they cannot use.
   const bool may_replay = !is_grad_enabled() && has_saved_values(node);
   const Entry* entry = may_replay ? entry_for(node, use) : nullptr;
   if (!entry || !entry->plan) {
-    node.spare(idle_slots(subgraph_, use.wanted));
+    node.retain(idle_slots(subgraph_, use.wanted));
     return give(run_subgraph(subgraph_, node, node.remaining_slots(), use.grads, use.wanted));
   }
-  node.spare(entry->idle_slots);
+  node.retain(entry->idle_slots);
   KnownTensors known;
   for (const Tensor& grad : use.grads) known.all.push_back(&grad);
   for (const Node::Saved& slot : node.saved) known.all.push_back(&slot.values);

@@ -21,13 +21,13 @@ class ReplayNode final : public Node {
   void apply(Backward& backward) override;
 
   // The engine frees all that a node has saved, where eager ops that a pass skips keep theirs.
-  void spare(std::span<const int> slots);
+  void retain(std::span<const int> slots);
   // The slots that remain. The others are undefined.
   std::vector<Saved> remaining_slots();
 
  private:
   std::shared_ptr<BackwardPlans> plans_;
-  std::vector<Saved> spared_;
+  std::vector<Saved> retained_;
   std::mutex mutex_;  // passes may share a graph
 };
 

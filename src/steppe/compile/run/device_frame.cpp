@@ -1,4 +1,4 @@
-// A graph holds addresses and kernel arguments. So a buffer whose address changes gets a twin in
+// A graph holds addresses and kernel arguments. So a buffer whose address changes gets a proxy in
 // the frame, which the graph's first and last nodes fill and empty. Only those two nodes, and the
 // calls that read changing values from the host, are updated before a launch.
 #include "steppe/compile/run/device_frame.h"
@@ -52,8 +52,8 @@ struct Visit {
   bool is_written = false;
   bool has_contents = false;  // when the graph starts
   bool moves = false;
-  void* in_graph = nullptr;  // its address, or its twin's
-  Tensor twin;
+  void* in_graph = nullptr;  // its address, or its proxy's
+  Tensor proxy;
 };
 
 class DeviceFrame final : public Frame {
@@ -64,7 +64,7 @@ class DeviceFrame final : public Frame {
         prologue_(prologue),
         visits_(placement.places.size()),
         operands_(trace.calls.size()) {
-    for (std::size_t i = 0; i < trace.calls.size(); ++i) survey(i);
+    for (std::size_t i = 0; i < trace.calls.size(); ++i) add_operands(i);
     for (std::size_t buffer = 0; buffer < visits_.size(); ++buffer) {
       if (visits_[buffer].bytes() == 0) continue;
       visited_.push_back(buffer);
@@ -91,7 +91,7 @@ class DeviceFrame final : public Frame {
   }
 
  private:
-  // Copies between the caller's buffers and their twins.
+  // Copies between the caller's buffers and their proxies.
   struct Moves {
     KernelCall call(int device) const { return {Kernel::moves, device, {}, targets, sources}; }
     std::vector<Operand> targets, sources;
@@ -104,7 +104,7 @@ class DeviceFrame final : public Frame {
     std::size_t bytes;
   };
 
-  void survey(std::size_t index) {
+  void add_operands(std::size_t index) {
     const Call& call = trace_.calls[index];
     bool varies = false;
     for (const auto* accesses : {&call.outputs, &call.inputs}) {
@@ -191,7 +191,7 @@ class DeviceFrame final : public Frame {
   // The calls may need the memory, if the lack of it is what stopped the graph.
   bool give_up(const char* obstacle) {
     graph_.reset();
-    for (Visit& visit : visits_) visit.twin = Tensor();
+    for (Visit& visit : visits_) visit.proxy = Tensor();
     obstacle_ = obstacle;
     return false;
   }
@@ -226,11 +226,11 @@ class DeviceFrame final : public Frame {
       Visit& visit = visits_[buffer];
       if (!visit.moves) {
         visit.in_graph = address_of(buffer, addresses);
-      } else if (!visit.twin.defined()) {
+      } else if (!visit.proxy.defined()) {
         // With its widest elements aligned, all the others are.
         const std::int64_t gap = (visit.begin - visit.aligned_offset) & (kTwinAlignment - 1);
-        visit.twin = allocate_bytes(gap + visit.bytes(), placement_.device);
-        visit.in_graph = static_cast<std::byte*>(visit.twin.data_ptr()) + gap - visit.begin;
+        visit.proxy = allocate_bytes(gap + visit.bytes(), placement_.device);
+        visit.in_graph = static_cast<std::byte*>(visit.proxy.data_ptr()) + gap - visit.begin;
       }
     }
     return true;

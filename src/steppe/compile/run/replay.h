@@ -9,7 +9,7 @@
 namespace steppe::detail {
 
 // A recording with its plans made. It repeats the call: its kernels, its effects on gradients and
-// versions, and a history for its results.
+// versions, and an autograd graph for its results.
 class Replay : public std::enable_shared_from_this<Replay> {
  public:
   Replay(Recording recording, const std::shared_ptr<Workspace>& workspace);
@@ -21,7 +21,7 @@ class Replay : public std::enable_shared_from_this<Replay> {
   std::string describe() const;
 
  private:
-  void add_history(const KnownTensors& known, const SlotMemory& memory, Results& values) const;
+  void add_graph(const KnownTensors& known, const SlotMemory& memory, Results& values) const;
 
   Recording recording_;  // without its trace
   Plan forward_;

@@ -52,7 +52,7 @@ void SlotMemory::make_values(Results& tensors) const {
       case Value::Kind::Repeat: tensors.push_back(tensors[value.index]); break;
       case Value::Kind::View: tensors.push_back(view(value.view)); break;
     }
-    if (value.is_variable) requires_grad_(tensors.back());
+    if (value.is_grad_leaf) requires_grad_(tensors.back());
   }
 }
 

@@ -184,7 +184,7 @@ std::vector<Descriptor> suggested_engines(const Descriptor& graph, cudnnBackendH
   return configurations;
 }
 
-struct Plan {
+struct ExecutionPlan {
   std::vector<Descriptor> parts;  // kept for as long as the plan that was made from them
   std::optional<Descriptor> execution;
   int64_t workspace_bytes = 0;
@@ -192,7 +192,7 @@ struct Plan {
 };
 
 // Returns whether the plan's last part is now its graph.
-bool describe_graph(Plan& plan, cudnnHandle_t handle, const Convolution& problem,
+bool describe_graph(ExecutionPlan& plan, cudnnHandle_t handle, const Convolution& problem,
                     const int64_t* pad_after) {
   const OperationNames names = names_for(problem.kernel);
   Descriptor operation(names.operation);
@@ -212,8 +212,9 @@ bool describe_graph(Plan& plan, cudnnHandle_t handle, const Convolution& problem
   return plan.parts.emplace_back(std::move(graph)).try_finalize();
 }
 
-Plan make_plan(cudnnHandle_t handle, const Convolution& problem, const int64_t* pad_after) {
-  Plan plan;
+ExecutionPlan make_plan(cudnnHandle_t handle, const Convolution& problem,
+                        const int64_t* pad_after) {
+  ExecutionPlan plan;
   if (!describe_graph(plan, handle, problem, pad_after)) return plan;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     for (Descriptor& configuration : suggested_engines(plan.parts.back(), mode)) {
@@ -257,7 +258,7 @@ struct Library {
   std::mutex mutex;
   cudnnHandle_t handle = nullptr;
   cudaStream_t chosen_stream = nullptr;
-  std::map<PlanKey, Plan> plans;
+  std::map<PlanKey, ExecutionPlan> plans;
 };
 
 }  // namespace
@@ -285,7 +286,7 @@ bool dnn_convolve(const Convolution& problem, const int64_t (&pad_after)[3]) {
     }
     found = library.plans.emplace(key, make_plan(library.handle, problem, pad_after)).first;
   }
-  Plan& plan = found->second;
+  ExecutionPlan& plan = found->second;
   plan.is_in_a_graph |= is_capturing();
   if (!plan.execution) return false;
 

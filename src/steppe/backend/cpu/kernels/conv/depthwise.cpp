@@ -165,8 +165,8 @@ bool is_in_place(const Volume& image) {
 // The work is a list of strips: a band of rows of one image, or a piece of a long row, in one slice
 // of the channels.
 template <class T>
-struct Plan {
-  explicit Plan(const Convolution& convolution)
+struct StripPlan {
+  explicit StripPlan(const Convolution& convolution)
       : conv(convolution),
         taps(conv.weight.area()),
         padded_channels(round_up(conv.groups, kLanes<T>)),
@@ -210,7 +210,7 @@ struct Plan {
 template <class T>
 class Worker {
  public:
-  explicit Worker(const Plan<T>& plan)
+  explicit Worker(const StripPlan<T>& plan)
       : plan_(plan),
         conv_(plan.conv),
         input_memory_(is_in_place(conv_.input) ? 0 : plan.slice * conv_.input.area()),
@@ -318,7 +318,7 @@ class Worker {
     taps_end_ = next;
   }
 
-  const Plan<T>& plan_;
+  const StripPlan<T>& plan_;
   const Convolution& conv_;
   Scratch<T> input_memory_, output_memory_;
   Scratch<Tap> taps_;
@@ -331,7 +331,7 @@ class Worker {
 
 template <class T>
 void forward(const Convolution& conv) {
-  const Plan<T> plan(conv);
+  const StripPlan<T> plan(conv);
   const Scratch<T> weights((plan.taps + 1) * plan.padded_channels);
   T* const bias = weights.data() + plan.taps * plan.padded_channels;
   if (plan.padded_channels != conv.groups)
@@ -358,7 +358,7 @@ void forward(const Convolution& conv) {
 template <class T>
 void weight_gradient(const Convolution& conv) {
   constexpr int64_t kWantedTasks = 32, kRecentTiles = 256;
-  const Plan<T> plan(conv);
+  const StripPlan<T> plan(conv);
   const int64_t parts = std::min(plan.strips, ceil_div(kWantedTasks, plan.slices));
   const int64_t size = plan.taps * plan.padded_channels, tasks = parts * plan.slices;
   const int64_t recent_strips = ceil_div(kRecentTiles, plan.strip_tiles);

@@ -47,8 +47,8 @@ bool beats_gemm(const Convolution& conv) {
 
 // What both directions share: the bundles, the blocks and the table of taps.
 template <class T>
-struct Plan {
-  explicit Plan(const Convolution& convolution)
+struct RowPlan {
+  explicit RowPlan(const Convolution& convolution)
       : conv(convolution),
         filters(conv.weight.sizes[0]),
         taps(taps_of(conv)),
@@ -148,7 +148,7 @@ struct Plan {
 template <class T>
 class Worker {
  public:
-  explicit Worker(const Plan<T>& plan)
+  explicit Worker(const RowPlan<T>& plan)
       : plan_(plan),
         plane_(spread_stride<T>(plan.blocks.most_pixels())),
         memory_(plan.blocks.staged_size() + 2 * kLanes<T>),
@@ -250,7 +250,7 @@ class Worker {
     listed_pixels_ = block.pixels();
   }
 
-  const Plan<T>& plan_;
+  const RowPlan<T>& plan_;
   int64_t plane_;
   Scratch<T> memory_;
   T* staged_;
@@ -265,7 +265,7 @@ class Worker {
 
 template <class T>
 void forward(const Convolution& conv) {
-  const Plan<T> plan(conv);
+  const RowPlan<T> plan(conv);
   const int64_t all_filters = conv.groups * plan.filters;
   const Scratch<T> packed(all_filters * plan.taps), bias(all_filters);
   RowWeights<T> layout{.filter_stride = plan.taps, .tap_stride = 1};
@@ -306,7 +306,7 @@ void forward(const Convolution& conv) {
 template <class T>
 void weight_gradient(const Convolution& conv) {
   constexpr int64_t kWantedTasks = 32;
-  const Plan<T> plan(conv);
+  const RowPlan<T> plan(conv);
   const int64_t blocks = plan.blocks.count();
   const int64_t parts = std::min(blocks, ceil_div(kWantedTasks, plan.bundles));
   const int64_t group_size = plan.filters * plan.taps, size = conv.groups * group_size;

@@ -118,10 +118,10 @@ int64_t elements_of(const Product& p) {
 // How one product is cut into blocks, and which operands pass through working memory. Only `dots`
 // and `depth_block` bear on the result's bits.
 template <class T>
-class Plan {
+class GemmPlan {
  public:
   // Turns the product to the orientation that costs less.
-  Plan(Product& p, BatchAxes& batch) {
+  GemmPlan(Product& p, BatchAxes& batch) {
     const double as_given = cycles_along<T>(p.rows, p.columns, p.depth, p.a.column_stride,
                                             p.b.column_stride, p.c.column_stride);
     const double turned =
@@ -373,7 +373,7 @@ void split_batch(const Product& p, const BatchAxes& batch, int64_t count, double
 
 // Gives each thread one rectangle of the result, shaped so that the least is packed twice.
 template <class T>
-void split_result(const Plan<T>& plan, const Product& p) {
+void split_result(const GemmPlan<T>& plan, const Product& p) {
   const auto threads =
       static_cast<int64_t>(std::clamp<double>(plan.cycles() / kCyclesPerThread, 1, thread_count()));
   int64_t height = p.rows, width = p.columns, least = INT64_MAX;
@@ -402,7 +402,7 @@ void split_result(const Plan<T>& plan, const Product& p) {
 
 // A small result of long sums has too little to share out, so its sums are cut, by shape alone.
 template <class T>
-int64_t depth_parts(const Plan<T>& plan, const Product& p) {
+int64_t depth_parts(const GemmPlan<T>& plan, const Product& p) {
   constexpr int64_t kMostParts = 32;
   // A sweep is bound by memory, which gives whole rows faster than pieces of them.
   const int64_t least_depth = plan.sweeps() && p.columns <= 2 * p.depth ? 256 : 2048;
@@ -430,7 +430,7 @@ void split_depth(const Product& p, int64_t most_parts) {
       if (index > 0) part.addend = {};
       part.activator = nullptr;
       BatchAxes none;
-      const Plan<T> plan(part, none);
+      const GemmPlan<T> plan(part, none);
       plan.run(part, Workspace<T>(plan.scratch_size()).data());
     }
   });
@@ -471,7 +471,7 @@ class StagedBatch {
       if (stages_c) place(staged.c, steps[0].c, p.rows, p.columns, count);
       const Matrix sums = staged.c;
       relax_strides(staged);
-      const Plan<T> plan(staged, steps);
+      const GemmPlan<T> plan(staged, steps);
       plan.run(staged, Workspace<T>(plan.scratch_size()).data(), steps[0]);
       if (stages_c) copy_items(p.c, along.c, sums, steps[0].c, p.rows, p.columns, count);
     }
@@ -507,7 +507,7 @@ class StagedBatch {
 
 template <class T>
 void gemm_in(Product& p, BatchAxes& batch) {
-  const Plan<T> plan(p, batch);
+  const GemmPlan<T> plan(p, batch);
   const bool small = plan.cycles() < 2 * kCyclesPerThread;
   if (small && batch.empty()) return plan.run(p, Workspace<T>(plan.scratch_size()).data());
 

@@ -22,9 +22,9 @@ struct Axis {
 
 // The axes in memory order, which makes them (outer..., channel, inner...), cut into tiles. An
 // operand whose part of a tile is not rows of adjacent T is staged through a dense buffer.
-struct Plan {
-  Plan(int64_t channels, std::span<const Operand* const> outputs,
-       std::span<const Operand* const> inputs, DType dtype, int64_t lanes)
+struct ChannelPlan {
+  ChannelPlan(int64_t channels, std::span<const Operand* const> outputs,
+              std::span<const Operand* const> inputs, DType dtype, int64_t lanes)
       : output_count(static_cast<int>(outputs.size())) {
     for (const Operand* operand : outputs) operands[operand_count++] = operand;
     for (const Operand* operand : inputs) operands[operand_count++] = operand;
@@ -157,7 +157,8 @@ struct Plan {
 template <class T>
 class Walker {
  public:
-  Walker(const Plan& plan, const ChannelJob<T>& job, FunctionRef<void(const ChannelBlock<T>&)> body)
+  Walker(const ChannelPlan& plan, const ChannelJob<T>& job,
+         FunctionRef<void(const ChannelBlock<T>&)> body)
       : plan_(plan),
         job_(job),
         body_(body),
@@ -348,7 +349,7 @@ class Walker {
     }
   }
 
-  const Plan& plan_;
+  const ChannelPlan& plan_;
   const ChannelJob<T>& job_;
   FunctionRef<void(const ChannelBlock<T>&)> body_;
   int64_t buffer_elements_;
@@ -375,7 +376,7 @@ void for_each_channel_block(const ChannelJob<T>& job,
   const int64_t numel = job.inputs[0]->numel;
   for (double* sums : job.sums) std::fill_n(sums, channels, 0.0);
   if (numel == 0) return;
-  const Plan plan(channels, job.outputs, job.inputs, dtype_of<T>, kLanes<T>);
+  const ChannelPlan plan(channels, job.outputs, job.inputs, dtype_of<T>, kLanes<T>);
   if (plan.tile_elements == numel) return Walker<T>(plan, job, body).walk(0, 0, 1, job.sums.data());
 
   // A task is one share of the tiles of one group of channels. Each share has sums of its own.

@@ -7,7 +7,7 @@
 #include "steppe/backend/cpu/runtime/float_mode.h"
 
 // The inner loop of the optimizers. It runs flushed, so that decayed moments cost nothing, and
-// sets aside the elements in which that could show. Those are updated unflushed in float64, where
+// defers the elements in which that could show. Those are updated unflushed in float64, where
 // no float32 value is subnormal. A pair of vectors decides by its own values, so threads change no
 // bit.
 namespace steppe::detail::cpu::STEPPE_SIMD {
@@ -137,19 +137,19 @@ template <int kCount, class T, class Formula, class MakeWide>
 [[gnu::flatten]] void update_vectors(T* const* arrays, int64_t length, const Floors<T> floors,
                                      const Formula formula, const MakeWide& make_wide) {
   constexpr int64_t kHalf = kLanes<T>, kSize = Pair<T>::kSize;
-  constexpr int64_t kBlock = 16 * kSize;  // what is set aside is still in the nearest cache
+  constexpr int64_t kBlock = 16 * kSize;  // what is deferred is still in the nearest cache
   T* data[kCount];
   std::copy_n(arrays, kCount, data);
   for (int64_t start = 0; start < length; start += kBlock) {
     const int64_t end = std::min(length, start + kBlock);
-    std::uint64_t set_aside = 0;
+    std::uint64_t deferred = 0;
     int64_t i = start;
     const auto update = [&](const auto& load, const auto& store) {
       Pair<T> v[kMaxArrays] = {0, 0, 0, 0, 0};
 #pragma GCC unroll 8
       for (int k = 0; k < kCount; ++k) v[k] = {load(data[k], i), load(data[k], i + kHalf)};
       if (!update_flushed<kCount>(v, floors, formula)) [[unlikely]] {
-        set_aside |= std::uint64_t{1} << (static_cast<std::uint64_t>(i - start) / kSize);
+        deferred |= std::uint64_t{1} << (static_cast<std::uint64_t>(i - start) / kSize);
         return;
       }
 #pragma GCC unroll 8
@@ -171,12 +171,12 @@ template <int kCount, class T, class Formula, class MakeWide>
             if (at < end) value.store_first(to + at, std::min(+kHalf, end - at));
           });
     }
-    if (set_aside == 0) continue;
+    if (deferred == 0) continue;
     T* block[kCount];
     for (int k = 0; k < kCount; ++k) block[k] = data[k] + start;
     const auto wide = make_wide();
     const FlushScope exact(false);
-    update_in_float64<kCount>(block, end - start, set_aside, wide);
+    update_in_float64<kCount>(block, end - start, deferred, wide);
   }
 }
 

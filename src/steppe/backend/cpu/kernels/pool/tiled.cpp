@@ -1,6 +1,6 @@
 #include "steppe/backend/cpu/kernels/pool/paths.h"
 #include "steppe/backend/cpu/kernels/pool/phases.h"
-#include "steppe/backend/cpu/kernels/pool/plan.h"
+#include "steppe/backend/cpu/kernels/pool/tile_plan.h"
 #include "steppe/backend/cpu/runtime/allocator.h"
 #include "steppe/backend/cpu/runtime/parallel.h"
 
@@ -17,7 +17,7 @@ Pixels<const T> readable(const Pixels<T>& pixels) {
 template <class T>
 class Stage {
  public:
-  Stage(const Plan& plan, const Grid& grid, const Extents& extent)
+  Stage(const TilePlan& plan, const Grid& grid, const Extents& extent)
       : grid_(grid),
         columns_(plan.lanes_are_columns),
         usable_(grid.dtype == dtype_of<T> && grid.is_adjacent(columns_ ? kWidth : kChannel)),
@@ -95,7 +95,7 @@ class PixelBuffer {
 template <class T>
 class SweepTables {
  public:
-  SweepTables(const Plan& plan, const Extents& extent, int64_t width, int64_t most_taps)
+  SweepTables(const TilePlan& plan, const Extents& extent, int64_t width, int64_t most_taps)
       : problem_(plan.problem),
         columns_(plan.lanes_are_columns),
         capacity_{extent[kDepth], extent[kHeight]},
@@ -188,7 +188,7 @@ class Forward {
  public:
   static constexpr bool kBackward = false;
 
-  Forward(const Plan& plan, const Extents& extent, const Extents& source_extent)
+  Forward(const TilePlan& plan, const Extents& extent, const Extents& source_extent)
       : plan_(plan),
         problem_(plan.problem),
         width_(problem_.axis(kWidth)),
@@ -275,7 +275,7 @@ class Forward {
     }
   }
 
-  const Plan& plan_;
+  const TilePlan& plan_;
   const Problem& problem_;
   const Axis& width_;
   bool columns_;
@@ -296,7 +296,7 @@ class AverageBackward {
  public:
   static constexpr bool kBackward = true;
 
-  AverageBackward(const Plan& plan, const Extents& extent, const Extents& source_extent)
+  AverageBackward(const TilePlan& plan, const Extents& extent, const Extents& source_extent)
       : plan_(plan),
         width_(plan.problem.axis(kWidth)),
         columns_(plan.lanes_are_columns),
@@ -366,7 +366,7 @@ class AverageBackward {
     if (width_.unclipped_outputs_of(inputs) != outputs) shares_.fill_with(0);
   }
 
-  const Plan& plan_;
+  const TilePlan& plan_;
   const Axis& width_;
   bool columns_;
   bool joins_phases_;
@@ -380,7 +380,7 @@ class AverageBackward {
 
 template <class Pass>
 void run_tiles(const Problem& problem, DType compute_dtype) {
-  const Plan plan(problem, Pass::kBackward, compute_dtype);
+  const TilePlan plan(problem, Pass::kBackward, compute_dtype);
   const Extents& extent = plan.tiling.extent;
   const Extents source_extent = plan.source_extent(extent);
   // A tap costs about a quarter of what an element of a pass over memory does.

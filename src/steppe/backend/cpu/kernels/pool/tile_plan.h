@@ -9,8 +9,8 @@ namespace steppe::detail::cpu::STEPPE_SIMD::pooling {
 //
 // The lanes are channels when those are adjacent in memory. Otherwise they are the columns of a
 // row, unless rows are too short or windows uneven: then tiles are transposed to make planes lanes.
-struct Plan {
-  Plan(const Problem& problem, bool backward, DType compute_dtype);
+struct TilePlan {
+  TilePlan(const Problem& problem, bool backward, DType compute_dtype);
 
   // The part of the source that a tile of the target needs. It may be empty.
   Region source_of(const Region& tile) const;

@@ -1,4 +1,4 @@
-#include "steppe/compile/record/history.h"
+#include "steppe/compile/record/autograd_graph.h"
 
 #include <algorithm>
 #include <bitset>
@@ -20,13 +20,13 @@ using ResultSet = std::bitset<kMostResults>;
 
 bool is_custom(const Node& node) { return dynamic_cast<const CustomNode*>(&node) != nullptr; }
 
-// A second derivative follows the history of a saved tensor as it does an edge.
+// A second derivative follows a saved tensor's edge as it does an input's.
 void for_each_edge(Node& node, const auto& body) {
   for (Edge& edge : node.edges) body(edge);
   for (Node::Saved& saved : node.saved) body(saved.history);
 }
 
-Node* new_history(const Tensor& value, std::uint64_t last_older) {
+Node* new_grad_fn(const Tensor& value, std::uint64_t last_older) {
   Node* node = requires_grad(value) ? history_of(value) : nullptr;
   return node && node->sequence > last_older ? node : nullptr;
 }
@@ -40,7 +40,7 @@ std::vector<Ref<Node>> new_nodes(std::span<const Tensor> values, std::uint64_t l
       nodes.push_back(Ref<Node>::share(node));
     }
   };
-  for (const Tensor& value : values) add(new_history(value, last_older));
+  for (const Tensor& value : values) add(new_grad_fn(value, last_older));
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     for_each_edge(*nodes[i], [&](const Edge& edge) { add(edge.node.get()); });
   }
@@ -48,23 +48,23 @@ std::vector<Ref<Node>> new_nodes(std::span<const Tensor> values, std::uint64_t l
   return nodes;
 }
 
-class Describer {
+class GraphBuilder {
  public:
-  Describer(std::span<const Tensor> values, const Surroundings& surroundings)
+  GraphBuilder(std::span<const Tensor> values, const GraphContext& context)
       : values_(values),
-        surroundings_(surroundings),
-        nodes_(new_nodes(values, surroundings.last_older_sequence)) {}
+        context_(context),
+        nodes_(new_nodes(values, context.last_older_sequence)) {}
 
-  History run() {
+  AutogradGraph run() {
     find_reach();
     refuse_custom_functions();
     partition();
     for (const Ref<Node>& node : nodes_) add_op(node);
     for (int i = 0; i < std::ssize(values_); ++i) {
-      if (!new_history(values_[i], surroundings_.last_older_sequence)) continue;
-      history_.results.push_back({i, output_for(edge_to(values_[i]))});
+      if (!new_grad_fn(values_[i], context_.last_older_sequence)) continue;
+      graph_.results.push_back({i, output_for(edge_to(values_[i]))});
     }
-    return std::move(history_);
+    return std::move(graph_);
   }
 
  private:
@@ -76,10 +76,10 @@ class Describer {
   void find_reach() {
     std::size_t results = 0;
     for (const Tensor& value : values_) {
-      const Node* node = new_history(value, surroundings_.last_older_sequence);
+      const Node* node = new_grad_fn(value, context_.last_older_sequence);
       if (!node || places_.contains(node)) continue;
       if (results == kMostResults) {
-        throw Refusal(join({"has more than ", kMostResults, " results with a history"}));
+        throw Refusal(join({"has more than ", kMostResults, " results with a grad_fn"}));
       }
       places_[node].reached_by.set(results++);
     }
@@ -112,17 +112,17 @@ class Describer {
       return std::pair(kMostResults - set.count(), set.to_ullong());
     };
     std::map<std::pair<std::size_t, unsigned long long>, int> numbers;
-    for (const Ref<Node>& node : nodes_) numbers[key_of(node)];
+    for (const Ref<Node>& node : nodes_) numbers.emplace(key_of(node), 0);
     int count = 0;
     for (auto& [key, number] : numbers) number = count++;
     for (const Ref<Node>& node : nodes_) places_[node.get()].subgraph = numbers[key_of(node)];
-    history_.subgraphs.resize(numbers.size());
+    graph_.subgraphs.resize(numbers.size());
     indices_.resize(numbers.size());
   }
 
   void add_op(const Ref<Node>& node) {
     Place& place = places_[node.get()];
-    std::vector<Subgraph::Op>& ops = history_.subgraphs[place.subgraph].ops;
+    std::vector<Subgraph::Op>& ops = graph_.subgraphs[place.subgraph].ops;
     place.op = static_cast<int>(ops.size());
     Subgraph::Op& op = ops.emplace_back();
     op.outputs.assign(node->outputs.begin(), node->outputs.end());
@@ -141,9 +141,9 @@ class Describer {
                                              : link_for(saved.history, place.subgraph),
                               .is_stale = storage.version() != saved.version,
                               .is_versioned = original_storage(saved.values).get() == &storage};
-    if (const std::optional<Access> view = surroundings_.keep(saved.values)) {
+    if (const std::optional<Access> view = context_.keep(saved.values)) {
       described.view = *view;
-      described.view.buffer = index_in(history_.subgraphs[place.subgraph].slots,
+      described.view.buffer = index_in(graph_.subgraphs[place.subgraph].slots,
                                        indices_[place.subgraph].slots, view->buffer, view->buffer);
     } else {
       described.constant = saved.values;
@@ -158,12 +158,12 @@ class Describer {
       const Place& place = places_[edge.node.get()];
       if (place.subgraph == subgraph) return {place.op, static_cast<int>(edge.output)};
       exit = output_for(edge);
-    } else if (const std::optional<int> known = surroundings_.known_at(edge)) {
+    } else if (const std::optional<int> known = context_.known_at(edge)) {
       exit = {Link::kOutside, *known};
     } else {
       return {};
     }
-    return {Link::kOutside, index_in(history_.subgraphs[subgraph].exits, indices_[subgraph].exits,
+    return {Link::kOutside, index_in(graph_.subgraphs[subgraph].exits, indices_[subgraph].exits,
                                      std::pair(exit.node, exit.index), exit)};
   }
 
@@ -171,7 +171,7 @@ class Describer {
     const Place& place = places_[edge.node.get()];
     const Link output{place.op, static_cast<int>(edge.output)};
     return {place.subgraph,
-            index_in(history_.subgraphs[place.subgraph].outputs, indices_[place.subgraph].outputs,
+            index_in(graph_.subgraphs[place.subgraph].outputs, indices_[place.subgraph].outputs,
                      std::pair(output.node, output.index), output)};
   }
 
@@ -183,7 +183,7 @@ class Describer {
   }
 
   bool is_new(const Edge& edge) const {
-    return edge.node && edge.node->sequence > surroundings_.last_older_sequence;
+    return edge.node && edge.node->sequence > context_.last_older_sequence;
   }
 
   struct Indices {
@@ -192,11 +192,11 @@ class Describer {
   };
 
   std::span<const Tensor> values_;
-  const Surroundings& surroundings_;
+  const GraphContext& context_;
   std::vector<Ref<Node>> nodes_;
   std::unordered_map<const Node*, Place> places_;
   std::vector<Indices> indices_;  // for each subgraph
-  History history_;
+  AutogradGraph graph_;
 };
 
 }  // namespace
@@ -211,28 +211,30 @@ bool Subgraph::Op::operator==(const Op& other) const {
   return edges == other.edges && saved == other.saved && is_released == other.is_released;
 }
 
-bool has_new_history(const Tensor& value, std::uint64_t last_older_sequence) {
-  return new_history(value, last_older_sequence) != nullptr;
+bool has_new_grad_fn(const Tensor& value, std::uint64_t last_older_sequence) {
+  return new_grad_fn(value, last_older_sequence) != nullptr;
 }
 
-History describe_history(std::span<const Tensor> values, const Surroundings& surroundings) {
-  return Describer(values, surroundings).run();
+AutogradGraph describe_graph(std::span<const Tensor> values, const GraphContext& context) {
+  return GraphBuilder(values, context).run();
 }
 
-void hand_over_graph(std::span<const Tensor> values, std::uint64_t last_older_sequence) {
-  std::unordered_map<const RefCounted*, Ref<Node>> twins;
+void replace_with_proxies(std::span<const Tensor> values, std::uint64_t last_older_sequence) {
+  std::unordered_map<const RefCounted*, Ref<Node>> proxies;
   const auto redirect = [&](auto& node) {
-    if (const auto twin = twins.find(node.get()); twin != twins.end()) node = twin->second;
+    if (const auto proxy = proxies.find(node.get()); proxy != proxies.end()) node = proxy->second;
   };
   for (const Ref<Node>& node : new_nodes(values, last_older_sequence)) {
     for_each_edge(*node, [&](Edge& edge) { redirect(edge.node); });
     if (is_custom(*node)) continue;
-    Node& twin = *(twins[node.get()] = make_ref<TwinNode>(node));
-    twin.sequence = node->sequence;
-    twin.outputs = node->outputs;
-    twin.saved_released = std::exchange(node->saved_released, true);
-    for (Edge& edge : node->edges) twin.edges.push_back(std::exchange(edge, {}));
-    for (Node::Saved& saved : node->saved) twin.saved.push_back(std::exchange(saved, {}));
+    Ref<Node>& entry = proxies[node.get()];
+    entry = make_ref<ProxyNode>(node);
+    Node& proxy = *entry;
+    proxy.sequence = node->sequence;
+    proxy.outputs = node->outputs;
+    proxy.saved_released = std::exchange(node->saved_released, true);
+    for (Edge& edge : node->edges) proxy.edges.push_back(std::exchange(edge, {}));
+    for (Node::Saved& saved : node->saved) proxy.saved.push_back(std::exchange(saved, {}));
   }
   for (const Tensor& value : values) {
     if (!value.defined()) continue;

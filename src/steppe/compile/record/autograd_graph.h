@@ -52,7 +52,7 @@ struct Subgraph {
   std::vector<int> slots;     // of the forward segment
 };
 
-struct History {
+struct AutogradGraph {
   struct Result {
     bool operator==(const Result&) const = default;
 
@@ -60,14 +60,14 @@ struct History {
     Link output;  // of a subgraph
   };
 
-  bool operator==(const History&) const = default;
+  bool operator==(const AutogradGraph&) const = default;
 
   std::vector<Subgraph> subgraphs;  // each after those that it leads to
   std::vector<Result> results;
 };
 
-// What the recording knows of the graph's surroundings. Each may throw Refusal.
-struct Surroundings {
+// What the recording knows of what lies outside the graph. Each may throw Refusal.
+struct GraphContext {
   std::uint64_t last_older_sequence;
   // The known tensor that an edge to an older node or to a leaf stands for.
   std::function<std::optional<int>(const Edge&)> known_at;
@@ -75,25 +75,26 @@ struct Surroundings {
   std::function<std::optional<Access>(const Tensor&)> keep;
 };
 
-// Whether the call gave the value its history.
-bool has_new_history(const Tensor& value, std::uint64_t last_older_sequence);
+// Whether the call gave the value its grad_fn.
+bool has_new_grad_fn(const Tensor& value, std::uint64_t last_older_sequence);
 
-// Of those values that the call gave a history. Throws Refusal if a replay cannot stand for it.
-History describe_history(std::span<const Tensor> values, const Surroundings& surroundings);
+// Of those values that the call gave a grad_fn. Throws Refusal if a replay cannot stand for it.
+AutogradGraph describe_graph(std::span<const Tensor> values, const GraphContext& context);
 
-// Gives the values a copy of their graph, and empties the recorded nodes, which a History keeps.
-void hand_over_graph(std::span<const Tensor> values, std::uint64_t last_older_sequence);
+// Gives the values a graph of ProxyNodes, and empties the recorded nodes, which the plan keeps.
+void replace_with_proxies(std::span<const Tensor> values, std::uint64_t last_older_sequence);
 
 // Runs another node's gradient function, on edges and saved tensors of its own.
-class TwinNode final : public Node {
+class ProxyNode final : public Node {
  public:
-  explicit TwinNode(Ref<Node> original)
+  explicit ProxyNode(Ref<Node> original)
       : Node(original ? original->name : "CustomFunctionBackward"),
         original_(std::move(original)) {}
 
   // One with no original has been released, so that unpacking throws.
   void apply(Backward& backward) override {
-    original_ ? original_->apply(backward) : void(unpack(0));
+    if (original_) return original_->apply(backward);
+    unpack(0);
   }
 
  private:

@@ -1,4 +1,4 @@
-#include "steppe/backend/cpu/kernels/pool/plan.h"
+#include "steppe/backend/cpu/kernels/pool/tile_plan.h"
 
 #include <numeric>
 
@@ -28,7 +28,7 @@ int64_t even_extent(int64_t size, int64_t most, int64_t unit) {
 
 }  // namespace
 
-Plan::Plan(const Problem& problem_to_run, bool is_backward, DType compute_dtype)
+TilePlan::TilePlan(const Problem& problem_to_run, bool is_backward, DType compute_dtype)
     : problem(problem_to_run),
       backward(is_backward),
       source(backward ? problem.output : problem.input),
@@ -84,7 +84,7 @@ Plan::Plan(const Problem& problem_to_run, bool is_backward, DType compute_dtype)
   tiling = Tiling(target.size, extent);
 }
 
-Region Plan::source_of(const Region& tile) const {
+Region TilePlan::source_of(const Region& tile) const {
   Region region = tile;
   for (int a = kDepth; a <= kWidth; ++a) {
     const Axis& axis = problem.axis(a);
@@ -95,7 +95,7 @@ Region Plan::source_of(const Region& tile) const {
   return region;
 }
 
-Extents Plan::source_extent(const Extents& extent) const {
+Extents TilePlan::source_extent(const Extents& extent) const {
   Extents bound = extent;
   for (int a = kDepth; a <= kWidth; ++a) {
     const Axis& axis = problem.axis(a);
