@@ -289,13 +289,13 @@ __device__ void step(T* v) {
     v[0] = gpu::chain::apply<kFormula, T>(v[0], v[1], v[2]);
   }
 }
-#define KERNEL(name, arity, domain) \\
+#define STEPPE_FORMULA(name, arity, domain, ...) \\
   __global__ void name##_kernel(float* a, double* b, std::int64_t* c) { \\
     step<Formula::name, arity, Domain::domain>(a); \\
     step<Formula::name, arity, Domain::domain>(b); \\
     step<Formula::name, arity, Domain::domain>(c); \\
   }
-STEPPE_FORMULAS(KERNEL)
+#include "steppe/backend/math/formulas.def"
 """
 
 

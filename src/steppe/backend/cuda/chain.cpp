@@ -14,9 +14,8 @@ namespace steppe::detail::gpu {
 namespace {
 
 constexpr const char* kFormulaNames[] = {
-#define STEPPE_NAME(name, arity, domain) #name,
-    STEPPE_FORMULAS(STEPPE_NAME)
-#undef STEPPE_NAME
+#define STEPPE_FORMULA(name, ...) #name,
+#include "steppe/backend/math/formulas.def"
 };
 
 const char* type_name(DType dtype) {

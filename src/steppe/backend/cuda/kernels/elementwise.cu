@@ -19,10 +19,10 @@ struct AnyFormula {
   template <int kCount, int kWidth>
   STEPPE_DEVICE void operator()(T (&values)[kArity][kCount][kWidth]) const {
     switch (formula) {
-#define STEPPE_CASE(name, arity, domain) \
-  case Formula::name: return evaluate<Formula::name, arity, Domain::domain>(values);
-      STEPPE_FORMULAS(STEPPE_CASE)
-#undef STEPPE_CASE
+#define STEPPE_FORMULA(name, arity, domain, ...) \
+  case Formula::name:                            \
+    return evaluate<Formula::name, arity, Domain::domain>(values);
+#include "steppe/backend/math/formulas.def"
     }
   }
 

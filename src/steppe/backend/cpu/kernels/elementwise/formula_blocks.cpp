@@ -12,88 +12,6 @@
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
 
-constexpr int cost_of(Formula formula) {
-  using enum Formula;
-  switch (formula) {
-    case atan_backward:
-    case softsign:
-    case softsign_backward:
-    case smooth_l1:
-    case smooth_l1_backward:
-    case bce_backward: return 2;
-    case sqrt:
-    case rsqrt:
-    case hypot:
-    case exp:
-    case exp2:
-    case erf_backward:
-    case xlogy:
-    case xlog1py:
-    case expm1:
-    case log:
-    case log1p:
-    case log2:
-    case log10:
-    case sin:
-    case cos:
-    case tanh:
-    case sigmoid:
-    case erf:
-    case asin:
-    case acos:
-    case atan:
-    case atan2:
-    case sinh:
-    case cosh:
-    case atanh:
-    case elu:
-    case celu:
-    case selu:
-    case gelu:
-    case gelu_tanh:
-    case silu:
-    case mish:
-    case elu_backward:
-    case celu_backward:
-    case selu_backward:
-    case gelu_tanh_backward:
-    case silu_backward:
-    case mish_backward:
-    case softplus_backward:
-    case logsigmoid_backward:
-    case bce_logits_backward:
-    case trunc_divide: return 4;
-    case erfc:
-    case erfinv:
-    case ndtri:
-    case lgamma_rest:
-    case digamma_rest:
-    case trigamma_rest:
-    case divergence_term:
-    case lgamma:
-    case digamma:
-    case trigamma:
-    case floor_divide:
-    case fmod:
-    case tan:
-    case asinh:
-    case acosh:
-    case logit:
-    case logaddexp:
-    case softplus:
-    case logsigmoid:
-    case gelu_backward:
-    case bce:
-    case bce_logits:
-    case remainder: return 8;
-    case pow: return 12;
-    case polygamma:
-    case gammainc:
-    case gammaincc: return 64;
-    default: return 1;
-  }
-}
-
 template <class T>
 HWY_INLINE void check_probabilities(Vec<T> input, Vec<T> target) {
   if (HWY_LIKELY(all(math::is_probability(input) & math::is_probability(target)))) return;
@@ -189,9 +107,8 @@ constexpr Entry make_entry() {
 }
 
 constexpr Entry kEntries[] = {
-#define STEPPE_ENTRY(name, arity, domain) make_entry<Formula::name, arity, Domain::domain>(),
-    STEPPE_FORMULAS(STEPPE_ENTRY)
-#undef STEPPE_ENTRY
+#define STEPPE_FORMULA(name, arity, domain, ...) make_entry<Formula::name, arity, Domain::domain>(),
+#include "steppe/backend/math/formulas.def"
 };
 
 const Entry& entry_of(Formula formula) { return kEntries[static_cast<int>(formula)]; }

@@ -69,9 +69,8 @@ constexpr BlockKernel make_kernel() {
 }
 
 constexpr BlockKernel kGradualKernels[] = {
-#define STEPPE_ENTRY(name, arity, domain) make_kernel<Formula::name>(),
-    STEPPE_FORMULAS(STEPPE_ENTRY)
-#undef STEPPE_ENTRY
+#define STEPPE_FORMULA(name, ...) make_kernel<Formula::name>(),
+#include "steppe/backend/math/formulas.def"
 };
 
 }  // namespace
