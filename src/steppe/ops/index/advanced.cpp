@@ -1,4 +1,4 @@
-#include "steppe/ops/index/take.h"
+#include "steppe/ops/index/advanced.h"
 
 #include "steppe/dispatch/allocate.h"
 #include "steppe/graph/graph.h"

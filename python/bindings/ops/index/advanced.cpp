@@ -1,4 +1,4 @@
-#include "steppe/ops/index/take.h"
+#include "steppe/ops/index/advanced.h"
 
 #include "bindings/runtime/binder.h"
 #include "steppe/ops/index/mask.h"
