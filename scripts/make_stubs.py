@@ -133,6 +133,8 @@ def module_stub(module: types.ModuleType) -> str:
             parts.append(class_stub(name, item))
         elif hasattr(getattr(item, "__wrapped__", item), "__nb_signature__"):
             parts += function_stubs(name, item)
+        elif name == "_op_kinds":
+            parts.append(f"{name}: dict[str, str]")
         elif not name.startswith("__") and not isinstance(item, types.ModuleType):
             parts.append(f"{name}: steppe._C.{type(item).__name__}")
     return "\n".join(parts) + "\n"

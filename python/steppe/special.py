@@ -3,35 +3,18 @@
 import math as _math
 
 import steppe as _steppe
-from steppe import _C
 from steppe import Tensor as _Tensor
-
-digamma = psi = _steppe.digamma
-erf = _steppe.erf
-erfc = _steppe.erfc
-erfinv = _steppe.erfinv
-expit = _steppe.sigmoid
-expm1 = _steppe.expm1
-gammainc = _steppe.igamma
-gammaincc = _steppe.igammac
-gammaln = _steppe.lgamma
-log1p = _steppe.log1p
-log_softmax = _steppe.log_softmax
-ndtri = _C.ndtri
-polygamma = _steppe.polygamma
-softmax = _steppe.softmax
-xlog1py = _C.xlog1py
-xlogy = _steppe.xlogy
+from steppe._C._special import *  # noqa: F403
 
 
 def ndtr(input: _Tensor) -> _Tensor:
     """The standard normal distribution function, accurate far into the left tail."""
-    return erfc(input * -_math.sqrt(0.5)) * 0.5
+    return _steppe.erfc(input * -_math.sqrt(0.5)) * 0.5
 
 
 def entr(input: _Tensor) -> _Tensor:
     """`-x log(x)`, which is 0 at 0, and -inf for a negative x."""
-    return _steppe.where(input < 0, -_math.inf, -xlogy(input, input))
+    return _steppe.where(input < 0, -_math.inf, -_steppe.xlogy(input, input))
 
 
 def multigammaln(input: _Tensor, p: int) -> _Tensor:

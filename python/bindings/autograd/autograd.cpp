@@ -69,7 +69,7 @@ STEPPE_BINDINGS(bind) {
   bind.method("requires_grad_", requires_grad_, "self"_a, "requires_grad"_a = true,
               "Sets whether ops on this leaf are recorded.");
   bind.method("retain_grad", retain_grad, "Has backward fill `.grad`, though this is not a leaf.");
-  bind.function_and_method("detach", detach, "The same memory with no history.");
+  bind.as(OpKind::View).function_and_method("detach", detach, "The same memory with no history.");
   bind.method("detach_", detach_, "Cuts this tensor off from its history.");
   bind.function("is_grad_enabled", is_grad_enabled, "Whether ops on this thread are recorded.");
   bind.root().def("_swap_grad_mode", [](bool enabled) {

@@ -8,6 +8,10 @@
 // Argument and result forms that several families share.
 namespace steppe::python {
 
+using OptionalInt = std::optional<std::int64_t>;
+using OptionalDType = std::optional<DType>;
+using OptionalDevice = std::optional<Device>;
+
 inline TensorOptions tensor_options(std::optional<DType> dtype, std::optional<Device> device,
                                     bool requires_grad,
                                     MemoryFormat format = MemoryFormat::Preserve) {

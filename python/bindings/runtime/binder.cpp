@@ -17,16 +17,45 @@ Binder::Binder(nb::module_ root)
     : root_(std::move(root)),
       functions_(root_.def_submodule("_functions")),
       methods_(root_.def_submodule("_methods")),
-      functional_(root_.def_submodule("_nn")) {}
+      spaces_{root_.def_submodule("_nn"), root_.def_submodule("_linalg"),
+              root_.def_submodule("_special")} {}
 
-void Binder::install_methods() {
+Binder Binder::as(OpKind own) const {
+  Binder copy = *this;
+  copy.kind = own;
+  return copy;
+}
+
+const char* Binder::noted(const char* name) {
+  switch (kind) {
+    case OpKind::Other: break;
+    case OpKind::Computes: kinds_[name] = "computes"; break;
+    case OpKind::View: kinds_[name] = "view"; break;
+    case OpKind::MaybeView: kinds_[name] = "maybe_view"; break;
+  }
+  return name;
+}
+
+void Binder::add_as_method(const char* name) { methods_.attr(name) = functions_.attr(name); }
+
+void Binder::reexport(Space space, const char* function, const char* name) {
+  reexports_.append(nb::make_tuple(module_of(space), name ? name : function, function));
+}
+
+void Binder::finish() {
   for (const auto [name, function] : nb::cast<nb::dict>(methods_.attr("__dict__"))) {
     if (!PyVectorcall_Function(function.ptr())) continue;
     nb::setattr(reinterpret_cast<PyObject*>(tensor_type), name,
                 make_method(name, function, variadic_.contains(name)));
   }
   wrap_functions(functions_, "steppe");
-  wrap_functions(functional_, "steppe.nn.functional");
+  wrap_functions(module_of(Space::Functional), "steppe.nn.functional");
+  wrap_functions(module_of(Space::Linalg), "steppe.linalg");
+  wrap_functions(module_of(Space::Special), "steppe.special");
+  for (const nb::handle entry : reexports_) {
+    nb::setattr(entry[0], entry[1], nb::getattr(functions_, entry[2]));
+  }
+  root_.attr("_op_kinds") = kinds_;
 }
 
 NB_MODULE(_C, root) {
@@ -37,8 +66,11 @@ NB_MODULE(_C, root) {
   create_value_types(root);
   create_tensor_type(root);
   Binder binder(root);
-  for (const Family* family = families; family; family = family->next) family->bind(binder);
-  binder.install_methods();
+  for (const Family* family = families; family; family = family->next) {
+    binder.kind = OpKind::Other;
+    family->bind(binder);
+  }
+  binder.finish();
 }
 
 }  // namespace steppe::python

@@ -3,7 +3,7 @@
 #include "bindings/runtime/casters.h"
 #include "bindings/runtime/interpreter.h"
 #include "bindings/runtime/user_warnings.h"
-#include "steppe/ops/elementwise/math.h"
+#include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/linalg/matmul.h"
 #include "steppe/ops/shape/copy.h"
 

@@ -6,35 +6,23 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import steppe
+from steppe import _C
 
-_COMPUTING = """
-    abs acos add addcdiv addcmul addmm amax amin argmax argmin asin atan atan2 baddbmm bmm cat ceil
-    clamp clamp_max clamp_min clip clone concat cos cosh cumsum div dot einsum eq erf exp expm1 flip
-    floor gather ge gt index_select le lerp lgamma log log10 log1p log2 logsumexp lt masked_fill
-    matmul max maximum mean min minimum mm mul mv ne neg norm pow prod reciprocal repeat roll rsqrt
-    sin sinh sqrt square stack std sub sum tan tanh tril triu true_divide var where
-    adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d
-    adaptive_max_pool2d adaptive_max_pool3d avg_pool1d avg_pool2d avg_pool3d lp_pool1d lp_pool2d
-    lp_pool3d max_pool1d max_pool2d max_pool3d
-    conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d linear embedding
-    batch_norm group_norm layer_norm normalize rms_norm interpolate pad pixel_shuffle
-    celu elu gelu glu hardsigmoid hardswish hardtanh leaky_relu log_softmax logsigmoid mish prelu
-    relu relu6 selu sigmoid silu softmax softplus
-    binary_cross_entropy_with_logits cross_entropy l1_loss mse_loss nll_loss smooth_l1_loss
-""".split()
+
+def _bound_as(kind: str) -> list[str]:
+    """The names whose bindings give them this `OpKind`."""
+    return sorted(name for name, own in _C._op_kinds.items() if own == kind)
+
+
 #: These only describe memory anew.
-VIEWS = frozenset(
-    "chunk detach expand expand_as movedim narrow permute select split squeeze t transpose unbind "
-    "unflatten unsqueeze view view_as".split()
-)
+VIEWS = frozenset(_bound_as("view"))
 #: These copy only if they must.
-MAYBE_VIEWS = frozenset(
-    "__getitem__ getitem contiguous double flatten float reshape to type_as".split()
-)
+MAYBE_VIEWS = frozenset([*_bound_as("maybe_view"), "__getitem__", "getitem"])
+# The rest belong to the tensor's type, and not to a family of ops.
 _SHAPES = "dim numel size".split()
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul".split()
 _OPERATORS = [*_ARITHMETIC, *"iadd isub imul itruediv neg lt le gt ge eq ne getitem".split()]
-_NAMES = [*_COMPUTING, *(f"{name}_" for name in _COMPUTING), *VIEWS, *MAYBE_VIEWS, *_SHAPES]
+_NAMES = [*_bound_as("computes"), *sorted(VIEWS | MAYBE_VIEWS), *_SHAPES]
 _METHODS = [
     *_NAMES,
     *(f"__{name}__" for name in _OPERATORS),

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from steppe import Tensor
-from steppe._C import ndtri
 from steppe.distributions import constraints
 from steppe.distributions._scalar import ScalarFamily, density
+from steppe.special import ndtri
 
 _NORMAL = density("Normal")
 

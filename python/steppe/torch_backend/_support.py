@@ -22,6 +22,7 @@ _TRANSFORMS = {"_enter_dual_level": 1, "_exit_dual_level": -1} | {
     for transform in ("vmap", "grad", "jvp")
     for way, change in (("increment", 1), ("decrement", -1))
 }
+_COMPARISONS = "eq ne lt le gt ge not_equal less less_equal greater greater_equal".split()
 _SEE_GRADIENTS = ("output", "register_hook", "retain_grad", "grad")
 
 
@@ -176,7 +177,7 @@ def _takes_another_default_dtype(arguments: list[Any]) -> bool:
 
 
 def _wraps_a_number(op: Op, arguments: list[Any]) -> bool:
-    if op.name.strip("_") not in ("eq", "ne", "lt", "le", "gt", "ge"):
+    if op.name.strip("_") not in _COMPARISONS:
         return False
     dtypes = (x.dtype for x in arguments if isinstance(x, _Layout))
     ranges = [steppe.iinfo(d) for d in dtypes if not d.is_floating_point and d != steppe.bool]

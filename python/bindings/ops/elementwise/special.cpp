@@ -5,6 +5,7 @@
 namespace steppe::python {
 
 STEPPE_BINDINGS(bind) {
+  bind.kind = OpKind::Computes;
   using Unary = Tensor (*)(const Tensor&);
   const auto unary = [&](const char* name, Unary op, Unary op_, const char* doc) {
     bind.function_and_method(name, op, "input"_a, doc);
@@ -31,9 +32,20 @@ STEPPE_BINDINGS(bind) {
   bind.function_and_method("xlogy", &xlogy, "input"_a, "other"_a,
                            "input * log(other), or 0 where `input` is 0.");
   bind.method("xlogy_", &xlogy_, "self"_a, "other"_a, "`xlogy`, in place.");
-  bind.root().def("ndtri", &ndtri, "input"_a, "The quantile of the standard normal distribution.");
-  bind.root().def("xlog1py", &xlog1py, "input"_a, "other"_a,
-                  "input * log1p(other), or 0 where `input` is 0.");
+
+  nb::module_& special = bind.module_of(Space::Special);
+  special.def("ndtri", &ndtri, "input"_a, "The quantile of the standard normal distribution.");
+  special.def("xlog1py", &xlog1py, "input"_a, "other"_a,
+              "input * log1p(other), or 0 where `input` is 0.");
+  for (const char* name : {"digamma", "erf", "erfc", "erfinv", "expm1", "log1p", "log_softmax",
+                           "polygamma", "softmax", "xlogy"}) {
+    bind.reexport(Space::Special, name);
+  }
+  bind.reexport(Space::Special, "digamma", "psi");
+  bind.reexport(Space::Special, "sigmoid", "expit");
+  bind.reexport(Space::Special, "igamma", "gammainc");
+  bind.reexport(Space::Special, "igammac", "gammaincc");
+  bind.reexport(Space::Special, "lgamma", "gammaln");
 }
 
 }  // namespace steppe::python

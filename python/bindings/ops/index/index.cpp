@@ -5,7 +5,8 @@
 namespace steppe::python {
 
 STEPPE_BINDINGS(bind) {
-  bind.function_and_method("index_select", &index_select, "input"_a, "dim"_a, "index"_a,
+  bind.as(OpKind::Computes)
+      .function_and_method("index_select", &index_select, "input"_a, "dim"_a, "index"_a,
                            "Picks the slices along `dim` that a 1-d index names.");
   bind.function_and_method("index_add", &index_add, "input"_a, "dim"_a, "index"_a, "source"_a,
                            nb::kw_only(), "alpha"_a = 1,
@@ -17,7 +18,8 @@ STEPPE_BINDINGS(bind) {
   bind.method("index_copy_", &index_copy_, "input"_a, "dim"_a, "index"_a, "source"_a,
               "Writes slice i of `source` to slice index[i], in place.");
 
-  bind.function_and_method("gather", &gather, "input"_a, "dim"_a, "index"_a,
+  bind.as(OpKind::Computes)
+      .function_and_method("gather", &gather, "input"_a, "dim"_a, "index"_a,
                            "Reads the element that each index names along `dim`.");
   for (const char* source : {"src", "value"}) {
     bind.function_and_method("scatter", &scatter, "input"_a, "dim"_a, "index"_a, nb::arg(source),

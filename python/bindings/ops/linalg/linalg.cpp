@@ -4,7 +4,6 @@
 #include <nanobind/stl/variant.h>
 
 #include "bindings/runtime/binder.h"
-#include "bindings/runtime/callables.h"
 #include "bindings/runtime/interpreter.h"
 #include "steppe/ops/linalg/contraction.h"
 #include "steppe/ops/linalg/distance.h"
@@ -95,13 +94,13 @@ Tensor cross_along_first_fit(const Tensor& input, const Tensor& other, std::opti
 STEPPE_BINDINGS(bind) {
   constexpr const char* kInverse = "The inverse of each matrix. Raises LinAlgError if singular.";
   constexpr const char* kDeterminant = "The determinant of each matrix.";
-  nb::module_ module = bind.root().def_submodule("_linalg");
+  nb::module_& module = bind.module_of(Space::Linalg);
   module.attr("LinAlgError") = nb::handle(linalg_error_type());
   module
       .def("cholesky", &linalg::cholesky, "input"_a, nb::kw_only(), "upper"_a = false,
            "The triangular L with input = L @ L.mT, or U with input = U.mT @ U. Raises LinAlgError "
            "unless the input is positive-definite.")
-      .def("cholesky_ex",
+      .def("_cholesky_ex",
            [](const Tensor& input, bool upper, bool check_errors) {
              const auto [factor, info] = linalg::cholesky_ex(input, upper, check_errors);
              return std::pair(factor, info);
@@ -124,7 +123,6 @@ STEPPE_BINDINGS(bind) {
            "all the elements.")
       .def("cross", &linalg::cross, "input"_a, "other"_a, nb::kw_only(), "dim"_a = -1,
            "The cross product of the vectors of 3 elements along `dim`.");
-  wrap_functions(module, "steppe.linalg");
 
   bind.function_and_method("inverse", &linalg::inv, "input"_a, kInverse);
   bind.function_and_method("det", &linalg::det, "input"_a, kDeterminant);
@@ -134,7 +132,8 @@ STEPPE_BINDINGS(bind) {
   bind.function_and_method(
       "cross", &cross_along_first_fit, "input"_a, "other"_a, "dim"_a = nb::none(),
       "The cross product along `dim`, or along the first dimension of size 3.");
-  bind.function("einsum", &einsum_of, "equation"_a, "operands"_a,
+  bind.as(OpKind::Computes)
+      .function("einsum", &einsum_of, "equation"_a, "operands"_a,
                 "Sums products over the indices that the result lacks, as in 'bij,bjk->bik'.");
   bind.function("tensordot", &tensordot_of_last, "a"_a, "b"_a, "dims"_a = 2,
                 "Sums products over the last `dims` dimensions of `a` and the first of `b`.");

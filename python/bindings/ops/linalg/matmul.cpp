@@ -5,6 +5,7 @@
 namespace steppe::python {
 
 STEPPE_BINDINGS(bind) {
+  bind.kind = OpKind::Computes;
   bind.function_and_method("matmul", &matmul, "input"_a, "other"_a,
                            "Matrix product. A vector counts as one row on the left and one column "
                            "on the right, and leading dimensions broadcast.");
@@ -23,6 +24,7 @@ STEPPE_BINDINGS(bind) {
                            "beta"_a = 1, "alpha"_a = 1, "`addmm` for two batches of matrices.");
   bind.functional("linear", &linear, "input"_a, "weight"_a, "bias"_a = nb::none(),
                   "Gives input @ weight.T + bias.");
+  bind.reexport(Space::Linalg, "matmul");
 }
 
 }  // namespace steppe::python

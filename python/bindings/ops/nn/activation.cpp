@@ -3,7 +3,6 @@
 #include <string_view>
 
 #include "bindings/runtime/binder.h"
-#include "steppe/ops/nn/similarity.h"
 
 namespace steppe::python {
 namespace {
@@ -36,23 +35,10 @@ Tensor bound_gelu(const Tensor& input, const char* approximate) {
   return gelu(input, form == "tanh" ? GeluForm::Tanh : GeluForm::Exact);
 }
 
-void bind_distances(Binder& bind) {
-  bind.functional(
-      "normalize",
-      [](const Tensor& input, double p, IntList dim, double eps) {
-        return normalize(input, p, dim, eps);
-      },
-      "input"_a, "p"_a = 2.0, "dim"_a = 1, "eps"_a = 1e-12,
-      "The input over its p-norm along `dim`, or over `eps` where that is larger.");
-  bind.function("cosine_similarity", cosine_similarity, "x1"_a, "x2"_a, "dim"_a = 1, "eps"_a = 1e-8,
-                "The cosine of the angle between vectors along `dim`.");
-  bind.function("pairwise_distance", pairwise_distance, "x1"_a, "x2"_a, "p"_a = 2.0, "eps"_a = 1e-6,
-                "keepdim"_a = false, "The p-norm of x1 - x2 + eps along the last dimension.");
-}
-
 }  // namespace
 
 STEPPE_BINDINGS(bind) {
+  bind.kind = OpKind::Computes;
   const char* selu_doc = "ELU, with the constants that keep a mean of 0 and a variance of 1.";
   bind_plain(bind, "relu6", relu6, relu6_, "Each element, brought into [0, 6].");
   bind_plain(bind, "selu", selu, selu_, selu_doc);
@@ -99,7 +85,7 @@ STEPPE_BINDINGS(bind) {
                   "Each element, moved towards zero by up to `lambd`.");
   bind.functional("glu", glu, "input"_a, "dim"_a = -1,
                   "The first half along `dim`, times the sigmoid of the second.");
-  bind_distances(bind);
+  bind.reexport(Space::Functional, "selu_");
 }
 
 }  // namespace steppe::python

@@ -33,6 +33,7 @@ void bind_conv(Binder& bind, const char* name, Conv<IntList> by_sizes, Conv<Padd
         return by_name(input, weight, bias, stride, padding_named(name, padding), dilation, groups);
       },
       "padding"_a = "valid", "Pads nothing (\"valid\"), or enough to keep the size (\"same\").");
+  bind.reexport(Space::Functional, name);
 }
 
 void bind_transposed(Binder& bind, const char* name, decltype(&conv_transpose1d) function) {
@@ -40,11 +41,13 @@ void bind_transposed(Binder& bind, const char* name, decltype(&conv_transpose1d)
                 "padding"_a = 0, "output_padding"_a = 0, "groups"_a = 1, "dilation"_a = 1,
                 "The gradient of a convolution by its input. Spreads an input (N, C, *size) or "
                 "(C, *size) through a weight (C, O / groups, *kernel), and adds a bias (O).");
+  bind.reexport(Space::Functional, name);
 }
 
 }  // namespace
 
 STEPPE_BINDINGS(bind) {
+  bind.kind = OpKind::Computes;
   bind_conv(bind, "conv1d", &conv1d, &conv1d);
   bind_conv(bind, "conv2d", &conv2d, &conv2d);
   bind_conv(bind, "conv3d", &conv3d, &conv3d);

@@ -7,6 +7,7 @@
 namespace steppe::python {
 
 STEPPE_BINDINGS(bind) {
+  bind.kind = OpKind::Computes;
   bind.functional(
       "embedding",
       [](const Tensor& input, const Tensor& weight, std::optional<std::int64_t> padding_idx,

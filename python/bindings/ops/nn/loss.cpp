@@ -118,18 +118,19 @@ void bind_likelihood_losses(Binder& bind) {
       "input"_a, "target"_a, "weight"_a = nb::none(), "size_average"_a = nb::none(),
       "reduce"_a = nb::none(), "reduction"_a = "mean",
       "The cross-entropy of probabilities, with each logarithm kept above -100.");
-  bind.functional(
-      "binary_cross_entropy_with_logits",
-      [](const Tensor& input, const Tensor& target, const Tensor& weight, Legacy size_average,
-         Legacy reduce, const char* reduction, const Tensor& pos_weight) {
-        return binary_cross_entropy_with_logits(
-            input, target, weight,
-            reduction_from("binary_cross_entropy_with_logits", size_average, reduce, reduction),
-            pos_weight);
-      },
-      "input"_a, "target"_a, "weight"_a = nb::none(), "size_average"_a = nb::none(),
-      "reduce"_a = nb::none(), "reduction"_a = "mean", "pos_weight"_a = nb::none(),
-      "The cross-entropy of sigmoid(input), without overflow.");
+  bind.as(OpKind::Computes)
+      .functional(
+          "binary_cross_entropy_with_logits",
+          [](const Tensor& input, const Tensor& target, const Tensor& weight, Legacy size_average,
+             Legacy reduce, const char* reduction, const Tensor& pos_weight) {
+            return binary_cross_entropy_with_logits(
+                input, target, weight,
+                reduction_from("binary_cross_entropy_with_logits", size_average, reduce, reduction),
+                pos_weight);
+          },
+          "input"_a, "target"_a, "weight"_a = nb::none(), "size_average"_a = nb::none(),
+          "reduce"_a = nb::none(), "reduction"_a = "mean", "pos_weight"_a = nb::none(),
+          "The cross-entropy of sigmoid(input), without overflow.");
   bind.functional("kl_div", &bound_kl_div, "input"_a, "target"_a, "size_average"_a = nb::none(),
                   "reduce"_a = nb::none(), "reduction"_a = "mean", "log_target"_a = false,
                   "The Kullback-Leibler divergence of the target from log-probabilities. The "
@@ -212,6 +213,7 @@ void bind_margin_losses(Binder& bind) {
 }  // namespace
 
 STEPPE_BINDINGS(bind) {
+  bind.kind = OpKind::Computes;
   bind.functional("nll_loss", &bound_nll_loss, "input"_a, "target"_a, "weight"_a = nb::none(),
                   "size_average"_a = nb::none(), "ignore_index"_a = -100, "reduce"_a = nb::none(),
                   "reduction"_a = "mean",
@@ -223,6 +225,7 @@ STEPPE_BINDINGS(bind) {
                   "The cross-entropy of logits of shape (C) or (N, C, ...), against class labels "
                   "or probabilities.");
   bind_regression_losses(bind);
+  bind.kind = OpKind::Other;
   bind_likelihood_losses(bind);
   bind_margin_losses(bind);
 }

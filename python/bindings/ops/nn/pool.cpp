@@ -109,7 +109,8 @@ void bind_windowed(Binder& bind, const std::string& suffix, const Pools* pools) 
       "`absolute` makes it the true p-norm: it takes magnitudes, and does not scale up a window\n"
       "that `ceil_mode` cuts short. `padding` is as for max pooling, and adds nothing to the sum.\n"
       "A window of zeros has a gradient of zero.");
-  bind.functional(("max_unpool" + suffix).c_str(), pools->unpool, "input"_a, "indices"_a,
+  bind.as(OpKind::Other)
+      .functional(("max_unpool" + suffix).c_str(), pools->unpool, "input"_a, "indices"_a,
                   "kernel_size"_a, "stride"_a = nb::none(), "padding"_a = 0,
                   "output_size"_a = nb::none(),
                   "Puts each maximum back at its index, with zeros elsewhere.\n\n"
@@ -154,6 +155,7 @@ constexpr Pools kPools[] = {
 }  // namespace
 
 STEPPE_BINDINGS(bind) {
+  bind.kind = OpKind::Computes;
   for (int rank = 1; rank <= 3; ++rank) {
     const std::string suffix = std::to_string(rank) + "d";
     bind_windowed(bind, suffix, &kPools[rank - 1]);

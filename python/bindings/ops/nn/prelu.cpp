@@ -5,6 +5,7 @@
 namespace steppe::python {
 
 STEPPE_BINDINGS(bind) {
+  bind.kind = OpKind::Computes;
   constexpr const char* kDoc =
       "`input` where it is positive, and `weight * input` elsewhere.\n\n"
       "`weight` holds one slope, or one for each index of dimension 1.";

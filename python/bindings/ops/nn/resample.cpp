@@ -20,7 +20,7 @@ struct Mode {
   int dim;  // of the input, or 0 for any
 };
 
-const Mode& mode_named(std::string_view name, const Tensor& input) {
+const Mode& interpolation_named(std::string_view name, const Tensor& input) {
   using enum Interpolation;
   static constexpr Mode kModes[] = {{"nearest", Nearest, 0}, {"nearest-exact", NearestExact, 0},
                                     {"area", Area, 0},       {"linear", Linear, 3},
@@ -49,7 +49,7 @@ detail::Dims scaled_size(const Tensor& input, const std::vector<double>& factors
 Tensor bound_interpolate(const Tensor& input, IntList size, const std::optional<Factors>& scale,
                          const char* name, std::optional<bool> align_corners,
                          std::optional<bool> recompute, bool antialias) {
-  const Interpolation mode = mode_named(name, input).kind;
+  const Interpolation mode = interpolation_named(name, input).kind;
   const bool blends = mode == Interpolation::Linear || mode == Interpolation::Cubic;
   if ((align_corners || antialias) && !blends) {
     fail<ErrorKind::Value>("interpolate: mode '", name, "' takes no align_corners or antialias");
@@ -75,6 +75,7 @@ Tensor bound_interpolate(const Tensor& input, IntList size, const std::optional<
 }  // namespace
 
 STEPPE_BINDINGS(bind) {
+  bind.kind = OpKind::Computes;
   bind.functional("interpolate", &bound_interpolate, "input"_a, "size"_a = nb::none(),
                   "scale_factor"_a = nb::none(), "mode"_a = "nearest",
                   "align_corners"_a = nb::none(), "recompute_scale_factor"_a = nb::none(),
@@ -85,6 +86,8 @@ STEPPE_BINDINGS(bind) {
                 "Rearranges (..., C * r * r, H, W) into (..., C, H * r, W * r).");
   bind.function("pixel_unshuffle", &pixel_unshuffle, "input"_a, "downscale_factor"_a,
                 "Rearranges (..., C, H * r, W * r) into (..., C * r * r, H, W).");
+  bind.reexport(Space::Functional, "pixel_shuffle");
+  bind.reexport(Space::Functional, "pixel_unshuffle");
 }
 
 }  // namespace steppe::python

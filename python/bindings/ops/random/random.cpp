@@ -8,8 +8,6 @@ namespace steppe::python {
 namespace {
 
 using std::int64_t;
-using OptionalDType = std::optional<DType>;
-using OptionalDevice = std::optional<Device>;
 
 // Any whole number that fits 64 bits, signed or not.
 std::uint64_t seed_from(nb::handle seed) {

@@ -7,6 +7,7 @@
 namespace steppe::python {
 
 STEPPE_BINDINGS(bind) {
+  bind.kind = OpKind::Computes;
   const auto accumulation = [&](const char* name, decltype(&cumsum) op, const char* doc) {
     bind.function_and_method(name, op, "input"_a, "dim"_a, nb::kw_only(), "dtype"_a = nb::none(),
                              doc);
@@ -19,6 +20,7 @@ STEPPE_BINDINGS(bind) {
   };
   accumulation("cumsum", cumsum, "The running sum along `dim`. Integers give int64.");
   accumulation("cumprod", cumprod, "The running product along `dim`. Integers give int64.");
+  bind.kind = OpKind::Other;
   bind.function_and_method("logcumsumexp", logcumsumexp, "input"_a, "dim"_a,
                            "log(cumsum(exp(input))) along `dim`, with no overflow on the way.");
 

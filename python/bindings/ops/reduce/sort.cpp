@@ -5,12 +5,9 @@
 #include "bindings/runtime/arguments.h"
 #include "bindings/runtime/binder.h"
 #include "steppe/ops/index/index.h"
-#include "steppe/ops/reduce/count.h"
 
 namespace steppe::python {
 namespace {
-
-using OptionalInt = std::optional<std::int64_t>;
 
 nb::object named(const ValuesAndIndices& pair) { return named_pair(pair.values, pair.indices); }
 
@@ -40,16 +37,10 @@ Tensor search_by_side(const Tensor& sequence, const TensorOrScalar& values, bool
                       right || side == "right", out_int32);
 }
 
-nb::object wanted_parts(const Unique& found) {
-  std::vector<Tensor> parts;
-  for (const Tensor& part : {found.values, found.inverse, found.counts}) {
-    if (part.defined()) parts.push_back(part);
-  }
-  return parts.size() == 1 ? nb::cast(found.values) : nb::cast(parts);
-}
+}  // namespace
 
 // Results are always stable and sorted, which every value of `stable` and `sorted` allows.
-void bind_orders(Binder& bind) {
+STEPPE_BINDINGS(bind) {
   bind.function_and_method(
       "sort",
       [](const Tensor& input, std::int64_t dim, bool descending, std::optional<bool> /*stable*/) {
@@ -100,25 +91,6 @@ void bind_orders(Binder& bind) {
       },
       "input"_a, "boundaries"_a, nb::kw_only(), "out_int32"_a = false, "right"_a = false,
       "The bucket of each value, between ascending boundaries.");
-
-  bind.function_and_method(
-      "unique",
-      [](const Tensor& input, bool /*sorted*/, bool inverse, bool counts, OptionalInt dim) {
-        return wanted_parts(unique(input, {dim, inverse, counts}));
-      },
-      "input"_a, "sorted"_a = true, "return_inverse"_a = false, "return_counts"_a = false,
-      "dim"_a = nb::none(), "The distinct elements, or slices along `dim`, in ascending order.");
-  bind.function_and_method(
-      "unique_consecutive",
-      [](const Tensor& input, bool inverse, bool counts, OptionalInt dim) {
-        return wanted_parts(unique_consecutive(input, {dim, inverse, counts}));
-      },
-      "input"_a, "return_inverse"_a = false, "return_counts"_a = false, "dim"_a = nb::none(),
-      "The first of each run of equal elements, or of slices along `dim`.");
 }
-
-}  // namespace
-
-STEPPE_BINDINGS(bind) { bind_orders(bind); }
 
 }  // namespace steppe::python

@@ -1,7 +1,9 @@
-#include "steppe/ops/reduce/summary.h"
+#include <nanobind/stl/string_view.h>
 
+#include "bindings/runtime/arguments.h"
 #include "bindings/runtime/binder.h"
 #include "bindings/runtime/user_warnings.h"
+#include "steppe/ops/reduce/reduce.h"
 
 namespace steppe::python {
 namespace {
@@ -31,25 +33,55 @@ void bind_moments(Binder& bind, const char* name, decltype(&var_mean) moments, c
       "input"_a, "dim"_a.none(), "unbiased"_a, "keepdim"_a = false);
 }
 
-nb::object named_extremes(const Tensor& input, IntList dims, bool keepdim) {
-  static const nb::handle type =
-      nb::object(nb::module_::import_("steppe._tuples").attr("MinAndMax")).release();
-  const auto [least, most] = aminmax(input, dims, keepdim);
-  return type(least, most);
+void bind_dispersion(Binder& bind, const char* name, decltype(&var) dispersion, const char* doc) {
+  const auto op = [=](const Tensor& input, IntList dims, double correction, bool keepdim) {
+    return warn_of_few_terms(name, input, correction, dispersion(input, dims, correction, keepdim));
+  };
+  // First, or `x.var(False)` would read the flag as a dimension.
+  bind.function_and_method(
+      name, [op](const Tensor& input, bool unbiased) { return op(input, {}, unbiased, false); },
+      "input"_a, "unbiased"_a.noconvert(), doc);
+  bind.function_and_method(
+      name,
+      [op](const Tensor& input, IntList dims, std::optional<double> correction, bool keepdim) {
+        return op(input, dims, correction.value_or(1), keepdim);
+      },
+      "input"_a, "dim"_a = nb::none(), nb::kw_only(), "correction"_a = nb::none(),
+      "keepdim"_a = false, doc);
+  bind.function_and_method(
+      name,
+      [op](const Tensor& input, IntList dims, bool unbiased, bool keepdim) {
+        return op(input, dims, unbiased, keepdim);
+      },
+      "input"_a, "dim"_a.none(), "unbiased"_a, "keepdim"_a = false, doc);
+}
+
+Tensor norm_by_name(const Tensor& input, std::string_view p, IntList dims, bool keepdim,
+                    OptionalDType dtype) {
+  if (p != "fro") detail::fail("norm: expected p to be a number or 'fro', but got '", p, "'");
+  return norm(input, 2, dims, keepdim, dtype);
 }
 
 }  // namespace
 
 STEPPE_BINDINGS(bind) {
+  bind.kind = OpKind::Computes;
   bind_moments(bind, "var_mean", var_mean, "`var` and `mean`.");
   bind_moments(bind, "std_mean", std_mean, "`std` and `mean`.");
-  bind.function_and_method("aminmax", named_extremes, "input"_a, nb::kw_only(),
-                           "dim"_a = nb::none(), "keepdim"_a = false,
-                           "`amin` and `amax`, as (min, max).");
-  bind.function_and_method("nansum", nansum, "input"_a, "dim"_a = nb::none(), "keepdim"_a = false,
-                           nb::kw_only(), "dtype"_a = nb::none(), "`sum`, leaving NaNs out.");
-  bind.function_and_method("nanmean", nanmean, "input"_a, "dim"_a = nb::none(), "keepdim"_a = false,
-                           nb::kw_only(), "dtype"_a = nb::none(), "`mean`, leaving NaNs out.");
+  bind_dispersion(bind, "var", var,
+                  "The variance, with Bessel's correction unless told otherwise.");
+  bind_dispersion(bind, "std", std_dev, "The square root of `var`.");
+  bind.function_and_method(
+      "norm",
+      [](const Tensor& input, std::optional<double> p, IntList dims, bool keepdim,
+         OptionalDType dtype) { return norm(input, p.value_or(2), dims, keepdim, dtype); },
+      "input"_a, "p"_a = nb::none(), "dim"_a = nb::none(), "keepdim"_a = false,
+      "dtype"_a = nb::none(), "The vector p-norm over `dim`, or over all. `p` defaults to 2.");
+  bind.function_and_method("norm", &norm_by_name, "input"_a, "p"_a, "dim"_a = nb::none(),
+                           "keepdim"_a = false, "dtype"_a = nb::none(),
+                           "With p='fro', the Frobenius norm.");
+  bind.function_and_method("logsumexp", &logsumexp, "input"_a, "dim"_a, "keepdim"_a = false,
+                           "log(sum(exp(input))) over `dim`, with no overflow on the way.");
 }
 
 }  // namespace steppe::python

@@ -25,9 +25,11 @@ STEPPE_BINDINGS(bind) {
       "Copies `src` into this tensor, broadcast and converted.");
   bind.method("fill_", fill_, "self"_a, "value"_a, "Sets every element to `value`.");
   bind.method("zero_", zero_, "Sets every element to zero.");
-  bind.function_and_method("clone", clone, "input"_a, nb::kw_only(),
+  bind.as(OpKind::Computes)
+      .function_and_method("clone", clone, "input"_a, nb::kw_only(),
                            "memory_format"_a = MemoryFormat::Preserve,
                            "A copy that keeps its history.");
+  bind.kind = OpKind::MaybeView;
   bind.method("contiguous", contiguous, "self"_a, nb::kw_only(),
               "memory_format"_a = MemoryFormat::Contiguous,
               "This tensor if it is packed in the format's order, else a copy that is.");
@@ -56,17 +58,18 @@ STEPPE_BINDINGS(bind) {
         return to(self, other.device(), other.dtype());
       },
       "self"_a, "other"_a, "`to` the device and dtype of `other`.");
-  bind.method(
-      "cuda",
-      [](const Tensor& self, std::optional<Device> device, bool non_blocking, Format format) {
-        if (device && !device->is_cuda()) {
-          detail::fail("cuda: expected a CUDA device, but got ", *device);
-        }
-        return convert(self, device.value_or(Device{DeviceType::Cuda}), {}, non_blocking, false,
-                       format);
-      },
-      "self"_a, "device"_a = nb::none(), "non_blocking"_a = false, "memory_format"_a = nb::none(),
-      "`to` a GPU.");
+  bind.as(OpKind::Other)
+      .method(
+          "cuda",
+          [](const Tensor& self, std::optional<Device> device, bool non_blocking, Format format) {
+            if (device && !device->is_cuda()) {
+              detail::fail("cuda: expected a CUDA device, but got ", *device);
+            }
+            return convert(self, device.value_or(Device{DeviceType::Cuda}), {}, non_blocking, false,
+                           format);
+          },
+          "self"_a, "device"_a = nb::none(), "non_blocking"_a = false,
+          "memory_format"_a = nb::none(), "`to` a GPU.");
 
   const auto shorthand = [&](const char* name, std::optional<Device> device,
                              std::optional<DType> dtype) {

@@ -8,14 +8,11 @@
 namespace steppe::python {
 namespace {
 
-using MaybeDType = std::optional<DType>;
-using MaybeDevice = std::optional<Device>;
-
 #define STEPPE_OPTIONS \
   nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none(), "requires_grad"_a = false
 #define STEPPE_FORMAT "memory_format"_a = MemoryFormat::Preserve
 
-TensorOptions options_like(const Tensor& model, MaybeDType dtype, MaybeDevice device,
+TensorOptions options_like(const Tensor& model, OptionalDType dtype, OptionalDevice device,
                            bool requires_grad) {
   return tensor_options(dtype.value_or(model.dtype()), device.value_or(model.device()),
                         requires_grad);
@@ -27,22 +24,22 @@ void bind_uniform(Binder& bind, const char* name, Tensor (*make)(IntList, const 
   const std::string doc = detail::join({"A tensor of ", contents, "."});
   bind.function(
       name,
-      [make](IntList size, MaybeDType dtype, MaybeDevice device, bool requires_grad,
+      [make](IntList size, OptionalDType dtype, OptionalDevice device, bool requires_grad,
              MemoryFormat format) {
         return make(size, tensor_options(dtype, device, requires_grad, format));
       },
       "size"_a, STEPPE_OPTIONS, STEPPE_FORMAT, doc.c_str());
   bind.function(
       name,
-      [make](const nb::args& size, MaybeDType dtype, MaybeDevice device, bool requires_grad,
+      [make](const nb::args& size, OptionalDType dtype, OptionalDevice device, bool requires_grad,
              MemoryFormat format) {
         return make(sizes_from(size), tensor_options(dtype, device, requires_grad, format));
       },
       "size"_a, STEPPE_OPTIONS, STEPPE_FORMAT);
   bind.function(
       detail::join({name, "_like"}).c_str(),
-      [make_like](const Tensor& input, MaybeDType dtype, MaybeDevice device, bool requires_grad,
-                  MemoryFormat format) {
+      [make_like](const Tensor& input, OptionalDType dtype, OptionalDevice device,
+                  bool requires_grad, MemoryFormat format) {
         return make_like(input, tensor_options(dtype, device, requires_grad, format));
       },
       "input"_a, STEPPE_OPTIONS, STEPPE_FORMAT,
@@ -50,7 +47,7 @@ void bind_uniform(Binder& bind, const char* name, Tensor (*make)(IntList, const 
   const std::string method = detail::join({"new_", name});
   bind.method(
       method.c_str(),
-      [make](const Tensor& self, IntList size, MaybeDType dtype, MaybeDevice device,
+      [make](const Tensor& self, IntList size, OptionalDType dtype, OptionalDevice device,
              bool requires_grad) {
         return make(size, options_like(self, dtype, device, requires_grad));
       },
@@ -68,13 +65,14 @@ STEPPE_BINDINGS(bind) {
 
   bind.function(
       "full",
-      [](IntList size, Scalar value, MaybeDType dtype, MaybeDevice device, bool requires_grad) {
+      [](IntList size, Scalar value, OptionalDType dtype, OptionalDevice device,
+         bool requires_grad) {
         return full(size, value, tensor_options(dtype, device, requires_grad));
       },
       "size"_a, "fill_value"_a, STEPPE_OPTIONS, "A tensor filled with one value.");
   bind.function(
       "full_like",
-      [](const Tensor& input, Scalar value, MaybeDType dtype, MaybeDevice device,
+      [](const Tensor& input, Scalar value, OptionalDType dtype, OptionalDevice device,
          bool requires_grad, MemoryFormat format) {
         return full_like(input, value, tensor_options(dtype, device, requires_grad, format));
       },
@@ -82,7 +80,7 @@ STEPPE_BINDINGS(bind) {
       "`full`, with the input's shape, layout, dtype and device.");
   bind.method(
       "new_full",
-      [](const Tensor& self, IntList size, Scalar value, MaybeDType dtype, MaybeDevice device,
+      [](const Tensor& self, IntList size, Scalar value, OptionalDType dtype, OptionalDevice device,
          bool requires_grad) {
         return full(size, value, options_like(self, dtype, device, requires_grad));
       },
@@ -90,7 +88,7 @@ STEPPE_BINDINGS(bind) {
       "`full`, with this tensor's dtype and device.");
   bind.method(
       "new_tensor",
-      [](const Tensor& self, nb::handle data, MaybeDType dtype, MaybeDevice device,
+      [](const Tensor& self, nb::handle data, OptionalDType dtype, OptionalDevice device,
          bool requires_grad) {
         return tensor_from_data(data, options_like(self, dtype, device, requires_grad), true);
       },
@@ -98,14 +96,14 @@ STEPPE_BINDINGS(bind) {
 
   bind.function(
       "arange",
-      [](Scalar end, MaybeDType dtype, MaybeDevice device, bool requires_grad) {
+      [](Scalar end, OptionalDType dtype, OptionalDevice device, bool requires_grad) {
         return arange(0, end, 1, tensor_options(dtype, device, requires_grad));
       },
       "end"_a, STEPPE_OPTIONS,
       "The values from `start` (or 0) up to but not including `end`, `step` apart.");
   bind.function(
       "arange",
-      [](Scalar start, Scalar end, Scalar step, MaybeDType dtype, MaybeDevice device,
+      [](Scalar start, Scalar end, Scalar step, OptionalDType dtype, OptionalDevice device,
          bool requires_grad) {
         if (dtype && detail::is_integer(*dtype) &&
             std::trunc(step.to_double()) != step.to_double()) {
@@ -116,7 +114,7 @@ STEPPE_BINDINGS(bind) {
       "start"_a, "end"_a, "step"_a = 1, STEPPE_OPTIONS);
   bind.function(
       "linspace",
-      [](double start, double end, std::int64_t steps, MaybeDType dtype, MaybeDevice device,
+      [](double start, double end, std::int64_t steps, OptionalDType dtype, OptionalDevice device,
          bool requires_grad) {
         return linspace(start, end, steps, tensor_options(dtype, device, requires_grad));
       },
@@ -124,12 +122,15 @@ STEPPE_BINDINGS(bind) {
       "Evenly spaced values, with both ends included.");
   bind.function(
       "eye",
-      [](std::int64_t rows, std::optional<std::int64_t> columns, MaybeDType dtype,
-         MaybeDevice device, bool requires_grad) {
+      [](std::int64_t rows, std::optional<std::int64_t> columns, OptionalDType dtype,
+         OptionalDevice device, bool requires_grad) {
         return eye(rows, columns.value_or(rows), tensor_options(dtype, device, requires_grad));
       },
       "n"_a, "m"_a = nb::none(), STEPPE_OPTIONS,
       "A matrix with ones on its diagonal and zeros elsewhere.");
 }
+
+#undef STEPPE_OPTIONS
+#undef STEPPE_FORMAT
 
 }  // namespace steppe::python

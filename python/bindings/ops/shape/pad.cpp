@@ -7,7 +7,7 @@
 namespace steppe::python {
 namespace {
 
-PadMode mode_named(std::string_view name) {
+PadMode pad_mode_named(std::string_view name) {
   if (name == "constant") return PadMode::Constant;
   if (name == "reflect") return PadMode::Reflect;
   if (name == "replicate") return PadMode::Replicate;
@@ -19,10 +19,11 @@ PadMode mode_named(std::string_view name) {
 }  // namespace
 
 STEPPE_BINDINGS(bind) {
+  bind.kind = OpKind::Computes;
   bind.functional(
       "pad",
       [](const Tensor& input, IntList amounts, const char* mode, std::optional<Scalar> value) {
-        return pad(input, amounts, mode_named(mode), value.value_or(0));
+        return pad(input, amounts, pad_mode_named(mode), value.value_or(0));
       },
       "input"_a, "pad"_a, "mode"_a = "constant", "value"_a = nb::none(),
       "Pads by a pair (before, after) for each dimension, starting from the last. A negative "

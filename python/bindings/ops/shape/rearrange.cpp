@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/string_view.h>
 
+#include "bindings/runtime/arguments.h"
 #include "bindings/runtime/binder.h"
 #include "bindings/runtime/interpreter.h"
 #include "steppe/autograd/reshape_in_place.h"
@@ -14,8 +15,6 @@
 
 namespace steppe::python {
 namespace {
-
-using OptionalInt = std::optional<std::int64_t>;
 
 // Tensors given as `f(a, b)` or as `f([a, b])`.
 std::vector<Tensor> tensors_from(const char* op, const nb::args& args) {
@@ -63,12 +62,14 @@ void bind_diagonals(Binder& bind) {
   bind.function_and_method("diag", diag, "input"_a, "diagonal"_a = 0,
                            "A matrix with a vector on a diagonal, or a diagonal of a matrix.");
   bind.function_and_method("trace", trace, "input"_a, "The sum of a matrix's diagonal.");
-  bind.function_and_method("tril", tril, "input"_a, "diagonal"_a = 0,
+  bind.as(OpKind::Computes)
+      .function_and_method("tril", tril, "input"_a, "diagonal"_a = 0,
                            "Each matrix, with zeros above a diagonal.");
-  bind.function_and_method("triu", triu, "input"_a, "diagonal"_a = 0,
+  bind.as(OpKind::Computes)
+      .function_and_method("triu", triu, "input"_a, "diagonal"_a = 0,
                            "Each matrix, with zeros below a diagonal.");
-  bind.method("tril_", tril_, "self"_a, "diagonal"_a = 0, "`tril`, in place.");
-  bind.method("triu_", triu_, "self"_a, "diagonal"_a = 0, "`triu`, in place.");
+  bind.as(OpKind::Computes).method("tril_", tril_, "self"_a, "diagonal"_a = 0, "`tril`, in place.");
+  bind.as(OpKind::Computes).method("triu_", triu_, "self"_a, "diagonal"_a = 0, "`triu`, in place.");
 }
 
 void bind_repeats(Binder& bind) {
@@ -93,7 +94,8 @@ void bind_repeats(Binder& bind) {
             repeats);
       },
       "repeats"_a, "Each index i, repeats[i] times.");
-  bind.function_and_method("roll", roll, "input"_a, "shifts"_a, "dims"_a = nb::none(),
+  bind.as(OpKind::Computes)
+      .function_and_method("roll", roll, "input"_a, "shifts"_a, "dims"_a = nb::none(),
                            "Shifts elements around, along `dims` or through the flattened tensor.");
 }
 

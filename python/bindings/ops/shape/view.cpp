@@ -33,28 +33,31 @@ void bind_rearranging(Binder& bind) {
   }
   bind.method("view", view, "self"_a, "size"_a, "A view with another shape. One size may be -1.");
   bind.method("view", view_as_dtype, "self"_a, "dtype"_a, "A view of the bytes as another dtype.");
-  bind.function_and_method("reshape", reshape, "input"_a, "shape"_a,
+  bind.as(OpKind::MaybeView)
+      .function_and_method("reshape", reshape, "input"_a, "shape"_a,
                            "As `view`, but copies when it must.");
   bind.method("expand", expand, "self"_a, "size"_a,
               "A view that repeats dimensions of size 1. -1 keeps a size.");
-  bind.method("repeat", repeat, "self"_a, "repeats"_a,
+  bind.as(OpKind::Computes)
+      .method("repeat", repeat, "self"_a, "repeats"_a,
               "A copy, tiled so many times along each dimension.");
   for (const char* name : {"permute", "view", "reshape", "expand", "repeat"})
     bind.make_variadic(name);
   bind.function_and_method("broadcast_to", expand, "input"_a, "size"_a,
                            "A view that is broadcast to the shape.");
 
-  const auto with_shape_of = [&](const char* name, Tensor (*op)(const Tensor&, IntList),
-                                 const char* doc) {
-    bind.method(
+  const auto with_shape_of = [&](const char* name, OpKind kind,
+                                 Tensor (*op)(const Tensor&, IntList), const char* doc) {
+    bind.as(kind).method(
         name, [op](const Tensor& self, const Tensor& other) { return op(self, other.sizes()); },
         "self"_a, "other"_a, doc);
   };
-  with_shape_of("view_as", view, "`view` with the shape of `other`.");
-  with_shape_of("reshape_as", reshape, "`reshape` to the shape of `other`.");
-  with_shape_of("expand_as", expand, "`expand` to the shape of `other`.");
+  with_shape_of("view_as", OpKind::View, view, "`view` with the shape of `other`.");
+  with_shape_of("reshape_as", OpKind::MaybeView, reshape, "`reshape` to the shape of `other`.");
+  with_shape_of("expand_as", OpKind::View, expand, "`expand` to the shape of `other`.");
 
-  bind.function_and_method("flatten", flatten, "input"_a, "start_dim"_a = 0, "end_dim"_a = -1,
+  bind.as(OpKind::MaybeView)
+      .function_and_method("flatten", flatten, "input"_a, "start_dim"_a = 0, "end_dim"_a = -1,
                            "Merges a run of dimensions into one, as a view if it can.");
   bind.function_and_method("unflatten", unflatten, "input"_a, "dim"_a, "sizes"_a,
                            "A view with one dimension divided into several.");
@@ -81,6 +84,9 @@ void bind_parts(Binder& bind) {
   bind.function("split", split_with_sizes, "tensor"_a, "split_size_or_sections"_a, "dim"_a = 0);
   bind.method("split", split, "self"_a, "split_size"_a, "dim"_a = 0, split_doc);
   bind.method("split", split_with_sizes, "self"_a, "split_size"_a, "dim"_a = 0);
+}
+
+void bind_joins(Binder& bind) {
   for (const char* name : {"cat", "concat", "concatenate"}) {
     bind.function(name, cat, "tensors"_a, "dim"_a = 0,
                   "Joins tensors along an existing dimension.");
@@ -92,8 +98,11 @@ void bind_parts(Binder& bind) {
 }  // namespace
 
 STEPPE_BINDINGS(bind) {
+  bind.kind = OpKind::View;
   bind_rearranging(bind);
   bind_parts(bind);
+  bind.kind = OpKind::Computes;
+  bind_joins(bind);
 }
 
 }  // namespace steppe::python

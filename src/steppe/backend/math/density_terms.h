@@ -77,13 +77,6 @@ STEPPE_FORMULA_INLINE V refined_slope(V direct, [[maybe_unused]] V size,
   return direct;
 }
 
-// The probability that these log odds stand for.
-template <class V>
-STEPPE_FORMULA_INLINE V logistic(V logits) {
-  const V decay = exp(-abs(logits));
-  return select(logits < V(0), decay, V(1)) / (V(1) + decay);
-}
-
 // The logarithm of the larger of the two probabilities that these log odds stand for.
 template <class V>
 STEPPE_FORMULA_INLINE V log_of_likelier(V logits) {

@@ -35,13 +35,6 @@ STEPPE_FORMULA_INLINE V square_beside_one(V x) {
 
 inline constexpr double kErfSlope = 1.12837916709551257390;
 
-// exp(-|x|) cannot overflow, so the far negative tail keeps its precision.
-template <class V>
-STEPPE_FORMULA_INLINE V logistic(V x) {
-  const V decay = exp(-abs(x));
-  return select(x < V(0), decay, V(1)) / (V(1) + decay);
-}
-
 // log(1 + exp(-|x|)), by which a smooth maximum exceeds the true one.
 template <class V>
 STEPPE_FORMULA_INLINE V soft_excess(V x) {

@@ -47,6 +47,13 @@ STEPPE_FORMULA_INLINE V power_series(V t, double first, Terms... rest) {
   }
 }
 
+// 1 / (1 + exp(-x)). exp(-|x|) cannot overflow, so the far negative tail keeps its precision.
+template <class V>
+STEPPE_FORMULA_INLINE V logistic(V x) {
+  const V decay = exp(-abs(x));
+  return select(x < V(0), decay, V(1)) / (V(1) + decay);
+}
+
 // A product in which a weight of zero wins, even over an infinity.
 template <class V>
 STEPPE_FORMULA_INLINE V weighted(V weight, V x) {

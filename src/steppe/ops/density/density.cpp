@@ -5,9 +5,11 @@
 #include "steppe/backend/calls/density.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/density/density_slopes.h"
 #include "steppe/ops/detail/pointwise.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/view.h"
@@ -18,26 +20,20 @@ namespace {
 
 using Operands = SmallVector<TensorRef, kMaxDensityOperands>;
 
+constexpr Op kLogProb{"log_prob", "LogProbBackward0"};
+
 // Whether the tensor has no say in the order of a result's dimensions.
 bool is_row_major_or_repeated(const TensorImpl& tensor) {
   if (tensor.contiguous) return true;
   return std::ranges::all_of(tensor.strides, [](std::int64_t stride) { return stride == 0; });
 }
 
-Tensor allocate_result(IntList sizes, TensorRefs operands, DType dtype, Device device) {
+Tensor allocate_following(IntList sizes, TensorRefs operands, DType dtype, Device device) {
   const auto is_plain = [](const Tensor& operand) {
     return is_row_major_or_repeated(operand.impl());
   };
   if (std::ranges::all_of(operands, is_plain)) return allocate(sizes, dtype, device);
-  Dims strides[kMaxDensityOperands];
-  for (std::size_t k = 0; k < operands.size(); ++k) {
-    const TensorImpl& operand = operands[k]->impl();
-    strides[k].assign(sizes.size() - operand.sizes.size(), 0);
-    for (std::size_t d = 0; d < operand.sizes.size(); ++d) {
-      strides[k].push_back(operand.sizes[d] == sizes[strides[k].size()] ? operand.strides[d] : 0);
-    }
-  }
-  return allocate(sizes, strides_following(sizes, {strides, operands.size()}), dtype, device);
+  return allocate(sizes, strides_following_operands(sizes, operands), dtype, device);
 }
 
 void check_value_shape(const char* family, IntList value, IntList batch) {
@@ -74,9 +70,14 @@ void give_slopes(Density density, Backward& b) {
   const int count = info_of(density).operand_count;
   Tensor saved[kMaxDensityOperands], slopes[kMaxDensityOperands];
   Operands inputs, outputs;
-  for (int k = 0; k < count; ++k) inputs.emplace_back(saved[k] = b.saved(k));
   for (int k = 0; k < count; ++k) {
-    if (b.wants(k)) slopes[k] = allocate_result(grad.sizes(), inputs, grad.dtype(), grad.device());
+    saved[k] = b.saved(k);
+    inputs.emplace_back(saved[k]);
+  }
+  for (int k = 0; k < count; ++k) {
+    if (b.wants(k)) {
+      slopes[k] = allocate_following(grad.sizes(), inputs, grad.dtype(), grad.device());
+    }
     outputs.emplace_back(slopes[k]);
   }
   launch<kernel::DensityBackward>({density, grad.dtype(), false}, {outputs}, {inputs, grad});
@@ -93,11 +94,11 @@ Tensor run_log_prob(Density density, TensorRefs operands, Device device, bool va
 
   const DType common = common_dtype(operands);
   const DType dtype = is_floating(common) ? common : default_dtype();
-  Tensor result = allocate_result(sizes, operands, dtype, device);
+  Tensor result = allocate_following(sizes, operands, dtype, device);
   launch<kernel::DensityForward>({density, dtype, validate}, {result}, {operands});
   const auto needs_grad = [](const Tensor& operand) { return operand.requires_grad(); };
   if (std::ranges::any_of(operands, needs_grad) && is_grad_enabled()) {
-    record("LogProbBackward0", {result}, operands, operands,
+    record(kLogProb.node_name, {result}, operands, operands,
            [density](Backward& b) { give_slopes(density, b); });
   }
   return result;
@@ -135,6 +136,10 @@ void validate_on_device(Density density, std::span<const Tensor> parameters) {
 }  // namespace
 
 Tensor log_prob(Density density, TensorRefs operands, bool validate) {
+  if (has_op_mode()) {
+    return call_in_mode(
+        kLogProb, [&](TensorRefs chosen) { return log_prob(density, chosen, validate); }, operands);
+  }
   const Device device = common_device(operands);
   const double step = coarser_step(density, operands);
   if (device.is_cpu() && step == 0) return run_log_prob(density, operands, device, validate);
@@ -142,7 +147,9 @@ Tensor log_prob(Density density, TensorRefs operands, bool validate) {
   Operands placed;
   for (const Tensor& operand : operands) {
     const bool moves = is_stranded_scalar(operand, device) && !operand.impl().is_number;
-    placed.emplace_back(moved[placed.size()] = moves ? to(operand, device) : operand);
+    Tensor& slot = moved[placed.size()];
+    slot = moves ? to(operand, device) : operand;
+    placed.emplace_back(slot);
   }
   Tensor& probs = moved[placed.size() - 1];
   if (step != 0) probs = clamp(probs, step, 1 - step);
@@ -179,34 +186,64 @@ void prepare_parameters(Density density, std::span<Tensor> parameters, bool vali
 
 }  // namespace detail
 
-using detail::Density;
 using Argument = const TensorOrScalar&;
 
-#define STEPPE_ONE_PARAMETER(family, Family, a)                                         \
-  Tensor family##_log_prob(Argument value, Argument a, bool validate) {                 \
-    return detail::log_prob(Density::Family, {value.tensor(), (a).tensor()}, validate); \
-  }
-#define STEPPE_TWO_PARAMETERS(family, Family, a, b)                                        \
-  Tensor family##_log_prob(Argument value, Argument a, Argument b, bool validate) {        \
-    return detail::log_prob(Density::Family, {value.tensor(), (a).tensor(), (b).tensor()}, \
-                            validate);                                                     \
-  }
-
-STEPPE_TWO_PARAMETERS(normal, Normal, loc, scale)
-STEPPE_TWO_PARAMETERS(log_normal, LogNormal, loc, scale)
-STEPPE_ONE_PARAMETER(half_normal, HalfNormal, scale)
-STEPPE_TWO_PARAMETERS(cauchy, Cauchy, loc, scale)
-STEPPE_ONE_PARAMETER(half_cauchy, HalfCauchy, scale)
-STEPPE_TWO_PARAMETERS(laplace, Laplace, loc, scale)
-STEPPE_TWO_PARAMETERS(uniform, Uniform, low, high)
-STEPPE_ONE_PARAMETER(exponential, Exponential, rate)
-STEPPE_TWO_PARAMETERS(gamma, Gamma, concentration, rate)
-STEPPE_TWO_PARAMETERS(beta, Beta, concentration1, concentration0)
-STEPPE_ONE_PARAMETER(bernoulli, Bernoulli, probs)
-STEPPE_ONE_PARAMETER(bernoulli_logits, BernoulliOfLogits, logits)
-STEPPE_TWO_PARAMETERS(binomial, Binomial, total_count, probs)
-STEPPE_TWO_PARAMETERS(binomial_logits, BinomialOfLogits, total_count, logits)
-STEPPE_ONE_PARAMETER(poisson, Poisson, rate)
+Tensor normal_log_prob(Argument value, Argument loc, Argument scale, bool validate) {
+  return detail::log_prob(Density::Normal, {value.tensor(), loc.tensor(), scale.tensor()},
+                          validate);
+}
+Tensor log_normal_log_prob(Argument value, Argument loc, Argument scale, bool validate) {
+  return detail::log_prob(Density::LogNormal, {value.tensor(), loc.tensor(), scale.tensor()},
+                          validate);
+}
+Tensor half_normal_log_prob(Argument value, Argument scale, bool validate) {
+  return detail::log_prob(Density::HalfNormal, {value.tensor(), scale.tensor()}, validate);
+}
+Tensor cauchy_log_prob(Argument value, Argument loc, Argument scale, bool validate) {
+  return detail::log_prob(Density::Cauchy, {value.tensor(), loc.tensor(), scale.tensor()},
+                          validate);
+}
+Tensor half_cauchy_log_prob(Argument value, Argument scale, bool validate) {
+  return detail::log_prob(Density::HalfCauchy, {value.tensor(), scale.tensor()}, validate);
+}
+Tensor laplace_log_prob(Argument value, Argument loc, Argument scale, bool validate) {
+  return detail::log_prob(Density::Laplace, {value.tensor(), loc.tensor(), scale.tensor()},
+                          validate);
+}
+Tensor uniform_log_prob(Argument value, Argument low, Argument high, bool validate) {
+  return detail::log_prob(Density::Uniform, {value.tensor(), low.tensor(), high.tensor()},
+                          validate);
+}
+Tensor exponential_log_prob(Argument value, Argument rate, bool validate) {
+  return detail::log_prob(Density::Exponential, {value.tensor(), rate.tensor()}, validate);
+}
+Tensor gamma_log_prob(Argument value, Argument concentration, Argument rate, bool validate) {
+  return detail::log_prob(Density::Gamma, {value.tensor(), concentration.tensor(), rate.tensor()},
+                          validate);
+}
+Tensor beta_log_prob(Argument value, Argument concentration1, Argument concentration0,
+                     bool validate) {
+  return detail::log_prob(
+      Density::Beta, {value.tensor(), concentration1.tensor(), concentration0.tensor()}, validate);
+}
+Tensor bernoulli_log_prob(Argument value, Argument probs, bool validate) {
+  return detail::log_prob(Density::Bernoulli, {value.tensor(), probs.tensor()}, validate);
+}
+Tensor bernoulli_logits_log_prob(Argument value, Argument logits, bool validate) {
+  return detail::log_prob(Density::BernoulliOfLogits, {value.tensor(), logits.tensor()}, validate);
+}
+Tensor binomial_log_prob(Argument value, Argument total_count, Argument probs, bool validate) {
+  return detail::log_prob(Density::Binomial, {value.tensor(), total_count.tensor(), probs.tensor()},
+                          validate);
+}
+Tensor binomial_logits_log_prob(Argument value, Argument total_count, Argument logits,
+                                bool validate) {
+  return detail::log_prob(Density::BinomialOfLogits,
+                          {value.tensor(), total_count.tensor(), logits.tensor()}, validate);
+}
+Tensor poisson_log_prob(Argument value, Argument rate, bool validate) {
+  return detail::log_prob(Density::Poisson, {value.tensor(), rate.tensor()}, validate);
+}
 
 Tensor student_t_log_prob(Argument value, Argument df, Argument loc, Argument scale,
                           bool validate) {

@@ -9,28 +9,40 @@
 // throws ErrorKind::Value.
 namespace steppe {
 
-#define STEPPE_LOG_PROB(family, ...) \
-  Tensor family##_log_prob(const TensorOrScalar& value, __VA_ARGS__, bool validate = true)
-
-STEPPE_LOG_PROB(normal, const TensorOrScalar& loc, const TensorOrScalar& scale);
-STEPPE_LOG_PROB(log_normal, const TensorOrScalar& loc, const TensorOrScalar& scale);
-STEPPE_LOG_PROB(half_normal, const TensorOrScalar& scale);
-STEPPE_LOG_PROB(cauchy, const TensorOrScalar& loc, const TensorOrScalar& scale);
-STEPPE_LOG_PROB(half_cauchy, const TensorOrScalar& scale);
-STEPPE_LOG_PROB(student_t, const TensorOrScalar& df, const TensorOrScalar& loc,
-                const TensorOrScalar& scale);
-STEPPE_LOG_PROB(laplace, const TensorOrScalar& loc, const TensorOrScalar& scale);
+Tensor normal_log_prob(const TensorOrScalar& value, const TensorOrScalar& loc,
+                       const TensorOrScalar& scale, bool validate = true);
+Tensor log_normal_log_prob(const TensorOrScalar& value, const TensorOrScalar& loc,
+                           const TensorOrScalar& scale, bool validate = true);
+Tensor half_normal_log_prob(const TensorOrScalar& value, const TensorOrScalar& scale,
+                            bool validate = true);
+Tensor cauchy_log_prob(const TensorOrScalar& value, const TensorOrScalar& loc,
+                       const TensorOrScalar& scale, bool validate = true);
+Tensor half_cauchy_log_prob(const TensorOrScalar& value, const TensorOrScalar& scale,
+                            bool validate = true);
+Tensor student_t_log_prob(const TensorOrScalar& value, const TensorOrScalar& df,
+                          const TensorOrScalar& loc, const TensorOrScalar& scale,
+                          bool validate = true);
+Tensor laplace_log_prob(const TensorOrScalar& value, const TensorOrScalar& loc,
+                        const TensorOrScalar& scale, bool validate = true);
 // The interval includes `low` and not `high`.
-STEPPE_LOG_PROB(uniform, const TensorOrScalar& low, const TensorOrScalar& high);
-STEPPE_LOG_PROB(exponential, const TensorOrScalar& rate);
-STEPPE_LOG_PROB(gamma, const TensorOrScalar& concentration, const TensorOrScalar& rate);
-STEPPE_LOG_PROB(beta, const TensorOrScalar& concentration1, const TensorOrScalar& concentration0);
-STEPPE_LOG_PROB(bernoulli, const TensorOrScalar& probs);
-STEPPE_LOG_PROB(bernoulli_logits, const TensorOrScalar& logits);
-STEPPE_LOG_PROB(binomial, const TensorOrScalar& total_count, const TensorOrScalar& probs);
-STEPPE_LOG_PROB(binomial_logits, const TensorOrScalar& total_count, const TensorOrScalar& logits);
-STEPPE_LOG_PROB(poisson, const TensorOrScalar& rate);
-#undef STEPPE_LOG_PROB
+Tensor uniform_log_prob(const TensorOrScalar& value, const TensorOrScalar& low,
+                        const TensorOrScalar& high, bool validate = true);
+Tensor exponential_log_prob(const TensorOrScalar& value, const TensorOrScalar& rate,
+                            bool validate = true);
+Tensor gamma_log_prob(const TensorOrScalar& value, const TensorOrScalar& concentration,
+                      const TensorOrScalar& rate, bool validate = true);
+Tensor beta_log_prob(const TensorOrScalar& value, const TensorOrScalar& concentration1,
+                     const TensorOrScalar& concentration0, bool validate = true);
+Tensor bernoulli_log_prob(const TensorOrScalar& value, const TensorOrScalar& probs,
+                          bool validate = true);
+Tensor bernoulli_logits_log_prob(const TensorOrScalar& value, const TensorOrScalar& logits,
+                                 bool validate = true);
+Tensor binomial_log_prob(const TensorOrScalar& value, const TensorOrScalar& total_count,
+                         const TensorOrScalar& probs, bool validate = true);
+Tensor binomial_logits_log_prob(const TensorOrScalar& value, const TensorOrScalar& total_count,
+                                const TensorOrScalar& logits, bool validate = true);
+Tensor poisson_log_prob(const TensorOrScalar& value, const TensorOrScalar& rate,
+                        bool validate = true);
 
 namespace detail {
 

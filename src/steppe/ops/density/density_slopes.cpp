@@ -11,6 +11,9 @@
 namespace steppe::detail {
 namespace {
 
+// Apart, so that these overloads hide no op. The formulas find them through their arguments.
+namespace in_ops {
+
 struct Value {
   Value() = default;
   explicit Value(Tensor values) : tensor(std::move(values)) {}
@@ -19,31 +22,31 @@ struct Value {
   Tensor tensor;
 };
 
-#define STEPPE_OPERATOR(symbol) \
+#define STEPPE_VALUE_OPERATOR(symbol) \
   Value operator symbol(const Value& a, const Value& b) { return Value(a.tensor symbol b.tensor); }
-STEPPE_OPERATOR(+)
-STEPPE_OPERATOR(-)
-STEPPE_OPERATOR(*)
-STEPPE_OPERATOR(/)
-STEPPE_OPERATOR(&)
-STEPPE_OPERATOR(|)
-STEPPE_OPERATOR(==)
-STEPPE_OPERATOR(<=)
-STEPPE_OPERATOR(<)
-STEPPE_OPERATOR(>)
-#undef STEPPE_OPERATOR
+STEPPE_VALUE_OPERATOR(+)
+STEPPE_VALUE_OPERATOR(-)
+STEPPE_VALUE_OPERATOR(*)
+STEPPE_VALUE_OPERATOR(/)
+STEPPE_VALUE_OPERATOR(&)
+STEPPE_VALUE_OPERATOR(|)
+STEPPE_VALUE_OPERATOR(==)
+STEPPE_VALUE_OPERATOR(<=)
+STEPPE_VALUE_OPERATOR(<)
+STEPPE_VALUE_OPERATOR(>)
+#undef STEPPE_VALUE_OPERATOR
 
-#define STEPPE_FUNCTION(name, op) \
+#define STEPPE_VALUE_FUNCTION(name, op) \
   Value name(const Value& x) { return Value(steppe::op(x.tensor)); }
-STEPPE_FUNCTION(operator-, neg)
-STEPPE_FUNCTION(abs, abs)
-STEPPE_FUNCTION(sqrt, sqrt)
-STEPPE_FUNCTION(log, log)
-STEPPE_FUNCTION(log1p, log1p)
-STEPPE_FUNCTION(psi, digamma)
-STEPPE_FUNCTION(psi_rest, detail::digamma_rest)
-STEPPE_FUNCTION(logistic, sigmoid)
-#undef STEPPE_FUNCTION
+STEPPE_VALUE_FUNCTION(operator-, neg)
+STEPPE_VALUE_FUNCTION(abs, abs)
+STEPPE_VALUE_FUNCTION(sqrt, sqrt)
+STEPPE_VALUE_FUNCTION(log, log)
+STEPPE_VALUE_FUNCTION(log1p, log1p)
+STEPPE_VALUE_FUNCTION(psi, digamma)
+STEPPE_VALUE_FUNCTION(psi_rest, detail::digamma_rest)
+STEPPE_VALUE_FUNCTION(logistic, sigmoid)
+#undef STEPPE_VALUE_FUNCTION
 
 Value fma(const Value& a, const Value& b, const Value& c) { return a * b + c; }
 
@@ -62,15 +65,18 @@ Value epsilon_of(const Value& x) {
   return Value(full({}, dtype == DType::Float64 ? 0x1p-52 : 0x1p-23, {.dtype = dtype}));
 }
 
+}  // namespace in_ops
+
 // Differences of digammas cancel, and tensors cannot skip the kernels' careful forms lane by lane.
-DType working_dtype(Density density, DType dtype) {
+DType slope_dtype(Density density, DType dtype) {
   const bool cancels =
       density == Density::Gamma || density == Density::Beta || density == Density::StudentT;
   return cancels ? DType::Float64 : compute_type(dtype);
 }
 
 template <class Family, class... Each>
-void give_slopes(Backward& b, DType dtype, math::Terms<Each...> /*terms*/) {
+void give_family_slopes(Backward& b, DType dtype, math::Terms<Each...> /*terms*/) {
+  using in_ops::Value;
   constexpr int kCount = math::kOperandCount<Family, Value>;
   Value operands[kCount];
   unsigned wanted = 0;
@@ -96,11 +102,12 @@ void give_slopes(Backward& b, DType dtype, math::Terms<Each...> /*terms*/) {
 }  // namespace
 
 void give_composed_slopes(Density density, Backward& b) {
-  const DType dtype = working_dtype(density, b.grad().dtype());
+  using in_ops::Value;
+  const DType dtype = slope_dtype(density, b.grad().dtype());
   switch (density) {
 #define STEPPE_CASE(name) \
   case Density::name:     \
-    return give_slopes<math::name<Value>>(b, dtype, math::name<Value>::SlopeParts());
+    return give_family_slopes<math::name<Value>>(b, dtype, math::name<Value>::SlopeParts());
     STEPPE_DENSITIES(STEPPE_CASE)
 #undef STEPPE_CASE
   }

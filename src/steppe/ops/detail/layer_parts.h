@@ -16,6 +16,9 @@ inline const Tensor& check_floating(const char* op, const Tensor& input) {
   return input;
 }
 
+// Intermediate results are not rounded to a narrow float.
+inline Tensor widened(const Tensor& x) { return is_half(x.dtype()) ? to(x, DType::Float32) : x; }
+
 inline Tensor reduced(const Tensor& terms, Reduce reduction) {
   if (reduction == Reduce::None) return terms;
   return reduction == Reduce::Mean ? mean(terms) : sum(terms);

@@ -1,8 +1,10 @@
 #include "steppe/ops/detail/pointwise.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "steppe/backend/calls/elementwise.h"
+#include "steppe/backend/math/density_list.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/graph/graph.h"
@@ -37,19 +39,22 @@ DType working_dtype(const Pointwise& op, TensorRefs arguments) {
   return dtype;
 }
 
-Dims strides_for(IntList sizes, TensorRefs arguments) {
-  Dims strides[kMaxArity];
-  bool alike = true;
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const TensorImpl& argument = arguments[i]->impl();
-    alike = alike && sizes == argument.sizes && arguments[0]->strides() == argument.strides;
-    strides[i].assign(sizes.size() - argument.sizes.size(), 0);
-    for (std::size_t d = 0; d < argument.sizes.size(); ++d) {
-      strides[i].push_back(argument.sizes[d] == sizes[strides[i].size()] ? argument.strides[d] : 0);
-    }
+// The operand's strides in a result of these sizes: zero where it is broadcast.
+Dims broadcast_strides(const TensorImpl& operand, IntList sizes) {
+  Dims strides(sizes.size(), 0);
+  const std::size_t added = sizes.size() - operand.sizes.size();
+  for (std::size_t d = 0; d < operand.sizes.size(); ++d) {
+    if (operand.sizes[d] == sizes[added + d]) strides[added + d] = operand.strides[d];
   }
-  if (alike && is_dense(sizes, strides[0])) return strides[0];
-  return strides_following(sizes, {strides, arguments.size()});
+  return strides;
+}
+
+bool share_dense_layout(IntList sizes, TensorRefs arguments) {
+  const IntList strides = arguments[0]->strides();
+  for (const Tensor& argument : arguments) {
+    if (argument.sizes() != sizes || argument.strides() != strides) return false;
+  }
+  return is_dense(sizes, strides);
 }
 
 Tensor allocate_result(const char* op, TensorRefs arguments, DType dtype) {
@@ -70,7 +75,10 @@ Tensor allocate_result(const char* op, TensorRefs arguments, DType dtype) {
     }
   }
   if (contiguous) return allocate(sizes, dtype, device);
-  return allocate(sizes, strides_for(sizes, arguments), dtype, device);
+  if (share_dense_layout(sizes, arguments)) {
+    return allocate(sizes, arguments[0]->strides(), dtype, device);
+  }
+  return allocate(sizes, strides_following_operands(sizes, arguments), dtype, device);
 }
 
 // Nothing if no gradient is wanted; else the union of what the wanted gradients read.
@@ -82,16 +90,30 @@ std::optional<unsigned> needed_reads(const Pointwise& op, TensorRefs arguments) 
   return reads && op.gradient && is_grad_enabled() ? reads : std::nullopt;
 }
 
+bool reads_argument(unsigned reads, std::size_t index) { return (reads & (kFirst << index)) != 0; }
+
+// A gradient finds an argument by its place, so one that it does not read is saved as undefined.
 void record_call(const Pointwise& op, const Tensor& result, TensorRefs arguments, unsigned reads) {
+  std::size_t count = arguments.size();
+  while (count > 0 && !reads_argument(reads, count - 1)) --count;
   Arguments saved;
   if (reads & kResult) saved.emplace_back(result);
-  for (std::size_t i = 0; i < arguments.size() && (reads & ~kResult) >> i != 0; ++i) {
-    saved.emplace_back(saved_if(reads >> i & 1, arguments[i]));
+  for (std::size_t i = 0; i < count; ++i) {
+    saved.emplace_back(saved_if(reads_argument(reads, i), arguments[i]));
   }
   connect(make_ref<PointwiseNode>(op), {result}, arguments, saved);
 }
 
 }  // namespace
+
+Dims strides_following_operands(IntList sizes, TensorRefs operands) {
+  constexpr std::size_t kMostOperands = std::max<int>(kMaxArity, kMaxDensityOperands);
+  Dims strides[kMostOperands];
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    strides[i] = broadcast_strides(operands[i]->impl(), sizes);
+  }
+  return strides_following(sizes, {strides, operands.size()});
+}
 
 DType common_dtype(TensorRefs arguments) {
   DType dtype = DType::Bool;
@@ -112,6 +134,7 @@ DType common_dtype(TensorRefs arguments) {
 }
 
 Tensor Pointwise::operator()(TensorRefs arguments) const {
+  if (has_op_mode()) return call_in_mode(*this, *this, arguments);
   const DType dtype = working_dtype(*this, arguments);
   Tensor result =
       allocate_result(name, arguments, promotion == Promotion::ToBool ? DType::Bool : dtype);
@@ -138,7 +161,7 @@ Tensor Pointwise::into(const Tensor& target, TensorRefs arguments) const {
            target.sizes());
     }
     // An element may be read and then written in its own place, unless a gradient needs it later.
-    const bool kept = reads.value_or(0) >> i & 1;
+    const bool kept = reads_argument(reads.value_or(0), i);
     const bool in_danger =
         argument.is_same(target)
             ? kept

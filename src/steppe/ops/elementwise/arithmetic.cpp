@@ -1,22 +1,17 @@
-// Elementwise arithmetic on two or three arguments, each beside its gradient.
+// Elementwise arithmetic on two arguments, each beside its gradient.
 
-#include "steppe/core/number_range.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/ops/detail/pointwise.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/detail/window.h"
-#include "steppe/ops/elementwise/elementwise.h"
-#include "steppe/ops/elementwise/math.h"
+#include "steppe/ops/elementwise/exports.h"
 #include "steppe/ops/elementwise/weighted.h"
 #include "steppe/ops/reduce/reduce.h"
 #include "steppe/ops/shape/copy.h"
 
 namespace steppe {
 
-using namespace detail;
-
 namespace {
-
-constexpr std::uint8_t kBoth = kFirst | kSecond;
 
 // A number or an integer tensor must not take its own precision into a function such as log.
 Tensor saved_as_grad(const Backward& b, std::size_t index) {
@@ -28,29 +23,6 @@ void give_zeros(Backward& b) {
   for (const int i : {0, 1}) {
     if (b.wants(i)) b.give(i, zero_gradient(b.input_type(i)));
   }
-}
-
-// Says where the first of two values is chosen.
-using Wins = Tensor (*)(const TensorOrScalar&, const TensorOrScalar&);
-
-// The part of `grad` that goes to `value` in a choice between it and `rival`. A tie shares it.
-Tensor share(Wins wins, const Tensor& grad, const Tensor& value, const Tensor& rival) {
-  return where(wins(rival, value), 0, where(value == rival, grad * 0.5, grad));
-}
-
-template <Wins wins>
-void give_to_extreme(Backward& b) {
-  for (const int i : {0, 1}) {
-    if (b.wants(i)) b.give(i, share(wins, b.grad(), b.saved(i), b.saved(1 - i)));
-  }
-}
-
-// The same for a bound of clamp. An input that lies on a constant bound gets nothing, as in relu.
-template <Wins wins>
-void give_to_bounded(Backward& b) {
-  const Tensor bound = b.saved(1);
-  if (!bound.impl().is_number) return give_to_extreme<wins>(b);
-  b.give(0, where(wins(b.saved(0), bound), b.grad(), 0));
 }
 
 // clang-format off
@@ -123,46 +95,24 @@ constexpr Pointwise kPow{"pow", Formula::pow, Promotion::NoBool, "PowBackward1",
     }
   }};
 
-constexpr Pointwise kMaximum{"maximum", Formula::maximum, Promotion::Common, "MaximumBackward0",
-  {kBoth, kBoth}, give_to_extreme<gt>};
-constexpr Pointwise kMinimum{"minimum", Formula::minimum, Promotion::Common, "MinimumBackward0",
-  {kBoth, kBoth}, give_to_extreme<lt>};
-
-constexpr Pointwise kClampMin{"clamp", Formula::maximum, Promotion::NoBool, "ClampBackward1",
-  {kBoth, kBoth}, give_to_bounded<gt>};
-constexpr Pointwise kClampMax{"clamp", Formula::minimum, Promotion::NoBool, "ClampBackward1",
-  {kBoth, kBoth}, give_to_bounded<lt>};
-constexpr Pointwise kClamp{"clamp", Formula::clamp, Promotion::NoBool, "ClampBackward1",
-  {kBoth | kThird, kBoth | kThird, kBoth | kThird},
+constexpr Pointwise kCopysign{"copysign", Formula::copysign, Promotion::ToFloat,
+  "CopysignBackward0", {kBoth, kNothing},
   [](Backward& b) {
-    const Tensor input = b.saved(0);
-    const Tensor low = b.saved(1);
-    const Tensor high = b.saved(2);
-    if (low.impl().is_number && high.impl().is_number) {
-      b.give(0, where((input > low) & (input < high), b.grad(), 0));
-      return;
+    if (b.wants(0)) b.give(0, b.grad() * sign(b.saved(0)) * copysign(1, b.saved(1)));
+    if (b.wants(1)) b.give(1, zero_gradient(b.input_type(1)));
+  }};
+
+constexpr Pointwise kLogaddexp{"logaddexp", Formula::logaddexp, Promotion::ToFloat,
+  "LogaddexpBackward0", {kBoth, kBoth},
+  [](Backward& b) {
+    for (const int i : {0, 1}) {
+      if (!b.wants(i)) continue;
+      // A term of -inf has no share, even of a sum of -inf.
+      const Tensor own = b.saved(i), other = b.saved(1 - i);
+      b.give(i, b.grad() * sigmoid(where(own == -kInfinity, -kInfinity, own - other)));
     }
-    const Tensor raised = maximum(input, low);
-    // Equal bounds share nothing: an input that lies on them takes all, or else the bound it passes.
-    const Tensor pinned = (low == high) & (input <= low);
-    const Tensor raised_grad = share(lt, b.grad(), raised, high);
-    const auto part = [&](const Tensor& takes_all, const Tensor& own, const Tensor& rival) {
-      return where(pinned, where(takes_all, b.grad(), 0), share(gt, raised_grad, own, rival));
-    };
-    if (b.wants(0)) b.give(0, part(input == low, input, low));
-    if (b.wants(1)) b.give(1, part(input < low, low, input));
-    if (b.wants(2)) b.give(2, where(pinned, 0, share(lt, b.grad(), high, raised)));
   }};
 // clang-format on
-
-// Runs `op` into `target`, or into a new tensor if there is none.
-Tensor run(const Pointwise& op, const Tensor* target, TensorRefs arguments) {
-  return target ? op.into(*target, arguments) : op(arguments);
-}
-
-Tensor plain(const Pointwise& op, const Tensor* target, const Tensor& a, const Tensor& b) {
-  return run(op, target, {a, b});
-}
 
 void check_subtractable(const Tensor& a, const Tensor& b) {
   if (a.dtype() == DType::Bool || b.dtype() == DType::Bool) {
@@ -173,7 +123,7 @@ void check_subtractable(const Tensor& a, const Tensor& b) {
 
 Tensor subtract(const Pointwise& op, const Tensor* target, const Tensor& a, const Tensor& b) {
   check_subtractable(a, b);
-  return run(op, target, {a, b});
+  return op.into_or_new(target, {a, b});
 }
 
 Tensor divide_whole(const Pointwise& op, const Tensor* target, const Tensor& a, const Tensor& b) {
@@ -181,7 +131,7 @@ Tensor divide_whole(const Pointwise& op, const Tensor* target, const Tensor& a, 
     const bool nonzero = b.impl().is_number ? item(b).to_bool() : item(all(b)).to_bool();
     if (!nonzero) fail(op.name, ": ZeroDivisionError: integer division by zero");
   }
-  return run(op, target, {a, b});
+  return op.into_or_new(target, {a, b});
 }
 
 // The common powers have cheaper, exactly rounded forms.
@@ -203,7 +153,7 @@ Tensor raise(const Pointwise& op, const Tensor* target, const Tensor& base,
     }
   }
   // As in PyTorch, the powers of a number are contiguous whatever the exponent's layout.
-  return run(op, target, {base, base.impl().is_number ? contiguous(exponent) : exponent});
+  return op.into_or_new(target, {base, base.impl().is_number ? contiguous(exponent) : exponent});
 }
 
 Tensor add_scaled(const Tensor* target, const Tensor& a, const Tensor& b, Scalar alpha,
@@ -214,33 +164,12 @@ Tensor add_scaled(const Tensor* target, const Tensor& a, const Tensor& b, Scalar
     fail(negate ? "sub" : "add", ": for ", dtype, " tensors, alpha must not be a float, but got ",
          alpha);
   }
-  if (alpha.to_double() == 1) return run(negate ? kSub : kAdd, target, {a, b});
+  if (alpha.to_double() == 1) return (negate ? kSub : kAdd).into_or_new(target, {a, b});
   if (dtype == DType::Bool) alpha = alpha.to_bool();
   if (negate)
     alpha = alpha.is_floating() ? Scalar(-alpha.to_double())
                                 : Scalar(-static_cast<std::uint64_t>(alpha.to_int()));
-  return run(kAddScaled, target, {a, b, number(alpha)});
-}
-
-// A bound that no value of an integer dtype can pass has no effect. Any other must fit.
-void check_limit(const Tensor& input, const Tensor& limit, bool is_low) {
-  if (!limit.defined() || !limit.impl().is_number) return;
-  const Scalar value = item(limit);
-  const DType dtype = common_dtype({input, limit});
-  if (is_integer(dtype) && (is_low ? value.to_int() <= 0 : value.to_int() >= 0)) return;
-  if (dtype == DType::UInt8 && value.to_int() < 0) {  // which a fill would wrap around
-    fail("clamp: the value ", value, " cannot be converted to uint8 without overflow");
-  }
-  check_range("clamp", value, dtype);
-}
-
-Tensor bound(const Tensor* target, const Tensor& input, const Tensor& low, const Tensor& high) {
-  if (!low.defined() && !high.defined()) fail("clamp: at least one of min and max must be given");
-  check_limit(input, low, true);
-  check_limit(input, high, false);
-  if (!high.defined()) return run(kClampMin, target, {input, low});
-  if (!low.defined()) return run(kClampMax, target, {input, high});
-  return run(kClamp, target, {input, low, high});
+  return kAddScaled.into_or_new(target, {a, b, number(alpha)});
 }
 
 }  // namespace
@@ -251,23 +180,68 @@ DType result_type(const TensorOrScalar& input, const TensorOrScalar& other) {
   return common_dtype({input.tensor(), other.tensor()});
 }
 
-#define STEPPE_BINARY(name, op, runner)                                   \
-  Tensor name(const TensorOrScalar& input, const TensorOrScalar& other) { \
-    return runner(op, nullptr, input.tensor(), other.tensor());           \
-  }                                                                       \
-  Tensor name##_(const Tensor& input, const TensorOrScalar& other) {      \
-    return runner(op, &input, input, other.tensor());                     \
-  }
+Tensor add(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return kAdd({input.tensor(), other.tensor()});
+}
+Tensor add_(const Tensor& input, const TensorOrScalar& other) {
+  return kAdd.into(input, {input, other.tensor()});
+}
 
-STEPPE_BINARY(add, kAdd, plain)
-STEPPE_BINARY(sub, kSub, subtract)
-STEPPE_BINARY(mul, kMul, plain)
-STEPPE_BINARY(div, kDiv, plain)
-STEPPE_BINARY(floor_divide, kFloorDivide, divide_whole)
-STEPPE_BINARY(trunc_divide, kTruncDivide, divide_whole)
-STEPPE_BINARY(remainder, kRemainder, divide_whole)
-STEPPE_BINARY(fmod, kFmod, divide_whole)
-STEPPE_BINARY(pow, kPow, raise)
+Tensor sub(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return subtract(kSub, nullptr, input.tensor(), other.tensor());
+}
+Tensor sub_(const Tensor& input, const TensorOrScalar& other) {
+  return subtract(kSub, &input, input, other.tensor());
+}
+
+Tensor mul(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return kMul({input.tensor(), other.tensor()});
+}
+Tensor mul_(const Tensor& input, const TensorOrScalar& other) {
+  return kMul.into(input, {input, other.tensor()});
+}
+
+Tensor div(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return kDiv({input.tensor(), other.tensor()});
+}
+Tensor div_(const Tensor& input, const TensorOrScalar& other) {
+  return kDiv.into(input, {input, other.tensor()});
+}
+
+Tensor floor_divide(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return divide_whole(kFloorDivide, nullptr, input.tensor(), other.tensor());
+}
+Tensor floor_divide_(const Tensor& input, const TensorOrScalar& other) {
+  return divide_whole(kFloorDivide, &input, input, other.tensor());
+}
+
+Tensor trunc_divide(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return divide_whole(kTruncDivide, nullptr, input.tensor(), other.tensor());
+}
+Tensor trunc_divide_(const Tensor& input, const TensorOrScalar& other) {
+  return divide_whole(kTruncDivide, &input, input, other.tensor());
+}
+
+Tensor remainder(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return divide_whole(kRemainder, nullptr, input.tensor(), other.tensor());
+}
+Tensor remainder_(const Tensor& input, const TensorOrScalar& other) {
+  return divide_whole(kRemainder, &input, input, other.tensor());
+}
+
+Tensor fmod(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return divide_whole(kFmod, nullptr, input.tensor(), other.tensor());
+}
+Tensor fmod_(const Tensor& input, const TensorOrScalar& other) {
+  return divide_whole(kFmod, &input, input, other.tensor());
+}
+
+Tensor pow(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return raise(kPow, nullptr, input.tensor(), other.tensor());
+}
+Tensor pow_(const Tensor& input, const TensorOrScalar& other) {
+  return raise(kPow, &input, input, other.tensor());
+}
 
 Tensor add(const TensorOrScalar& input, const TensorOrScalar& other, Scalar alpha) {
   return add_scaled(nullptr, input.tensor(), other.tensor(), alpha, false);
@@ -282,18 +256,31 @@ Tensor sub_(const Tensor& input, const TensorOrScalar& other, Scalar alpha) {
   return add_scaled(&input, input, other.tensor(), alpha, true);
 }
 
-Tensor maximum(const TensorOrScalar& input, const TensorOrScalar& other) {
-  return kMaximum({input.tensor(), other.tensor()});
+Tensor copysign(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return kCopysign({input.tensor(), other.tensor()});
 }
-Tensor minimum(const TensorOrScalar& input, const TensorOrScalar& other) {
-  return kMinimum({input.tensor(), other.tensor()});
+Tensor copysign_(const Tensor& input, const TensorOrScalar& other) {
+  return kCopysign.into(input, {input, other.tensor()});
 }
 
-Tensor clamp(const Tensor& input, const TensorOrScalar& min, const TensorOrScalar& max) {
-  return bound(nullptr, input, min.tensor(), max.tensor());
+Tensor logaddexp(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return kLogaddexp({input.tensor(), other.tensor()});
 }
-Tensor clamp_(const Tensor& input, const TensorOrScalar& min, const TensorOrScalar& max) {
-  return bound(&input, input, min.tensor(), max.tensor());
+
+std::span<const Export> detail::arithmetic_exports() {
+  static constexpr Export kExports[] = {
+      {"add", add, add_, "input + other."},
+      {"sub", sub, sub_, "input - other."},
+      {"mul", mul, mul_, "input * other."},
+      {"div", div, div_, "input / other."},
+      {"floor_divide", floor_divide, floor_divide_, "input // other."},
+      {"remainder", remainder, remainder_, "input % other, which has the sign of `other`."},
+      {"fmod", fmod, fmod_, "The remainder of a division, with the sign of `input`."},
+      {"pow", pow, pow_, "input ** exponent.", "exponent"},
+      {"copysign", copysign, copysign_, "The magnitude of `input`, with the sign of `other`."},
+      {"logaddexp", logaddexp, nullptr, "log(exp(input) + exp(other)), without overflow."},
+  };
+  return kExports;
 }
 
 }  // namespace steppe

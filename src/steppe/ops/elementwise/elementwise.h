@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "steppe/core/tensor.h"
 
@@ -24,52 +25,115 @@ class TensorOrScalar {
   Tensor number_;
 };
 
-#define STEPPE_UNARY_OP(name)       \
-  Tensor name(const Tensor& input); \
-  Tensor name##_(const Tensor& input)
+// ---- unary.cpp
 
-STEPPE_UNARY_OP(neg);
-STEPPE_UNARY_OP(abs);
-STEPPE_UNARY_OP(sign);
-STEPPE_UNARY_OP(square);
-STEPPE_UNARY_OP(relu);
-STEPPE_UNARY_OP(reciprocal);
-STEPPE_UNARY_OP(sqrt);
-STEPPE_UNARY_OP(rsqrt);
-STEPPE_UNARY_OP(exp);
-STEPPE_UNARY_OP(expm1);
-STEPPE_UNARY_OP(log);
-STEPPE_UNARY_OP(log1p);
-STEPPE_UNARY_OP(log2);
-STEPPE_UNARY_OP(log10);
-STEPPE_UNARY_OP(sin);
-STEPPE_UNARY_OP(cos);
-STEPPE_UNARY_OP(tanh);
-STEPPE_UNARY_OP(sigmoid);
-STEPPE_UNARY_OP(erf);
-STEPPE_UNARY_OP(floor);
-STEPPE_UNARY_OP(ceil);
-STEPPE_UNARY_OP(round);
-STEPPE_UNARY_OP(trunc);
-STEPPE_UNARY_OP(bitwise_not);
-#undef STEPPE_UNARY_OP
+Tensor neg(const Tensor& input);
+Tensor neg_(const Tensor& input);
+Tensor abs(const Tensor& input);
+Tensor abs_(const Tensor& input);
+Tensor sign(const Tensor& input);
+Tensor sign_(const Tensor& input);
+Tensor square(const Tensor& input);
+Tensor square_(const Tensor& input);
+Tensor relu(const Tensor& input);
+Tensor relu_(const Tensor& input);
+Tensor reciprocal(const Tensor& input);
+Tensor reciprocal_(const Tensor& input);
+Tensor sqrt(const Tensor& input);
+Tensor sqrt_(const Tensor& input);
+Tensor rsqrt(const Tensor& input);
+Tensor rsqrt_(const Tensor& input);
+Tensor exp(const Tensor& input);
+Tensor exp_(const Tensor& input);
+Tensor exp2(const Tensor& input);
+Tensor exp2_(const Tensor& input);
+Tensor expm1(const Tensor& input);
+Tensor expm1_(const Tensor& input);
+Tensor log(const Tensor& input);
+Tensor log_(const Tensor& input);
+Tensor log1p(const Tensor& input);
+Tensor log1p_(const Tensor& input);
+Tensor log2(const Tensor& input);
+Tensor log2_(const Tensor& input);
+Tensor log10(const Tensor& input);
+Tensor log10_(const Tensor& input);
+Tensor sigmoid(const Tensor& input);
+Tensor sigmoid_(const Tensor& input);
+Tensor erf(const Tensor& input);
+Tensor erf_(const Tensor& input);
+Tensor floor(const Tensor& input);
+Tensor floor_(const Tensor& input);
+Tensor ceil(const Tensor& input);
+Tensor ceil_(const Tensor& input);
+Tensor round(const Tensor& input);
+Tensor round_(const Tensor& input);
+Tensor trunc(const Tensor& input);
+Tensor trunc_(const Tensor& input);
+Tensor frac(const Tensor& input);
+Tensor frac_(const Tensor& input);
 
-#define STEPPE_BINARY_OP(name)                                           \
-  Tensor name(const TensorOrScalar& input, const TensorOrScalar& other); \
-  Tensor name##_(const Tensor& input, const TensorOrScalar& other)
+// log(x / (1 - x)), with x first brought into [eps, 1 - eps].
+Tensor logit(const Tensor& input, std::optional<double> eps = {});
+Tensor logit_(const Tensor& input, std::optional<double> eps = {});
 
-STEPPE_BINARY_OP(add);
-STEPPE_BINARY_OP(sub);
-STEPPE_BINARY_OP(mul);
-STEPPE_BINARY_OP(div);
-STEPPE_BINARY_OP(floor_divide);
-STEPPE_BINARY_OP(trunc_divide);
-STEPPE_BINARY_OP(remainder);
-STEPPE_BINARY_OP(pow);
-STEPPE_BINARY_OP(bitwise_and);
-STEPPE_BINARY_OP(bitwise_or);
-STEPPE_BINARY_OP(bitwise_xor);
-#undef STEPPE_BINARY_OP
+// ---- trigonometry.cpp
+
+Tensor sin(const Tensor& input);
+Tensor sin_(const Tensor& input);
+Tensor cos(const Tensor& input);
+Tensor cos_(const Tensor& input);
+Tensor tan(const Tensor& input);
+Tensor tan_(const Tensor& input);
+Tensor asin(const Tensor& input);
+Tensor asin_(const Tensor& input);
+Tensor acos(const Tensor& input);
+Tensor acos_(const Tensor& input);
+Tensor atan(const Tensor& input);
+Tensor atan_(const Tensor& input);
+Tensor sinh(const Tensor& input);
+Tensor sinh_(const Tensor& input);
+Tensor cosh(const Tensor& input);
+Tensor cosh_(const Tensor& input);
+Tensor tanh(const Tensor& input);
+Tensor tanh_(const Tensor& input);
+Tensor asinh(const Tensor& input);
+Tensor asinh_(const Tensor& input);
+Tensor acosh(const Tensor& input);
+Tensor acosh_(const Tensor& input);
+Tensor atanh(const Tensor& input);
+Tensor atanh_(const Tensor& input);
+Tensor deg2rad(const Tensor& input);
+Tensor deg2rad_(const Tensor& input);
+Tensor rad2deg(const Tensor& input);
+Tensor rad2deg_(const Tensor& input);
+Tensor atan2(const TensorOrScalar& input, const TensorOrScalar& other);
+Tensor atan2_(const Tensor& input, const TensorOrScalar& other);
+Tensor hypot(const TensorOrScalar& input, const TensorOrScalar& other);
+Tensor hypot_(const Tensor& input, const TensorOrScalar& other);
+
+// ---- arithmetic.cpp
+
+Tensor add(const TensorOrScalar& input, const TensorOrScalar& other);
+Tensor add_(const Tensor& input, const TensorOrScalar& other);
+Tensor sub(const TensorOrScalar& input, const TensorOrScalar& other);
+Tensor sub_(const Tensor& input, const TensorOrScalar& other);
+Tensor mul(const TensorOrScalar& input, const TensorOrScalar& other);
+Tensor mul_(const Tensor& input, const TensorOrScalar& other);
+Tensor div(const TensorOrScalar& input, const TensorOrScalar& other);
+Tensor div_(const Tensor& input, const TensorOrScalar& other);
+Tensor floor_divide(const TensorOrScalar& input, const TensorOrScalar& other);
+Tensor floor_divide_(const Tensor& input, const TensorOrScalar& other);
+Tensor trunc_divide(const TensorOrScalar& input, const TensorOrScalar& other);
+Tensor trunc_divide_(const Tensor& input, const TensorOrScalar& other);
+Tensor remainder(const TensorOrScalar& input, const TensorOrScalar& other);
+Tensor remainder_(const Tensor& input, const TensorOrScalar& other);
+Tensor fmod(const TensorOrScalar& input, const TensorOrScalar& other);
+Tensor fmod_(const Tensor& input, const TensorOrScalar& other);
+Tensor pow(const TensorOrScalar& input, const TensorOrScalar& other);
+Tensor pow_(const Tensor& input, const TensorOrScalar& other);
+Tensor copysign(const TensorOrScalar& input, const TensorOrScalar& other);
+Tensor copysign_(const Tensor& input, const TensorOrScalar& other);
+Tensor logaddexp(const TensorOrScalar& input, const TensorOrScalar& other);
 
 // input + alpha * other, and input - alpha * other.
 Tensor add(const TensorOrScalar& input, const TensorOrScalar& other, Scalar alpha);
@@ -77,11 +141,52 @@ Tensor add_(const Tensor& input, const TensorOrScalar& other, Scalar alpha);
 Tensor sub(const TensorOrScalar& input, const TensorOrScalar& other, Scalar alpha);
 Tensor sub_(const Tensor& input, const TensorOrScalar& other, Scalar alpha);
 
+// ---- ternary.cpp
+
+// input + weight * (end - input).
+Tensor lerp(const Tensor& input, const Tensor& end, const TensorOrScalar& weight);
+Tensor lerp_(const Tensor& input, const Tensor& end, const TensorOrScalar& weight);
+
+// input + value * tensor1 * tensor2, and input + value * tensor1 / tensor2.
+Tensor addcmul(const Tensor& input, const Tensor& tensor1, const Tensor& tensor2, Scalar value = 1);
+Tensor addcmul_(const Tensor& input, const Tensor& tensor1, const Tensor& tensor2,
+                Scalar value = 1);
+Tensor addcdiv(const Tensor& input, const Tensor& tensor1, const Tensor& tensor2, Scalar value = 1);
+Tensor addcdiv_(const Tensor& input, const Tensor& tensor1, const Tensor& tensor2,
+                Scalar value = 1);
+
+// ---- clamp.cpp
+
 Tensor maximum(const TensorOrScalar& input, const TensorOrScalar& other);
 Tensor minimum(const TensorOrScalar& input, const TensorOrScalar& other);
+// maximum and minimum, but a NaN loses to a number.
+Tensor fmax(const Tensor& input, const Tensor& other);
+Tensor fmin(const Tensor& input, const Tensor& other);
+
 // Either bound may be `{}`.
 Tensor clamp(const Tensor& input, const TensorOrScalar& min, const TensorOrScalar& max = {});
 Tensor clamp_(const Tensor& input, const TensorOrScalar& min, const TensorOrScalar& max = {});
+// The replacements default to zero and to the dtype's extremes.
+Tensor nan_to_num(const Tensor& input, std::optional<double> nan = {},
+                  std::optional<double> posinf = {}, std::optional<double> neginf = {});
+Tensor nan_to_num_(const Tensor& input, std::optional<double> nan = {},
+                   std::optional<double> posinf = {}, std::optional<double> neginf = {});
+
+// ---- logic.cpp
+
+Tensor bitwise_not(const Tensor& input);
+Tensor bitwise_not_(const Tensor& input);
+Tensor bitwise_and(const TensorOrScalar& input, const TensorOrScalar& other);
+Tensor bitwise_and_(const Tensor& input, const TensorOrScalar& other);
+Tensor bitwise_or(const TensorOrScalar& input, const TensorOrScalar& other);
+Tensor bitwise_or_(const Tensor& input, const TensorOrScalar& other);
+Tensor bitwise_xor(const TensorOrScalar& input, const TensorOrScalar& other);
+Tensor bitwise_xor_(const Tensor& input, const TensorOrScalar& other);
+Tensor bitwise_left_shift(const TensorOrScalar& input, const TensorOrScalar& other);
+Tensor bitwise_left_shift_(const Tensor& input, const TensorOrScalar& other);
+Tensor bitwise_right_shift(const TensorOrScalar& input, const TensorOrScalar& other);
+Tensor bitwise_right_shift_(const Tensor& input, const TensorOrScalar& other);
+
 Tensor where(const Tensor& condition, const TensorOrScalar& input, const TensorOrScalar& other);
 Tensor masked_fill(const Tensor& input, const Tensor& mask, const TensorOrScalar& value);
 Tensor masked_fill_(const Tensor& input, const Tensor& mask, const TensorOrScalar& value);
@@ -100,8 +205,13 @@ Tensor logical_xor(const Tensor& input, const Tensor& other);
 Tensor isnan(const Tensor& input);
 Tensor isinf(const Tensor& input);
 Tensor isfinite(const Tensor& input);
+Tensor signbit(const Tensor& input);
+Tensor isposinf(const Tensor& input);
+Tensor isneginf(const Tensor& input);
 Tensor isclose(const Tensor& input, const Tensor& other, double rtol = 1e-5, double atol = 1e-8,
                bool equal_nan = false);
+
+// ---- Promotion and operators
 
 DType result_type(const TensorOrScalar& input, const TensorOrScalar& other);
 

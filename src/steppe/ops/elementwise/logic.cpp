@@ -6,13 +6,13 @@
 #include "steppe/dispatch/grad_mode.h"
 #include "steppe/ops/detail/fill_value.h"
 #include "steppe/ops/detail/pointwise.h"
-#include "steppe/ops/elementwise/elementwise.h"
+#include "steppe/ops/detail/prelude.h"
+#include "steppe/ops/elementwise/exports.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/factory.h"
+#include "steppe/ops/shape/view.h"
 
 namespace steppe {
-
-using namespace detail;
 
 namespace {
 
@@ -32,11 +32,21 @@ constexpr Pointwise kMaskedFill{"masked_fill",
                                 {kNothing, kFirst, kFirst},
                                 kWhere.gradient};
 constexpr Pointwise kBitwiseNot{"bitwise_not", Formula::bitwise_not, Promotion::Bits};
+constexpr Pointwise kBitwiseAnd{"bitwise_and", Formula::bitwise_and, Promotion::Bits};
+constexpr Pointwise kBitwiseOr{"bitwise_or", Formula::bitwise_or, Promotion::Bits};
+constexpr Pointwise kBitwiseXor{"bitwise_xor", Formula::bitwise_xor, Promotion::Bits};
+constexpr Pointwise kLeftShift{"bitwise_left_shift", Formula::left_shift, Promotion::Bits};
+constexpr Pointwise kRightShift{"bitwise_right_shift", Formula::right_shift, Promotion::Bits};
+constexpr Pointwise kEq{"eq", Formula::eq, Promotion::ToBool};
+constexpr Pointwise kNe{"ne", Formula::ne, Promotion::ToBool};
+constexpr Pointwise kLt{"lt", Formula::lt, Promotion::ToBool};
+constexpr Pointwise kLe{"le", Formula::le, Promotion::ToBool};
+constexpr Pointwise kGt{"gt", Formula::gt, Promotion::ToBool};
+constexpr Pointwise kGe{"ge", Formula::ge, Promotion::ToBool};
 constexpr Pointwise kIsInf{"isinf", Formula::isinf, Promotion::ToBool};
 constexpr Pointwise kIsFinite{"isfinite", Formula::isfinite, Promotion::ToBool};
 
-Tensor compare(const char* name, Formula formula, const Tensor& a, const Tensor& b) {
-  const Pointwise op{name, formula, Promotion::ToBool};
+Tensor compare(const Pointwise& op, const Tensor& a, const Tensor& b) {
   const DType dtype = common_dtype({a, b});
   // Half precision is computed in float32, where 0.1 would not equal its own rounding.
   if (is_half(dtype)) return op({to(a, dtype), to(b, dtype)});
@@ -78,29 +88,59 @@ void check_choice(const Tensor& choice, const Tensor& rival) {
 
 }  // namespace
 
-#define STEPPE_COMPARISON(name, formula, first, second)                           \
-  Tensor name(const TensorOrScalar& input, const TensorOrScalar& other) {         \
-    return compare(#name, Formula::formula, (first).tensor(), (second).tensor()); \
-  }
+Tensor eq(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return compare(kEq, input.tensor(), other.tensor());
+}
+Tensor ne(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return compare(kNe, input.tensor(), other.tensor());
+}
+Tensor lt(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return compare(kLt, input.tensor(), other.tensor());
+}
+Tensor le(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return compare(kLe, input.tensor(), other.tensor());
+}
+Tensor gt(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return compare(kGt, input.tensor(), other.tensor());
+}
+Tensor ge(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return compare(kGe, input.tensor(), other.tensor());
+}
 
-STEPPE_COMPARISON(eq, eq, input, other)
-STEPPE_COMPARISON(ne, ne, input, other)
-STEPPE_COMPARISON(lt, lt, input, other)
-STEPPE_COMPARISON(le, le, input, other)
-STEPPE_COMPARISON(gt, gt, input, other)
-STEPPE_COMPARISON(ge, ge, input, other)
+Tensor bitwise_and(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return kBitwiseAnd({input.tensor(), other.tensor()});
+}
+Tensor bitwise_and_(const Tensor& input, const TensorOrScalar& other) {
+  return kBitwiseAnd.into(input, {input, other.tensor()});
+}
 
-#define STEPPE_BITWISE(name)                                                                      \
-  Tensor name(const TensorOrScalar& input, const TensorOrScalar& other) {                         \
-    return Pointwise{#name, Formula::name, Promotion::Bits}({input.tensor(), other.tensor()});    \
-  }                                                                                               \
-  Tensor name##_(const Tensor& input, const TensorOrScalar& other) {                              \
-    return Pointwise{#name, Formula::name, Promotion::Bits}.into(input, {input, other.tensor()}); \
-  }
+Tensor bitwise_or(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return kBitwiseOr({input.tensor(), other.tensor()});
+}
+Tensor bitwise_or_(const Tensor& input, const TensorOrScalar& other) {
+  return kBitwiseOr.into(input, {input, other.tensor()});
+}
 
-STEPPE_BITWISE(bitwise_and)
-STEPPE_BITWISE(bitwise_or)
-STEPPE_BITWISE(bitwise_xor)
+Tensor bitwise_xor(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return kBitwiseXor({input.tensor(), other.tensor()});
+}
+Tensor bitwise_xor_(const Tensor& input, const TensorOrScalar& other) {
+  return kBitwiseXor.into(input, {input, other.tensor()});
+}
+
+Tensor bitwise_left_shift(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return kLeftShift({input.tensor(), other.tensor()});
+}
+Tensor bitwise_left_shift_(const Tensor& input, const TensorOrScalar& other) {
+  return kLeftShift.into(input, {input, other.tensor()});
+}
+
+Tensor bitwise_right_shift(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return kRightShift({input.tensor(), other.tensor()});
+}
+Tensor bitwise_right_shift_(const Tensor& input, const TensorOrScalar& other) {
+  return kRightShift.into(input, {input, other.tensor()});
+}
 
 Tensor bitwise_not(const Tensor& input) {
   return input.dtype() == DType::Bool ? logical_not(input) : kBitwiseNot({input});
@@ -123,6 +163,11 @@ Tensor isinf(const Tensor& input) {
 }
 Tensor isfinite(const Tensor& input) {
   return is_floating(input.dtype()) ? kIsFinite({input}) : ones_like(input, {.dtype = DType::Bool});
+}
+Tensor isposinf(const Tensor& input) { return input == kInfinity; }
+Tensor isneginf(const Tensor& input) { return input == -kInfinity; }
+Tensor signbit(const Tensor& input) {
+  return is_floating(input.dtype()) ? copysign(1, detach(input)) < 0 : input < 0;
 }
 
 Tensor isclose(const Tensor& input, const Tensor& other, double rtol, double atol, bool equal_nan) {
@@ -155,6 +200,34 @@ Tensor masked_fill(const Tensor& input, const Tensor& mask, const TensorOrScalar
 }
 Tensor masked_fill_(const Tensor& input, const Tensor& mask, const TensorOrScalar& value) {
   return kMaskedFill.into(input, {mask, fill_value(input, mask, value.tensor()), input});
+}
+
+std::span<const Export> detail::logic_exports() {
+  static constexpr Export kExports[] = {
+      {"bitwise_not", bitwise_not, bitwise_not_, "Each element, with its bits inverted."},
+      {"bitwise_and", bitwise_and, bitwise_and_, "input & other."},
+      {"bitwise_or", bitwise_or, bitwise_or_, "input | other."},
+      {"bitwise_xor", bitwise_xor, bitwise_xor_, "input ^ other."},
+      {"bitwise_left_shift", bitwise_left_shift, bitwise_left_shift_, "input << other."},
+      {"bitwise_right_shift", bitwise_right_shift, bitwise_right_shift_, "input >> other."},
+      {"eq", eq, nullptr, "input == other."},
+      {"ne", ne, nullptr, "input != other."},
+      {"lt", lt, nullptr, "input < other."},
+      {"le", le, nullptr, "input <= other."},
+      {"gt", gt, nullptr, "input > other."},
+      {"ge", ge, nullptr, "input >= other."},
+      {"logical_not", logical_not, nullptr, "Whether each element is zero."},
+      {"logical_and", logical_and, "Whether both elements are non-zero."},
+      {"logical_or", logical_or, "Whether either element is non-zero."},
+      {"logical_xor", logical_xor, "Whether exactly one element is non-zero."},
+      {"isnan", isnan, nullptr, "Whether each element is NaN."},
+      {"isinf", isinf, nullptr, "Whether each element is infinite."},
+      {"isfinite", isfinite, nullptr, "Whether each element is neither NaN nor infinite."},
+      {"isposinf", isposinf, nullptr, "Whether each element is positive infinity."},
+      {"isneginf", isneginf, nullptr, "Whether each element is negative infinity."},
+      {"signbit", signbit, nullptr, "Whether each element has its sign bit set."},
+  };
+  return kExports;
 }
 
 }  // namespace steppe

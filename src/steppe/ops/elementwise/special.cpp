@@ -7,16 +7,14 @@
 #include "steppe/ops/density/density.h"
 #include "steppe/ops/detail/erf_gradient.h"
 #include "steppe/ops/detail/pointwise.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/weighted.h"
 #include "steppe/ops/shape/copy.h"
 
 namespace steppe {
 
-using namespace detail;
-
 namespace {
 
-constexpr std::uint8_t kBoth = kFirst | kSecond;
 constexpr double kErfSlope = 2 * std::numbers::inv_sqrtpi;
 constexpr double kRootTwoPi = std::numbers::sqrt2 / std::numbers::inv_sqrtpi;
 
@@ -89,10 +87,8 @@ constexpr Pointwise kXlog1py{"xlog1py", Formula::xlog1py, Promotion::ToFloat,
 // clang-format on
 
 Tensor any_polygamma(std::int64_t n, const Tensor& input, const Tensor* target) {
-  const auto run = [target](const Pointwise& op, TensorRefs arguments) {
-    return target ? op.into(*target, arguments) : op(arguments);
-  };
-  return n < 2 ? run(n == 0 ? kDigamma : kTrigamma, {input}) : run(kPolygamma, {input, number(n)});
+  if (n >= 2) return kPolygamma.into_or_new(target, {input, number(n)});
+  return (n == 0 ? kDigamma : kTrigamma).into_or_new(target, {input});
 }
 
 std::int64_t checked_order(std::int64_t n) {

@@ -1,24 +1,15 @@
-// The rarer elementwise ops: formulas beside their gradients, then compositions.
-#include "steppe/ops/elementwise/math.h"
-
-#include <limits>
+// Trigonometric and hyperbolic functions, each beside its gradient.
 #include <numbers>
 
-#include "steppe/core/number_range.h"
-#include "steppe/dispatch/allocate.h"
-#include "steppe/graph/graph.h"
 #include "steppe/ops/detail/layer_parts.h"
-#include "steppe/ops/elementwise/weighted.h"
-#include "steppe/ops/shape/view.h"
+#include "steppe/ops/detail/pointwise.h"
+#include "steppe/ops/detail/prelude.h"
+#include "steppe/ops/elementwise/exports.h"
 
 namespace steppe {
 
-using namespace detail;
-
 namespace {
 
-constexpr std::uint8_t kBoth = kFirst | kSecond;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kDegree = std::numbers::pi / 180;
 
 Tensor one_less_square(const Tensor& x) { return (1 - x) * (1 + x); }
@@ -30,53 +21,92 @@ Tensor atan_curvature(const Tensor& x, double /*unused*/) {
   return x * slope * slope * -2;
 }
 
-// A tie shares the gradient. A NaN gets none, unless it is the first of two.
-template <Tensor (*wins)(const TensorOrScalar&, const TensorOrScalar&)>
-void give_to_number(Backward& b) {
-  const Tensor input = b.saved(0), other = b.saved(1);
-  const Tensor tied = input == other, first = wins(input, other) | isnan(other);
-  const Tensor shared = where(tied, b.grad() * 0.5, b.grad());
-  if (b.wants(0)) b.give(0, where(first | tied, shared, 0));
-  if (b.wants(1)) b.give(1, where(first, 0, shared));
-}
-
-// clang-format off
-constexpr Pointwise kFmax{"fmax", Formula::fmax, Promotion::Common, "FmaxBackward0",
-  {kBoth, kBoth}, give_to_number<gt>};
-constexpr Pointwise kFmin{"fmin", Formula::fmin, Promotion::Common, "FminBackward0",
-  {kBoth, kBoth}, give_to_number<lt>};
-
-constexpr Pointwise kFrac{"frac", Formula::frac, Promotion::Common, "FracBackward0", {},
-  [](Backward& b) { b.give(0, b.grad()); }};
-
-constexpr Pointwise kAddcmul{"addcmul", Formula::add_scaled, Promotion::Common, "AddcmulBackward0",
-  {kNothing, kThird, kSecond},
-  [](Backward& b) {
-    b.give(0, b.grad());
-    if (b.wants(1)) b.give(1, b.grad() * b.saved(2));
-    if (b.wants(2)) b.give(2, b.grad() * b.saved(1));
-  }};
-
-constexpr Pointwise kAddcdiv{"addcdiv", Formula::add_quotient, Promotion::Common,
-  "AddcdivBackward0", {kNothing, kThird, kSecond | kThird},
-  [](Backward& b) {
-    b.give(0, b.grad());
-    if (b.wants(1)) b.give(1, b.grad() / b.saved(2));
-    if (b.wants(2)) b.give(2, -b.grad() * (b.saved(1) / b.saved(2) / b.saved(2)));
-  }};
-
-constexpr Pointwise kLogit{"logit", Formula::logit, Promotion::ToFloat, "LogitBackward0", {kFirst},
-  [](Backward& b) {
-    const Tensor x = b.saved(0), variance = x * (1 - x);
-    constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-    b.give(0, where(variance < 0, kNaN, weighted_div(b.grad(), variance)));
-  }};
-
-// At the origin, these two have a gradient of zero.
+// At the origin, atan2 and hypot have a gradient of zero.
 Tensor nonzero_radius(const Tensor& a, const Tensor& b) {
   const Tensor radius = hypot(a, b);
   return where(radius == 0, 1, radius);
 }
+
+// Takes (grad, result), and is an op so that it has a gradient.
+// clang-format off
+extern const Pointwise kTanhGradient;
+const Pointwise kTanhGradient{"tanh_backward", Formula::tanh_backward, Promotion::Common,
+  "TanhBackwardBackward0", {kSecond, kBoth},
+  [](Backward& b) {
+    if (b.wants(0)) b.give(0, kTanhGradient({b.grad(), b.saved(1)}));
+    if (b.wants(1)) b.give(1, b.grad() * b.saved(0) * b.saved(1) * -2);
+  }};
+// clang-format on
+
+}  // namespace
+
+// clang-format off
+constexpr Pointwise kSin{"sin", Formula::sin, Promotion::ToFloat, "SinBackward0", {kFirst},
+  [](Backward& b) { b.give(0, b.grad() * cos(b.saved(0))); }};
+Tensor sin(const Tensor& input) { return kSin({input}); }
+Tensor sin_(const Tensor& input) { return kSin.into(input, {input}); }
+
+constexpr Pointwise kCos{"cos", Formula::cos, Promotion::ToFloat, "CosBackward0", {kFirst},
+  [](Backward& b) { b.give(0, b.grad() * -sin(b.saved(0))); }};
+Tensor cos(const Tensor& input) { return kCos({input}); }
+Tensor cos_(const Tensor& input) { return kCos.into(input, {input}); }
+
+constexpr Pointwise kTan{"tan", Formula::tan, Promotion::ToFloat, "TanBackward0", {kResult},
+  [](Backward& b) {
+    b.give(0, chain<Formula::tan_backward, tan_curvature>(b.grad(), b.saved(0)));
+  }};
+Tensor tan(const Tensor& input) { return kTan({input}); }
+Tensor tan_(const Tensor& input) { return kTan.into(input, {input}); }
+
+constexpr Pointwise kAsin{"asin", Formula::asin, Promotion::ToFloat, "AsinBackward0", {kFirst},
+  [](Backward& b) { b.give(0, b.grad() * rsqrt(one_less_square(b.saved(0)))); }};
+Tensor asin(const Tensor& input) { return kAsin({input}); }
+Tensor asin_(const Tensor& input) { return kAsin.into(input, {input}); }
+
+constexpr Pointwise kAcos{"acos", Formula::acos, Promotion::ToFloat, "AcosBackward0", {kFirst},
+  [](Backward& b) { b.give(0, b.grad() * -rsqrt(one_less_square(b.saved(0)))); }};
+Tensor acos(const Tensor& input) { return kAcos({input}); }
+Tensor acos_(const Tensor& input) { return kAcos.into(input, {input}); }
+
+constexpr Pointwise kAtan{"atan", Formula::atan, Promotion::ToFloat, "AtanBackward0", {kFirst},
+  [](Backward& b) {
+    b.give(0, chain<Formula::atan_backward, atan_curvature>(b.grad(), b.saved(0)));
+  }};
+Tensor atan(const Tensor& input) { return kAtan({input}); }
+Tensor atan_(const Tensor& input) { return kAtan.into(input, {input}); }
+
+constexpr Pointwise kSinh{"sinh", Formula::sinh, Promotion::ToFloat, "SinhBackward0", {kFirst},
+  [](Backward& b) { b.give(0, b.grad() * cosh(b.saved(0))); }};
+Tensor sinh(const Tensor& input) { return kSinh({input}); }
+Tensor sinh_(const Tensor& input) { return kSinh.into(input, {input}); }
+
+constexpr Pointwise kCosh{"cosh", Formula::cosh, Promotion::ToFloat, "CoshBackward0", {kFirst},
+  [](Backward& b) { b.give(0, b.grad() * sinh(b.saved(0))); }};
+Tensor cosh(const Tensor& input) { return kCosh({input}); }
+Tensor cosh_(const Tensor& input) { return kCosh.into(input, {input}); }
+
+constexpr Pointwise kTanh{"tanh", Formula::tanh, Promotion::ToFloat, "TanhBackward0", {kResult},
+  [](Backward& b) { b.give(0, kTanhGradient({b.grad(), b.saved(0)})); }};
+Tensor tanh(const Tensor& input) { return kTanh({input}); }
+Tensor tanh_(const Tensor& input) { return kTanh.into(input, {input}); }
+
+constexpr Pointwise kAsinh{"asinh", Formula::asinh, Promotion::ToFloat, "AsinhBackward0", {kFirst},
+  [](Backward& b) { b.give(0, b.grad() / hypot(b.saved(0), 1)); }};
+Tensor asinh(const Tensor& input) { return kAsinh({input}); }
+Tensor asinh_(const Tensor& input) { return kAsinh.into(input, {input}); }
+
+constexpr Pointwise kAcosh{"acosh", Formula::acosh, Promotion::ToFloat, "AcoshBackward0", {kFirst},
+  [](Backward& b) {
+    const Tensor x = b.saved(0);
+    b.give(0, b.grad() * rsqrt((x - 1) * (x + 1)));
+  }};
+Tensor acosh(const Tensor& input) { return kAcosh({input}); }
+Tensor acosh_(const Tensor& input) { return kAcosh.into(input, {input}); }
+
+constexpr Pointwise kAtanh{"atanh", Formula::atanh, Promotion::ToFloat, "AtanhBackward0", {kFirst},
+  [](Backward& b) { b.give(0, b.grad() / one_less_square(b.saved(0))); }};
+Tensor atanh(const Tensor& input) { return kAtanh({input}); }
+Tensor atanh_(const Tensor& input) { return kAtanh.into(input, {input}); }
 
 constexpr Pointwise kAtan2{"atan2", Formula::atan2, Promotion::ToFloat, "Atan2Backward0",
   {kBoth, kBoth},
@@ -85,6 +115,12 @@ constexpr Pointwise kAtan2{"atan2", Formula::atan2, Promotion::ToFloat, "Atan2Ba
     if (b.wants(0)) b.give(0, b.grad() * (x / radius / radius));
     if (b.wants(1)) b.give(1, -b.grad() * (y / radius / radius));
   }};
+Tensor atan2(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return kAtan2({input.tensor(), other.tensor()});
+}
+Tensor atan2_(const Tensor& input, const TensorOrScalar& other) {
+  return kAtan2.into(input, {input, other.tensor()});
+}
 
 constexpr Pointwise kHypot{"hypot", Formula::hypot, Promotion::ToFloat, "HypotBackward0",
   {kBoth, kBoth},
@@ -94,201 +130,39 @@ constexpr Pointwise kHypot{"hypot", Formula::hypot, Promotion::ToFloat, "HypotBa
       if (b.wants(i)) b.give(i, b.grad() * (b.saved(i) / radius));
     }
   }};
-
-constexpr Pointwise kCopysign{"copysign", Formula::copysign, Promotion::ToFloat,
-  "CopysignBackward0", {kBoth, kNothing},
-  [](Backward& b) {
-    if (b.wants(0)) b.give(0, b.grad() * sign(b.saved(0)) * copysign(1, b.saved(1)));
-    if (b.wants(1)) b.give(1, zero_gradient(b.input_type(1)));
-  }};
-
-constexpr Pointwise kLogaddexp{"logaddexp", Formula::logaddexp, Promotion::ToFloat,
-  "LogaddexpBackward0", {kBoth, kBoth},
-  [](Backward& b) {
-    for (const int i : {0, 1}) {
-      if (!b.wants(i)) continue;
-      // A term of -inf has no share, even of a sum of -inf.
-      const Tensor own = b.saved(i), other = b.saved(1 - i);
-      b.give(i, b.grad() * sigmoid(where(own == -kInfinity, -kInfinity, own - other)));
-    }
-  }};
-
-constexpr Pointwise kLerp{"lerp", Formula::lerp, Promotion::Common, "LerpBackward0",
-  {kThird, kThird, kBoth},
-  [](Backward& b) {
-    if (b.wants(0)) b.give(0, b.grad() - b.grad() * b.saved(2));
-    if (b.wants(1)) b.give(1, b.grad() * b.saved(2));
-    if (b.wants(2)) b.give(2, b.grad() * (b.saved(1) - b.saved(0)));
-  }};
+Tensor hypot(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return kHypot({input.tensor(), other.tensor()});
+}
+Tensor hypot_(const Tensor& input, const TensorOrScalar& other) {
+  return kHypot.into(input, {input, other.tensor()});
+}
 // clang-format on
-
-constexpr Pointwise kNanToNum =
-    chained<Formula::nan_to_num_backward>("nan_to_num", Formula::nan_to_num, "NanToNumBackward0");
-constexpr Pointwise kLeftShift{"bitwise_left_shift", Formula::left_shift, Promotion::Bits};
-constexpr Pointwise kRightShift{"bitwise_right_shift", Formula::right_shift, Promotion::Bits};
-
-void check_lerp(const Tensor& input, const Tensor& end, const Tensor& weight) {
-  check_floating("lerp", input);
-  if (end.dtype() != input.dtype() || (weight.dim() > 0 && weight.dtype() != input.dtype())) {
-    fail("lerp: expected an end and a weight of the input's dtype ", input.dtype(), ", but got ",
-         end.dtype() != input.dtype() ? end.dtype() : weight.dtype());
-  }
-}
-
-// The factors of addcmul and addcdiv, in the dtype of the sum.
-struct Factors {
-  Factors(const Tensor& input, const Tensor& tensor1, const Tensor& tensor2)
-      : dtype(common_dtype({input, tensor1, tensor2})),
-        first(to(tensor1, dtype)),
-        second(to(tensor2, dtype)) {}
-
-  DType dtype;
-  Tensor first, second;
-};
-
-// A narrow product may overflow where its scaled value does not, so it is made in float32.
-Tensor widened(const Tensor& x) { return is_half(x.dtype()) ? to(x, DType::Float32) : x; }
-
-Tensor add_term(const Tensor& input, const Factors& factors, bool divide, Scalar value,
-                bool in_place) {
-  // A formula has no room for a fourth argument, so any other value takes a second pass.
-  if (value.to_double() == 1) {
-    const Pointwise& op = divide ? kAddcdiv : kAddcmul;
-    return in_place ? op.into(input, {input, factors.first, factors.second})
-                    : op({input, factors.first, factors.second});
-  }
-  const auto operand = [&](const Tensor& x) {
-    // The gradient will read the factors after the input has changed.
-    return in_place && wants_grad(factors.first, factors.second) && may_overlap(input, x)
-               ? clone(widened(x))
-               : widened(x);
-  };
-  const Tensor a = operand(factors.first), b = operand(factors.second);
-  const Tensor term = divide ? a / b : a * b;
-  if (!is_floating(factors.dtype)) value = value.to_int();
-  return in_place ? add_(input, term, value) : to(add(input, term, value), factors.dtype);
-}
-
-Factors divisible(const Tensor& input, const Tensor& tensor1, const Tensor& tensor2) {
-  if (!is_floating(tensor1.dtype()) && !is_floating(tensor2.dtype())) {
-    fail("addcdiv: expected a floating dividend or divisor, but got ", tensor1.dtype(), " and ",
-         tensor2.dtype());
-  }
-  return {input, tensor1, tensor2};
-}
-
-Tensor floating(const Tensor& input) {
-  return is_floating(input.dtype()) ? input : to(input, default_dtype());
-}
-
-}  // namespace
-
-// The gradient is an expression in `grad` and in `saved`, which is the input or the result.
-#define STEPPE_UNARY(name, Name, reads, gradient)                                             \
-  static constexpr Pointwise k##Name{                                                         \
-      #name, Formula::name, Promotion::ToFloat, #Name "Backward0", {reads}, [](Backward& b) { \
-        const Tensor &grad = b.grad(), saved = b.saved(0);                                    \
-        b.give(0, gradient);                                                                  \
-      }};                                                                                     \
-  Tensor name(const Tensor& input) { return k##Name({input}); }                               \
-  Tensor name##_(const Tensor& input) { return k##Name.into(input, {input}); }
-
-// clang-format off
-STEPPE_UNARY(tan, Tan, kResult, (chain<Formula::tan_backward, tan_curvature>(grad, saved)))
-STEPPE_UNARY(asin, Asin, kFirst, grad * rsqrt(one_less_square(saved)))
-STEPPE_UNARY(acos, Acos, kFirst, grad * -rsqrt(one_less_square(saved)))
-STEPPE_UNARY(atan, Atan, kFirst, (chain<Formula::atan_backward, atan_curvature>(grad, saved)))
-STEPPE_UNARY(sinh, Sinh, kFirst, grad * cosh(saved))
-STEPPE_UNARY(cosh, Cosh, kFirst, grad * sinh(saved))
-STEPPE_UNARY(asinh, Asinh, kFirst, grad / hypot(saved, 1))
-STEPPE_UNARY(acosh, Acosh, kFirst, grad * rsqrt((saved - 1) * (saved + 1)))
-STEPPE_UNARY(atanh, Atanh, kFirst, grad / one_less_square(saved))
-STEPPE_UNARY(exp2, Exp2, kResult, grad * saved * std::numbers::ln2)
-// clang-format on
-
-#define STEPPE_BINARY(name, op)                                           \
-  Tensor name(const TensorOrScalar& input, const TensorOrScalar& other) { \
-    return (op)({input.tensor(), other.tensor()});                        \
-  }                                                                       \
-  Tensor name##_(const Tensor& input, const TensorOrScalar& other) {      \
-    return (op).into(input, {input, other.tensor()});                     \
-  }
-
-STEPPE_BINARY(atan2, kAtan2)
-STEPPE_BINARY(hypot, kHypot)
-STEPPE_BINARY(copysign, kCopysign)
-STEPPE_BINARY(bitwise_left_shift, kLeftShift)
-STEPPE_BINARY(bitwise_right_shift, kRightShift)
-
-Tensor logaddexp(const TensorOrScalar& input, const TensorOrScalar& other) {
-  return kLogaddexp({input.tensor(), other.tensor()});
-}
-
-Tensor logit(const Tensor& input, std::optional<double> eps) {
-  if (!eps || *eps < 0) return kLogit({input});
-  // An input that lies on a bound keeps its gradient, which clamp would drop.
-  const Tensor x = widened(floating(input));
-  const Tensor bounded = where(x < *eps, *eps, where(x > 1 - *eps, 1 - *eps, x));
-  return to(kLogit({bounded}), is_half(input.dtype()) ? input.dtype() : x.dtype());
-}
-Tensor logit_(const Tensor& input, std::optional<double> eps) {
-  if (!eps || !is_floating(input.dtype())) return kLogit.into(input, {input});
-  return copy_(input, logit(*eps < 0 ? clone(input) : input, eps));
-}
-
-Tensor lerp(const Tensor& input, const Tensor& end, const TensorOrScalar& weight) {
-  check_lerp(input, end, weight.tensor());
-  return kLerp({input, end, weight.tensor()});
-}
-Tensor lerp_(const Tensor& input, const Tensor& end, const TensorOrScalar& weight) {
-  check_lerp(input, end, weight.tensor());
-  return kLerp.into(input, {input, end, weight.tensor()});
-}
-
-Tensor addcmul(const Tensor& input, const Tensor& tensor1, const Tensor& tensor2, Scalar value) {
-  return add_term(input, {input, tensor1, tensor2}, false, value, false);
-}
-Tensor addcmul_(const Tensor& input, const Tensor& tensor1, const Tensor& tensor2, Scalar value) {
-  return add_term(input, {input, tensor1, tensor2}, false, value, true);
-}
-Tensor addcdiv(const Tensor& input, const Tensor& tensor1, const Tensor& tensor2, Scalar value) {
-  return add_term(input, divisible(input, tensor1, tensor2), true, value, false);
-}
-Tensor addcdiv_(const Tensor& input, const Tensor& tensor1, const Tensor& tensor2, Scalar value) {
-  return add_term(input, divisible(input, tensor1, tensor2), true, value, true);
-}
-
-Tensor frac(const Tensor& input) { return kFrac({check_floating("frac", input)}); }
-Tensor frac_(const Tensor& input) { return kFrac.into(input, {check_floating("frac_", input)}); }
 
 Tensor deg2rad(const Tensor& input) { return input * kDegree; }
 Tensor deg2rad_(const Tensor& input) { return mul_(input, kDegree); }
 Tensor rad2deg(const Tensor& input) { return input * (1 / kDegree); }
 Tensor rad2deg_(const Tensor& input) { return mul_(input, 1 / kDegree); }
 
-Tensor fmax(const Tensor& input, const Tensor& other) { return kFmax({input, other}); }
-Tensor fmin(const Tensor& input, const Tensor& other) { return kFmin({input, other}); }
-
-Tensor nan_to_num(const Tensor& input, std::optional<double> nan, std::optional<double> posinf,
-                  std::optional<double> neginf) {
-  if (!is_floating(input.dtype())) return clone(input);
-  const double limit = largest_finite(input.dtype());
-  if (posinf.value_or(limit) == -neginf.value_or(-limit)) {
-    return kNanToNum({input, number(nan.value_or(0)), number(posinf.value_or(limit))});
-  }
-  const Tensor numbers = where(isnan(input), nan.value_or(0), input);
-  const Tensor capped = where(isposinf(input), posinf.value_or(limit), numbers);
-  return where(isneginf(input), neginf.value_or(-limit), capped);
+std::span<const Export> detail::trigonometry_exports() {
+  static constexpr Export kExports[] = {
+      {"sin", sin, sin_, "The sine of each element."},
+      {"cos", cos, cos_, "The cosine of each element."},
+      {"tan", tan, tan_, "The tangent of each element."},
+      {"asin", asin, asin_, "The inverse sine of each element."},
+      {"acos", acos, acos_, "The inverse cosine of each element."},
+      {"atan", atan, atan_, "The inverse tangent of each element."},
+      {"sinh", sinh, sinh_, "The hyperbolic sine of each element."},
+      {"cosh", cosh, cosh_, "The hyperbolic cosine of each element."},
+      {"tanh", tanh, tanh_, "The hyperbolic tangent of each element."},
+      {"asinh", asinh, asinh_, "The inverse hyperbolic sine of each element."},
+      {"acosh", acosh, acosh_, "The inverse hyperbolic cosine of each element."},
+      {"atanh", atanh, atanh_, "The inverse hyperbolic tangent of each element."},
+      {"deg2rad", deg2rad, deg2rad_, "Each element, from degrees to radians."},
+      {"rad2deg", rad2deg, rad2deg_, "Each element, from radians to degrees."},
+      {"atan2", atan2, atan2_, "The angle of the point (other, input), from -pi to pi."},
+      {"hypot", hypot, hypot_, "sqrt(input ** 2 + other ** 2), without overflow."},
+  };
+  return kExports;
 }
-Tensor nan_to_num_(const Tensor& input, std::optional<double> nan, std::optional<double> posinf,
-                   std::optional<double> neginf) {
-  return copy_(input, nan_to_num(wants_grad(input) ? clone(input) : input, nan, posinf, neginf));
-}
-
-Tensor signbit(const Tensor& input) {
-  return is_floating(input.dtype()) ? copysign(1, detach(input)) < 0 : input < 0;
-}
-Tensor isposinf(const Tensor& input) { return input == kInfinity; }
-Tensor isneginf(const Tensor& input) { return input == -kInfinity; }
 
 }  // namespace steppe

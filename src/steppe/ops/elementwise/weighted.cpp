@@ -6,8 +6,6 @@
 namespace steppe::detail {
 namespace {
 
-constexpr std::uint8_t kBoth = kFirst | kSecond;
-
 // clang-format off
 constexpr Pointwise kWeightedMul{"mul", Formula::weighted_mul, Promotion::ToFloat, "MulBackward0",
   {kSecond, kFirst},

@@ -3,6 +3,7 @@
 #include "steppe/dispatch/allocate.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/fill_value.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/index/index.h"
 #include "steppe/ops/index/subscript.h"
 #include "steppe/ops/shape/copy.h"
@@ -11,8 +12,6 @@
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
-
-using namespace detail;
 
 namespace {
 

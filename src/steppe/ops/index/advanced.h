@@ -6,7 +6,7 @@
 
 #include "steppe/ops/elementwise/elementwise.h"
 
-// More reads and writes through indices. Here a negative index counts from the end.
+// Reads and writes by the rules of advanced indexing, where a negative index counts from the end.
 namespace steppe {
 
 // The elements of the flattened input that the index names, in the index's shape.

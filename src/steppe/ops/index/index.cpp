@@ -4,17 +4,25 @@
 #include "steppe/core/number_range.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/inplace.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/factory.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
 
-using namespace detail;
-
 namespace {
+
+constexpr Op kIndexSelect{"index_select", "IndexSelectBackward0"};
+constexpr Op kGather{"gather", "GatherBackward0"};
+constexpr Op kIndexAdd{"index_add", "IndexAddBackward0"};
+constexpr Op kIndexCopy{"index_copy", "IndexCopyBackward0"};
+constexpr Op kScatter{"scatter", "ScatterBackward0"};
+constexpr Op kScatterAdd{"scatter_add", "ScatterAddBackward0"};
+constexpr Op kIndex{"index", "IndexBackward0"};
 
 // How an index addresses a tensor. Reading and adding through one Addressing are each other's
 // gradient.
@@ -51,9 +59,9 @@ Tensor read_through(const Addressing& how, const Tensor& input, const Tensor& in
   const auto read = how.per_element ? launch<kernel::Gather> : launch<kernel::IndexSelect>;
   read({how.dim, how.wraps_negative, false}, {result}, {.source = input, .index = index});
   if (wants_grad(input)) {
-    const char* name = how.per_element      ? "GatherBackward0"
-                       : how.wraps_negative ? "IndexBackward0"
-                                            : "IndexSelectBackward0";
+    const char* name = how.per_element      ? kGather.node_name
+                       : how.wraps_negative ? kIndex.node_name
+                                            : kIndexSelect.node_name;
     record(name, {result}, {input}, {index}, [how](Backward& b) {
       const Tensor& grad = b.grad();
       const Tensor total =
@@ -65,9 +73,9 @@ Tensor read_through(const Addressing& how, const Tensor& input, const Tensor& in
 }
 
 const char* write_node_name(const Addressing& how, Write write) {
-  if (how.per_element) return write == Write::Add ? "ScatterAddBackward0" : "ScatterBackward0";
+  if (how.per_element) return write == Write::Add ? kScatterAdd.node_name : kScatter.node_name;
   if (how.wraps_negative) return "IndexPutBackward0";
-  return write == Write::Add ? "IndexAddBackward0" : "IndexCopyBackward0";
+  return write == Write::Add ? kIndexAdd.node_name : kIndexCopy.node_name;
 }
 
 Tensor repeated(Scalar value, IntList sizes, const Tensor& model) {
@@ -198,9 +206,16 @@ Tensor scaled(const Tensor& source, Scalar alpha) {
   return mul(source, full({}, alpha, {.dtype = source.dtype(), .device = source.device()}));
 }
 
+// For a mode, which sees only plain tensors.
+Tensor scatter_tensor(const Tensor& input, std::int64_t dim, const Tensor& index,
+                      const Tensor& src) {
+  return scatter(input, dim, index, src);
+}
+
 }  // namespace
 
 Tensor index_select(const Tensor& input, std::int64_t dim, const Tensor& index) {
+  if (has_op_mode()) return call_in_mode(kIndexSelect, index_select, input, dim, index);
   const char* op = "index_select";
   const Addressing how = address_slices(op, input, dim, index);
   const Tensor positions = prepare_index(op, index, input);
@@ -217,6 +232,7 @@ Tensor index_add_(const Tensor& input, std::int64_t dim, const Tensor& index, co
 
 Tensor index_add(const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& source,
                  Scalar alpha) {
+  if (has_op_mode()) return call_in_mode(kIndexAdd, index_add, input, dim, index, source, alpha);
   return write_slices("index_add", Write::Add, Target::New, clone(input, MemoryFormat::Contiguous),
                       dim, index, scaled(source, alpha));
 }
@@ -228,11 +244,13 @@ Tensor index_copy_(const Tensor& input, std::int64_t dim, const Tensor& index,
 
 Tensor index_copy(const Tensor& input, std::int64_t dim, const Tensor& index,
                   const Tensor& source) {
+  if (has_op_mode()) return call_in_mode(kIndexCopy, index_copy, input, dim, index, source);
   return write_slices("index_copy", Write::Assign, Target::New,
                       clone(input, MemoryFormat::Contiguous), dim, index, source);
 }
 
 Tensor gather(const Tensor& input, std::int64_t dim, const Tensor& index) {
+  if (has_op_mode()) return call_in_mode(kGather, gather, input, dim, index);
   const Addressing how = address_elements("gather", input, dim, index);
   const Tensor positions = prepare_index(how.op, index, input), source = with_rank(input);
   // An empty index may have any shape.
@@ -250,6 +268,7 @@ Tensor scatter_(const Tensor& input, std::int64_t dim, const Tensor& index,
 
 Tensor scatter(const Tensor& input, std::int64_t dim, const Tensor& index,
                const TensorOrScalar& src) {
+  if (has_op_mode()) return call_in_mode(kScatter, scatter_tensor, input, dim, index, src.tensor());
   return write_elements("scatter", Write::Assign, Target::New,
                         clone(input, MemoryFormat::Contiguous), dim, index, src.tensor());
 }
@@ -259,12 +278,14 @@ Tensor scatter_add_(const Tensor& input, std::int64_t dim, const Tensor& index, 
 }
 
 Tensor scatter_add(const Tensor& input, std::int64_t dim, const Tensor& index, const Tensor& src) {
+  if (has_op_mode()) return call_in_mode(kScatterAdd, scatter_add, input, dim, index, src);
   return write_elements("scatter_add", Write::Add, Target::New,
                         clone(input, MemoryFormat::Contiguous), dim, index, src);
 }
 
 Tensor detail::take_along(const Tensor& input, int dim, const Tensor& index) {
-  return read_through({"index", dim, false, true}, input, prepare_index("index", index, input));
+  if (has_op_mode()) return call_in_mode(kIndex, take_along, input, dim, index);
+  return read_through({kIndex.name, dim, false, true}, input, prepare_index("index", index, input));
 }
 
 void detail::put_along_(const Tensor& target, int dim, const Tensor& index, const Tensor& source,

@@ -4,6 +4,7 @@
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/ops/detail/inplace.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/index/advanced.h"
 #include "steppe/ops/index/index.h"
 #include "steppe/ops/reduce/reduce.h"
@@ -15,8 +16,6 @@
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
-
-using namespace detail;
 
 namespace {
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <bitset>
 
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/linalg/matmul.h"
 #include "steppe/ops/reduce/reduce.h"
@@ -12,9 +13,6 @@
 
 namespace steppe {
 namespace {
-
-using namespace detail;
-using std::int64_t;
 
 // A label names an index: a letter by its code, or a dimension under the ellipsis by its distance
 // from the last one.

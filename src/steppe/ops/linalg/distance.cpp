@@ -8,8 +8,11 @@
 #include <utility>
 
 #include "steppe/dispatch/allocate.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
-#include "steppe/ops/elementwise/math.h"
+#include "steppe/ops/detail/pointwise.h"
+#include "steppe/ops/detail/prelude.h"
+#include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/linalg/linalg.h"
 #include "steppe/ops/linalg/matmul.h"
 #include "steppe/ops/reduce/reduce.h"
@@ -22,10 +25,7 @@
 namespace steppe {
 namespace {
 
-using namespace detail;
-using std::int64_t;
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr Op kCdist{"cdist", "EuclideanDistBackward0"};
 
 // The points in float64, seen from the middle of y, since a product's error grows with their norms.
 // The middle is the median of a few rows, which no outlier drags away.
@@ -65,7 +65,7 @@ Tensor product_values(const Tensor& x1, const Tensor& x2, int64_t batch) {
 Tensor distances_by_product(const Tensor& x1, const Tensor& x2, int64_t batch) {
   Tensor result = product_values(x1, x2, batch);
   if (!wants_grad(x1, x2)) return result;
-  record("EuclideanDistBackward0", {result}, {x1, x2}, {x1, x2, result}, [](Backward& b) {
+  record(kCdist.node_name, {result}, {x1, x2}, {x1, x2, result}, [](Backward& b) {
     const auto [x, y] = centred(b.saved(0), b.saved(1));
     // The distance has a corner at zero, where its gradient is zero.
     const Tensor distance = to(b.saved(2), compute_type(b.grad().dtype()));
@@ -98,6 +98,7 @@ Tensor distances_by_differences(const Tensor& x, const Tensor& y, double p, int6
 }  // namespace
 
 Tensor cdist(const Tensor& x1, const Tensor& x2, double p, DistanceMode mode) {
+  if (has_op_mode()) return call_in_mode(kCdist, cdist, x1, x2, p, mode);
   if (x1.dim() < 2 || x2.dim() < 2 || x1.size(-1) != x2.size(-1)) {
     fail("cdist: expected matrices with equally many columns, but got shapes ", x1.sizes(), " and ",
          x2.sizes());

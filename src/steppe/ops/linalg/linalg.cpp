@@ -7,7 +7,9 @@
 #include "steppe/backend/calls/linalg.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/index/index.h"
 #include "steppe/ops/linalg/matmul.h"
 #include "steppe/ops/reduce/reduce.h"
@@ -18,8 +20,11 @@
 namespace steppe::linalg {
 namespace {
 
-using namespace detail;
-using std::int64_t;
+constexpr Op kCholesky{"linalg.cholesky", "LinalgCholeskyExBackward0"};
+constexpr Op kSolveTriangular{"linalg.solve_triangular", "LinalgSolveTriangularBackward0"};
+constexpr Op kSolve{"linalg.solve", "LinalgSolveExBackward0"};
+constexpr Op kInv{"linalg.inv", "LinalgInvExBackward0"};
+constexpr Op kDet{"linalg.det", "LinalgDetBackward0"};
 
 Tensor flipped(const Tensor& matrices) { return transpose(matrices, -1, -2); }
 IntList batch_of(const Tensor& matrices) { return matrices.sizes().first(matrices.dim() - 2); }
@@ -128,7 +133,7 @@ Tensor matrix_gradient(const Tensor& x, const Tensor& y, IntList a_sizes) {
 Tensor solve_triangle(const Tensor& a, TriangleParams triangle, const Tensor& b) {
   Tensor x = substitute(a, triangle, b);
   if (!wants_grad(a, b)) return x;
-  record("LinalgSolveTriangularBackward0", {x}, {a, b}, {a, saved_if(requires_grad(a), x)},
+  record(kSolveTriangular.node_name, {x}, {a, b}, {a, saved_if(requires_grad(a), x)},
          [triangle](Backward& backward) {
            const Tensor for_b =
                solve_triangle(flipped(backward.saved(0)), {!triangle.upper, triangle.unit_diagonal},
@@ -172,16 +177,15 @@ Factors factorize(const Tensor& a, Factorization kind, const char* checked_by) {
 FactorAndInfo lower_cholesky(const Tensor& a, const char* checked_by) {
   const Factors factors = factorize(a, Factorization::Cholesky, checked_by);
   if (wants_grad(a)) {
-    record("LinalgCholeskyExBackward0", {factors.matrices}, {a}, {factors.matrices},
-           [](Backward& b) {
-             // With p the lower triangle of l.T @ grad mirrored, this is l^-T @ (p / 2) @ l^-1.
-             const Tensor upper = flipped(b.saved(0));
-             const Tensor half = matmul(upper, b.grad()) * 0.5;
-             const Tensor mirrored =
-                 triangle_of(half, {false, false}) + triangle_of(flipped(half), {true, true});
-             const Tensor one_side = solve_triangle(upper, {true, false}, mirrored);
-             b.give(0, solve_triangle(upper, {true, false}, flipped(one_side)));
-           });
+    record(kCholesky.node_name, {factors.matrices}, {a}, {factors.matrices}, [](Backward& b) {
+      // With p the lower triangle of l.T @ grad mirrored, this is l^-T @ (p / 2) @ l^-1.
+      const Tensor upper = flipped(b.saved(0));
+      const Tensor half = matmul(upper, b.grad()) * 0.5;
+      const Tensor mirrored =
+          triangle_of(half, {false, false}) + triangle_of(flipped(half), {true, true});
+      const Tensor one_side = solve_triangle(upper, {true, false}, mirrored);
+      b.give(0, solve_triangle(upper, {true, false}, flipped(one_side)));
+    });
   }
   return {factors.matrices, factors.info};
 }
@@ -202,7 +206,7 @@ Tensor solve_factored(const Tensor& a, const Tensor& lu, const Tensor& order, bo
     x = substitute(lu, {true, false}, substitute(lu, {false, true}, reordered));
   }
   if (!wants_grad(a, b)) return x;
-  record("LinalgSolveExBackward0", {x}, {a, b}, {a, lu, order, saved_if(requires_grad(a), x)},
+  record(kSolve.node_name, {x}, {a, b}, {a, lu, order, saved_if(requires_grad(a), x)},
          [transposed](Backward& backward) {
            const Tensor for_b = solve_factored(backward.saved(0), backward.saved(1),
                                                backward.saved(2), !transposed, backward.grad());
@@ -225,7 +229,7 @@ Tensor invert_factored(const Tensor& lu, const Tensor& order) {
 
 Tensor with_inverse_gradient(Tensor inverse, const Tensor& a) {
   if (!wants_grad(a)) return inverse;
-  record("LinalgInvExBackward0", {inverse}, {a}, {inverse}, [](Backward& b) {
+  record(kInv.node_name, {inverse}, {a}, {inverse}, [](Backward& b) {
     const Tensor turned = flipped(b.saved(0));
     b.give(0, -matmul(turned, matmul(b.grad(), turned)));
   });
@@ -293,9 +297,10 @@ void det_gradient(Backward& b) {
 }  // namespace
 
 FactorAndInfo cholesky_ex(const Tensor& a, bool upper, bool check_errors) {
-  constexpr const char* kOp = "linalg.cholesky";
-  check_square(kOp, a);
-  FactorAndInfo result = lower_cholesky(upper ? flipped(a) : a, check_errors ? kOp : nullptr);
+  if (has_op_mode()) return call_in_mode(kCholesky, cholesky_ex, a, upper, check_errors);
+  check_square(kCholesky.name, a);
+  FactorAndInfo result =
+      lower_cholesky(upper ? flipped(a) : a, check_errors ? kCholesky.name : nullptr);
   if (upper) result.factor = column_major_copy(flipped(result.factor));
   return result;
 }
@@ -311,38 +316,43 @@ Tensor cholesky_solve(const Tensor& b, const Tensor& factor, bool upper) {
 
 Tensor solve_triangular(const Tensor& a, const Tensor& b, bool upper, bool left,
                         bool unitriangular) {
-  check_system("linalg.solve_triangular", a, b, left);
+  if (has_op_mode()) {
+    return call_in_mode(kSolveTriangular, solve_triangular, a, b, upper, left, unitriangular);
+  }
+  check_system(kSolveTriangular.name, a, b, left);
   if (left) return solve_triangle(a, {upper, unitriangular}, b);
   return column_major_copy(
       flipped(solve_triangle(flipped(a), {!upper, unitriangular}, flipped(b))));
 }
 
 Tensor solve(const Tensor& a, const Tensor& b, bool left) {
-  constexpr const char* kOp = "linalg.solve";
-  check_square(kOp, a);
+  if (has_op_mode()) return call_in_mode(kSolve, solve, a, b, left);
+  check_square(kSolve.name, a);
   const bool has_vectors = b.dim() == 1 || b.sizes() == IntList(a.sizes().first(a.dim() - 1));
   if (has_vectors && !left) {
-    fail(kOp, ": left=False expects matrices, but got vectors of shape ", b.sizes());
+    fail(kSolve.name, ": left=False expects matrices, but got vectors of shape ", b.sizes());
   }
   const Tensor sides = has_vectors ? unsqueeze(b, -1) : b;
-  check_system(kOp, a, sides, left);
-  const Factors lu = factorize(a, Factorization::Lu, kOp);
+  check_system(kSolve.name, a, sides, left);
+  const Factors lu = factorize(a, Factorization::Lu, kSolve.name);
   const Tensor x = solve_factored(a, lu.matrices, lu.order, !left, left ? sides : flipped(sides));
   return has_vectors ? squeeze(x, {-1}) : left ? x : flipped(x);
 }
 
 Tensor inv(const Tensor& a) {
-  check_square("linalg.inv", a);
-  const Factors lu = factorize(a, Factorization::Lu, "linalg.inv");
+  if (has_op_mode()) return call_in_mode(kInv, inv, a);
+  check_square(kInv.name, a);
+  const Factors lu = factorize(a, Factorization::Lu, kInv.name);
   return with_inverse_gradient(invert_factored(lu.matrices, lu.order), a);
 }
 
 Tensor det(const Tensor& a) {
-  check_square("linalg.det", a);
+  if (has_op_mode()) return call_in_mode(kDet, det, a);
+  check_square(kDet.name, a);
   const Factors lu = factorize(a, Factorization::Lu, nullptr);
   Tensor result = to(product_of_pivots(lu.matrices, lu.sign), a.dtype());
   if (wants_grad(a)) {
-    record("LinalgDetBackward0", {result}, {a}, {a, result, lu.matrices, lu.order, lu.sign},
+    record(kDet.node_name, {result}, {a}, {a, result, lu.matrices, lu.order, lu.sign},
            &det_gradient);
   }
   return result;

@@ -5,15 +5,25 @@
 #include "steppe/backend/calls/matmul.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
 namespace {
 
-using namespace detail;
-using std::int64_t;
+constexpr Op kMm{"mm", "MmBackward0"};
+constexpr Op kBmm{"bmm", "BmmBackward0"};
+constexpr Op kMv{"mv", "MvBackward0"};
+constexpr Op kDot{"dot", "DotBackward0"};
+constexpr Op kAddmm{"addmm", "AddmmBackward0"};
+constexpr Op kAddmv{"addmv", "AddmvBackward0"};
+constexpr Op kBaddbmm{"baddbmm", "BaddbmmBackward0"};
+constexpr Op kMatmul{"matmul", "MmBackward0"};
+constexpr Op kBatchedMatmul{"matmul", "BmmBackward0"};
+constexpr Op kLinear{"linear", "AddmmBackward0"};
 
 // A matrix, or a batch of them, that a product may read transposed.
 struct Factor {
@@ -76,7 +86,7 @@ struct FactorForm {
       // A matrix that a batch shares sums over the batch inside the product.
       return product({stacked_rows(x.flipped()), true}, {stacked_rows(y)}, alpha);
     }
-    return multiply_into("MmBackward0", allocate_product("matmul", x, y, column_major), x, y, {},
+    return multiply_into(kMm.node_name, allocate_product("matmul", x, y, column_major), x, y, {},
                          {.alpha = alpha});
   }
 
@@ -145,13 +155,13 @@ void check_addend(const char* op, const char* name, const Tensor& addend, const 
   }
 }
 
-Tensor multiply(const char* op, const char* node, const Tensor& a, const Tensor& b) {
-  check_factors(op, a, b);
+Tensor multiply(const Op& op, const Tensor& a, const Tensor& b) {
+  check_factors(op.name, a, b);
   if (a.dim() == 1) {
-    return squeeze(multiply(op, node, unsqueeze(a, 0), b), {b.dim() == 1 ? -1 : -2});
+    return squeeze(multiply(op, unsqueeze(a, 0), b), {b.dim() == 1 ? -1 : -2});
   }
-  if (b.dim() == 1) return squeeze(multiply(op, node, a, unsqueeze(b, 1)), {-1});
-  return multiply_into(node, allocate_product(op, {a}, {b}, false), {a}, {b});
+  if (b.dim() == 1) return squeeze(multiply(op, a, unsqueeze(b, 1)), {-1});
+  return multiply_into(op.node_name, allocate_product(op.name, {a}, {b}, false), {a}, {b});
 }
 
 // Integer tensors take whole factors only, and the kernel's double must hold them exactly.
@@ -165,14 +175,14 @@ double scale_for(const char* op, const char* name, Scalar scale, DType dtype) {
   return static_cast<double>(whole);
 }
 
-Tensor add_product(const char* op, const char* node, const Tensor& addend, const Tensor& a,
-                   const Tensor& b, Scalar beta, Scalar alpha) {
-  check_factors(op, a, b);
-  const Scaling scaling{scale_for(op, "alpha", alpha, a.dtype()),
-                        scale_for(op, "beta", beta, a.dtype())};
-  Tensor result = allocate_product(op, {a}, {b}, false);
-  check_addend(op, "input", addend, result);
-  return multiply_into(node, std::move(result), {a}, {b}, addend, scaling);
+Tensor add_product(const Op& op, const Tensor& addend, const Tensor& a, const Tensor& b,
+                   Scalar beta, Scalar alpha) {
+  check_factors(op.name, a, b);
+  const Scaling scaling{scale_for(op.name, "alpha", alpha, a.dtype()),
+                        scale_for(op.name, "beta", beta, a.dtype())};
+  Tensor result = allocate_product(op.name, {a}, {b}, false);
+  check_addend(op.name, "input", addend, result);
+  return multiply_into(op.node_name, std::move(result), {a}, {b}, addend, scaling);
 }
 
 void check_batches(const char* op, const Tensor& a, const Tensor& b) {
@@ -185,28 +195,33 @@ void check_batches(const char* op, const Tensor& a, const Tensor& b) {
 }  // namespace
 
 Tensor matmul(const Tensor& input, const Tensor& other) {
+  if (has_op_mode()) return call_in_mode(kMatmul, matmul, input, other);
   const bool batched = input.dim() > 2 || other.dim() > 2;
-  return multiply("matmul", batched ? "BmmBackward0" : "MmBackward0", input, other);
+  return multiply(batched ? kBatchedMatmul : kMatmul, input, other);
 }
 
 Tensor mm(const Tensor& input, const Tensor& mat2) {
+  if (has_op_mode()) return call_in_mode(kMm, mm, input, mat2);
   check_ranks("mm", input, 2, mat2, 2);
-  return multiply("mm", "MmBackward0", input, mat2);
+  return multiply(kMm, input, mat2);
 }
 
 Tensor bmm(const Tensor& input, const Tensor& mat2) {
+  if (has_op_mode()) return call_in_mode(kBmm, bmm, input, mat2);
   check_batches("bmm", input, mat2);
-  return multiply("bmm", "BmmBackward0", input, mat2);
+  return multiply(kBmm, input, mat2);
 }
 
 Tensor mv(const Tensor& input, const Tensor& vec) {
+  if (has_op_mode()) return call_in_mode(kMv, mv, input, vec);
   check_ranks("mv", input, 2, vec, 1);
-  return multiply("mv", "MvBackward0", input, vec);
+  return multiply(kMv, input, vec);
 }
 
 Tensor dot(const Tensor& input, const Tensor& other) {
+  if (has_op_mode()) return call_in_mode(kDot, dot, input, other);
   check_ranks("dot", input, 1, other, 1);
-  return multiply("dot", "DotBackward0", input, other);
+  return multiply(kDot, input, other);
 }
 
 Tensor outer(const Tensor& input, const Tensor& vec2) {
@@ -216,29 +231,32 @@ Tensor outer(const Tensor& input, const Tensor& vec2) {
 
 Tensor addmm(const Tensor& input, const Tensor& mat1, const Tensor& mat2, Scalar beta,
              Scalar alpha) {
+  if (has_op_mode()) return call_in_mode(kAddmm, addmm, input, mat1, mat2, beta, alpha);
   check_ranks("addmm", mat1, 2, mat2, 2);
-  return add_product("addmm", "AddmmBackward0", input, mat1, mat2, beta, alpha);
+  return add_product(kAddmm, input, mat1, mat2, beta, alpha);
 }
 
 Tensor addmv(const Tensor& input, const Tensor& mat, const Tensor& vec, Scalar beta, Scalar alpha) {
+  if (has_op_mode()) return call_in_mode(kAddmv, addmv, input, mat, vec, beta, alpha);
   check_ranks("addmv", mat, 2, vec, 1);
   check_factors("addmv", mat, vec);
   if (!broadcasts_to(input.sizes(), {mat.size(0)})) {
     fail("addmv: input of shape ", input.sizes(), " does not broadcast to the result's ",
          mat.size(0), " elements");
   }
-  return squeeze(add_product("addmv", "AddmvBackward0", unsqueeze(input, -1), mat,
-                             unsqueeze(vec, 1), beta, alpha),
+  return squeeze(add_product(kAddmv, unsqueeze(input, -1), mat, unsqueeze(vec, 1), beta, alpha),
                  {1});
 }
 
 Tensor baddbmm(const Tensor& input, const Tensor& batch1, const Tensor& batch2, Scalar beta,
                Scalar alpha) {
+  if (has_op_mode()) return call_in_mode(kBaddbmm, baddbmm, input, batch1, batch2, beta, alpha);
   check_batches("baddbmm", batch1, batch2);
-  return add_product("baddbmm", "BaddbmmBackward0", input, batch1, batch2, beta, alpha);
+  return add_product(kBaddbmm, input, batch1, batch2, beta, alpha);
 }
 
 Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
+  if (has_op_mode()) return call_in_mode(kLinear, linear, input, weight, bias);
   if (input.dim() == 0 || weight.dim() == 0 || weight.dim() > 2) {
     fail("linear: expected an input of at least 1 dimension and a 1-d or 2-d weight, but got ",
          "shapes ", input.sizes(), " and ", weight.sizes());
@@ -257,8 +275,8 @@ Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
   if (input.dim() == 1) return squeeze(linear(unsqueeze(input, 0), weight, bias), {0});
   Tensor result = allocate_product("linear", {input}, {weight, true}, false);
   if (bias.defined()) check_addend("linear", "bias", bias, result);
-  return multiply_into(bias.defined() ? "AddmmBackward0" : "MmBackward0", std::move(result),
-                       {input}, {weight, true}, bias);
+  return multiply_into((bias.defined() ? kLinear : kMm).node_name, std::move(result), {input},
+                       {weight, true}, bias);
 }
 
 }  // namespace steppe

@@ -8,7 +8,9 @@
 #include "steppe/backend/calls/conv.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/reduce/reduce.h"
 #include "steppe/ops/shape/view.h"
@@ -16,8 +18,12 @@
 namespace steppe {
 namespace {
 
-using namespace detail;
-using std::int64_t;
+constexpr Op kConv1d{"conv1d", "ConvolutionBackward0"};
+constexpr Op kConv2d{"conv2d", "ConvolutionBackward0"};
+constexpr Op kConv3d{"conv3d", "ConvolutionBackward0"};
+constexpr Op kConvTranspose1d{"conv_transpose1d", "ConvolutionBackward0"};
+constexpr Op kConvTranspose2d{"conv_transpose2d", "ConvolutionBackward0"};
+constexpr Op kConvTranspose3d{"conv_transpose3d", "ConvolutionBackward0"};
 
 // sum(output * conv(input, weight)) is linear in each of the three, and each kernel is its
 // derivative by one of them. So every gradient of one kernel is a call to another.
@@ -79,7 +85,7 @@ Tensor contract_into(const char* node, Role role, Tensor result, const ConvParam
 }
 
 struct ConvCall {
-  const char* op;
+  const Op& op;
   int dims;
   IntList stride, padding, dilation;
   int64_t groups;
@@ -88,15 +94,16 @@ struct ConvCall {
   IntList output_padding = {};
 };
 
-void read_list(const ConvCall& call, const char* name, IntList list, int64_t least,
-               int64_t* values) {
+void read_per_axis(const ConvCall& call, const char* name, IntList list, int64_t least,
+                   int64_t* values) {
   if (list.size() != 1 && std::cmp_not_equal(list.size(), call.dims)) {
-    fail(call.op, ": expected ", name, " to be one integer or ", call.dims, ", but got ", list);
+    fail(call.op.name, ": expected ", name, " to be one integer or ", call.dims, ", but got ",
+         list);
   }
   for (int i = 0; i < call.dims; ++i) {
     values[i] = list[list.size() == 1 ? 0 : i];
     if (values[i] < least) {
-      fail(call.op, ": expected ", name, " of at least ", least, ", but got ", list);
+      fail(call.op.name, ": expected ", name, " of at least ", least, ", but got ", list);
     }
   }
 }
@@ -107,7 +114,7 @@ int64_t output_channels(const ConvCall& call, const Tensor& weight) {
 
 void check_channels(const ConvCall& call, const Tensor& input, const Tensor& weight,
                     const Tensor& bias) {
-  const char* op = call.op;
+  const char* op = call.op.name;
   if (call.groups < 1) fail(op, ": expected groups of at least 1, but got ", call.groups);
   if (weight.size(0) < call.groups || weight.size(0) % call.groups != 0) {
     fail(op, ": expected a positive multiple of groups = ", call.groups,
@@ -126,9 +133,9 @@ void check_channels(const ConvCall& call, const Tensor& input, const Tensor& wei
   }
 }
 
-void check_operands(const ConvCall& call, const Tensor& input, const Tensor& weight,
-                    const Tensor& bias) {
-  const char* op = call.op;
+void check_convolution(const ConvCall& call, const Tensor& input, const Tensor& weight,
+                       const Tensor& bias) {
+  const char* op = call.op.name;
   if (input.dim() != call.dims + 1 && input.dim() != call.dims + 2) {
     fail(op, ": expected a ", call.dims + 1, "-d (unbatched) or ", call.dims + 2,
          "-d input, but got shape ", input.sizes());
@@ -151,20 +158,20 @@ void check_operands(const ConvCall& call, const Tensor& input, const Tensor& wei
 int64_t transposed_size(const ConvCall& call, const ConvParams& params, int axis,
                         const Tensor& input, int64_t window) {
   int64_t extra[3];
-  read_list(call, "output_padding", call.output_padding, 0, extra);
+  read_per_axis(call, "output_padding", call.output_padding, 0, extra);
   const int64_t stride = params.stride[axis], steps = input.size(axis - call.dims) - 1;
   if (extra[axis] >= std::max(stride, params.dilation[axis])) {
-    fail(call.op, ": expected output_padding ", call.output_padding, " to be below stride ",
+    fail(call.op.name, ": expected output_padding ", call.output_padding, " to be below stride ",
          call.stride, " or dilation ", call.dilation);
   }
   const double reach = static_cast<double>(stride) * std::abs(static_cast<double>(steps));
   if (reach + static_cast<double>(extra[axis]) > 0x1p60) {
-    fail(call.op, ": stride ", call.stride, " and output_padding ", call.output_padding,
+    fail(call.op.name, ": stride ", call.stride, " and output_padding ", call.output_padding,
          " are too large");
   }
   const int64_t size = steps * stride + window + extra[axis] - 2 * params.pad_before[axis];
   if (size < 1) {
-    fail(call.op, ": the output would have size ", size, " along spatial dimension ", axis,
+    fail(call.op.name, ": the output would have size ", size, " along spatial dimension ", axis,
          " (input of shape ", input.sizes(), ", kernel span ", window, ", stride ", call.stride,
          ", padding ", call.padding, ")");
   }
@@ -176,28 +183,30 @@ int64_t output_size(const ConvCall& call, ConvParams& params, int axis, const Te
                     const Tensor& weight) {
   const int64_t size = input.size(axis - call.dims), taps = weight.size(axis - call.dims);
   if (taps == 0) {
-    fail(call.op, ": expected a kernel of at least 1 element, but got shape ", weight.sizes());
+    fail(call.op.name, ": expected a kernel of at least 1 element, but got shape ", weight.sizes());
   }
   if (size == 0 && input.size(0) != 0) {
-    fail(call.op, ": only the batch or the channels may be empty, but got shape ", input.sizes());
+    fail(call.op.name, ": only the batch or the channels may be empty, but got shape ",
+         input.sizes());
   }
   // In doubles, which cannot overflow, to bound what the integers below and the kernels may reach.
   const double reach = static_cast<double>(params.dilation[axis]) * static_cast<double>(taps - 1);
   if (reach + 2 * static_cast<double>(params.pad_before[axis]) > 0x1p60) {
-    fail(call.op, ": padding ", call.padding, " and dilation ", call.dilation, " are too large");
+    fail(call.op.name, ": padding ", call.padding, " and dilation ", call.dilation,
+         " are too large");
   }
   const int64_t window = params.dilation[axis] * (taps - 1) + 1;
   if (call.transposed) return transposed_size(call, params, axis, input, window);
   if (call.same_padding) {
     if (params.stride[axis] != 1) {
-      fail(call.op, ": padding=\"same\" needs a stride of 1, but got ", call.stride);
+      fail(call.op.name, ": padding=\"same\" needs a stride of 1, but got ", call.stride);
     }
     params.pad_before[axis] = (window - 1) / 2;
     return size;
   }
   const int64_t padded = size + 2 * params.pad_before[axis];
   if (padded < window) {
-    fail(call.op, ": the kernel spans ", window, " along spatial dimension ", axis,
+    fail(call.op.name, ": the kernel spans ", window, " along spatial dimension ", axis,
          " (weight of shape ", weight.sizes(), ", dilation ", call.dilation,
          "), but the padded input has ", padded, " (shape ", input.sizes(), ", padding ",
          call.padding, ")");
@@ -205,61 +214,87 @@ int64_t output_size(const ConvCall& call, ConvParams& params, int axis, const Te
   return (padded - window) / params.stride[axis] + 1;
 }
 
-Tensor convolve_batch(Role role, const ConvParams& params, IntList sizes, const Tensor& input,
-                      const Tensor& weight, const Tensor& bias) {
+Tensor convolve_batch(const Op& op, Role role, const ConvParams& params, IntList sizes,
+                      const Tensor& input, const Tensor& weight, const Tensor& bias) {
   // In one dimension PyTorch heeds only the weight's layout.
   const bool channels_last = params.spatial_dims == 1
                                  ? has_channels_innermost(weight)
                                  : suggests_channels_last(input.sizes(), input.strides()) ||
                                        suggests_channels_last(weight.sizes(), weight.strides());
-  return contract_into("ConvolutionBackward0", role,
+  return contract_into(op.node_name, role,
                        allocate(sizes, channels_last, input.dtype(), input.device()), params, input,
                        weight, bias);
 }
 
 Tensor convolve(const ConvCall& call, const Tensor& input, const Tensor& weight,
                 const Tensor& bias) {
-  check_operands(call, input, weight, bias);
+  if (has_op_mode()) return call_in_mode(call.op, convolve, call, input, weight, bias);
+  check_convolution(call, input, weight, bias);
   ConvParams params{call.dims, {1, 1, 1}, {0, 0, 0}, {1, 1, 1}, call.groups};
-  read_list(call, "stride", call.stride, 1, params.stride);
-  read_list(call, "padding", call.padding, 0, params.pad_before);
-  read_list(call, "dilation", call.dilation, 1, params.dilation);
+  read_per_axis(call, "stride", call.stride, 1, params.stride);
+  read_per_axis(call, "padding", call.padding, 0, params.pad_before);
+  read_per_axis(call, "dilation", call.dilation, 1, params.dilation);
   const bool batched = input.dim() == weight.dim();
   Dims sizes{batched ? input.size(0) : 1, output_channels(call, weight)};
   for (int axis = 0; axis < call.dims; ++axis) {
     sizes.push_back(output_size(call, params, axis, input, weight));
   }
   const Role role = call.transposed ? kInput : kOutput;
-  if (batched) return convolve_batch(role, params, sizes, input, weight, bias);
-  return squeeze(convolve_batch(role, params, sizes, unsqueeze(input, 0), weight, bias), {0});
+  if (batched) return convolve_batch(call.op, role, params, sizes, input, weight, bias);
+  return squeeze(convolve_batch(call.op, role, params, sizes, unsqueeze(input, 0), weight, bias),
+                 {0});
 }
 
 }  // namespace
 
-#define STEPPE_CONV_OP(name, dims)                                                                 \
-  Tensor name(const Tensor& input, const Tensor& weight, const Tensor& bias, IntList stride,       \
-              IntList padding, IntList dilation, int64_t groups) {                                 \
-    return convolve({#name, dims, stride, padding, dilation, groups}, input, weight, bias);        \
-  }                                                                                                \
-  Tensor name(const Tensor& input, const Tensor& weight, const Tensor& bias, IntList stride,       \
-              Padding padding, IntList dilation, int64_t groups) {                                 \
-    return convolve({#name, dims, stride, {0}, dilation, groups, padding == Padding::Same}, input, \
-                    weight, bias);                                                                 \
-  }
+Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias, IntList stride,
+              IntList padding, IntList dilation, int64_t groups) {
+  return convolve({kConv1d, 1, stride, padding, dilation, groups}, input, weight, bias);
+}
+Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias, IntList stride,
+              Padding padding, IntList dilation, int64_t groups) {
+  return convolve({kConv1d, 1, stride, {0}, dilation, groups, padding == Padding::Same}, input,
+                  weight, bias);
+}
+Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, IntList stride,
+              IntList padding, IntList dilation, int64_t groups) {
+  return convolve({kConv2d, 2, stride, padding, dilation, groups}, input, weight, bias);
+}
+Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, IntList stride,
+              Padding padding, IntList dilation, int64_t groups) {
+  return convolve({kConv2d, 2, stride, {0}, dilation, groups, padding == Padding::Same}, input,
+                  weight, bias);
+}
+Tensor conv3d(const Tensor& input, const Tensor& weight, const Tensor& bias, IntList stride,
+              IntList padding, IntList dilation, int64_t groups) {
+  return convolve({kConv3d, 3, stride, padding, dilation, groups}, input, weight, bias);
+}
+Tensor conv3d(const Tensor& input, const Tensor& weight, const Tensor& bias, IntList stride,
+              Padding padding, IntList dilation, int64_t groups) {
+  return convolve({kConv3d, 3, stride, {0}, dilation, groups, padding == Padding::Same}, input,
+                  weight, bias);
+}
 
-STEPPE_CONV_OP(conv1d, 1)
-STEPPE_CONV_OP(conv2d, 2)
-STEPPE_CONV_OP(conv3d, 3)
-
-#define STEPPE_TRANSPOSED_OP(name, dims)                                                           \
-  Tensor name(const Tensor& input, const Tensor& weight, const Tensor& bias, IntList stride,       \
-              IntList padding, IntList output_padding, int64_t groups, IntList dilation) {         \
-    return convolve({#name, dims, stride, padding, dilation, groups, false, true, output_padding}, \
-                    input, weight, bias);                                                          \
-  }
-
-STEPPE_TRANSPOSED_OP(conv_transpose1d, 1)
-STEPPE_TRANSPOSED_OP(conv_transpose2d, 2)
-STEPPE_TRANSPOSED_OP(conv_transpose3d, 3)
+Tensor conv_transpose1d(const Tensor& input, const Tensor& weight, const Tensor& bias,
+                        IntList stride, IntList padding, IntList output_padding, int64_t groups,
+                        IntList dilation) {
+  return convolve(
+      {kConvTranspose1d, 1, stride, padding, dilation, groups, false, true, output_padding}, input,
+      weight, bias);
+}
+Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias,
+                        IntList stride, IntList padding, IntList output_padding, int64_t groups,
+                        IntList dilation) {
+  return convolve(
+      {kConvTranspose2d, 2, stride, padding, dilation, groups, false, true, output_padding}, input,
+      weight, bias);
+}
+Tensor conv_transpose3d(const Tensor& input, const Tensor& weight, const Tensor& bias,
+                        IntList stride, IntList padding, IntList output_padding, int64_t groups,
+                        IntList dilation) {
+  return convolve(
+      {kConvTranspose3d, 3, stride, padding, dilation, groups, false, true, output_padding}, input,
+      weight, bias);
+}
 
 }  // namespace steppe

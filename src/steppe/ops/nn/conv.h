@@ -14,28 +14,32 @@ enum class Padding : std::uint8_t {
   Same,   // enough to keep the size, with any odd element at the end; needs a stride of 1
 };
 
-#define STEPPE_CONV_OP(name)                                                                 \
-  Tensor name(const Tensor& input, const Tensor& weight, const Tensor& bias = {},            \
-              IntList stride = {1}, IntList padding = {0}, IntList dilation = {1},           \
-              std::int64_t groups = 1);                                                      \
-  Tensor name(const Tensor& input, const Tensor& weight, const Tensor& bias, IntList stride, \
-              Padding padding, IntList dilation = {1}, std::int64_t groups = 1)
-
-STEPPE_CONV_OP(conv1d);
-STEPPE_CONV_OP(conv2d);
-STEPPE_CONV_OP(conv3d);
-#undef STEPPE_CONV_OP
+Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
+              IntList stride = {1}, IntList padding = {0}, IntList dilation = {1},
+              std::int64_t groups = 1);
+Tensor conv1d(const Tensor& input, const Tensor& weight, const Tensor& bias, IntList stride,
+              Padding padding, IntList dilation = {1}, std::int64_t groups = 1);
+Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
+              IntList stride = {1}, IntList padding = {0}, IntList dilation = {1},
+              std::int64_t groups = 1);
+Tensor conv2d(const Tensor& input, const Tensor& weight, const Tensor& bias, IntList stride,
+              Padding padding, IntList dilation = {1}, std::int64_t groups = 1);
+Tensor conv3d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
+              IntList stride = {1}, IntList padding = {0}, IntList dilation = {1},
+              std::int64_t groups = 1);
+Tensor conv3d(const Tensor& input, const Tensor& weight, const Tensor& bias, IntList stride,
+              Padding padding, IntList dilation = {1}, std::int64_t groups = 1);
 
 // The gradient of a convolution by its input, so the weight is (C, O / groups, kernel...). A stride
 // maps several sizes to one; `output_padding` adds to the end of the smallest.
-#define STEPPE_CONV_OP(name)                                                             \
-  Tensor name(const Tensor& input, const Tensor& weight, const Tensor& bias = {},        \
-              IntList stride = {1}, IntList padding = {0}, IntList output_padding = {0}, \
-              std::int64_t groups = 1, IntList dilation = {1})
-
-STEPPE_CONV_OP(conv_transpose1d);
-STEPPE_CONV_OP(conv_transpose2d);
-STEPPE_CONV_OP(conv_transpose3d);
-#undef STEPPE_CONV_OP
+Tensor conv_transpose1d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
+                        IntList stride = {1}, IntList padding = {0}, IntList output_padding = {0},
+                        std::int64_t groups = 1, IntList dilation = {1});
+Tensor conv_transpose2d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
+                        IntList stride = {1}, IntList padding = {0}, IntList output_padding = {0},
+                        std::int64_t groups = 1, IntList dilation = {1});
+Tensor conv_transpose3d(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
+                        IntList stride = {1}, IntList padding = {0}, IntList output_padding = {0},
+                        std::int64_t groups = 1, IntList dilation = {1});
 
 }  // namespace steppe

@@ -4,11 +4,10 @@
 #include <cmath>
 
 #include "steppe/dispatch/allocate.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/random/sample.h"
 
 namespace steppe {
-
-using namespace detail;
 
 namespace {
 

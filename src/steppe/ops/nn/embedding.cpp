@@ -3,7 +3,9 @@
 #include "steppe/backend/calls/index.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/index/index.h"
 #include "steppe/ops/reduce/reduce.h"
 #include "steppe/ops/shape/copy.h"
@@ -12,9 +14,9 @@
 
 namespace steppe {
 
-using namespace detail;
-
 namespace {
+
+constexpr Op kEmbedding{"embedding", "EmbeddingBackward0"};
 
 constexpr std::int64_t kNoPadding = -1;
 
@@ -49,6 +51,7 @@ Tensor weight_gradient(const Tensor& grad, const Tensor& index, IntList weight_s
 }  // namespace
 
 Tensor embedding(const Tensor& input, const Tensor& weight, const EmbeddingOptions& options) {
+  if (has_op_mode()) return call_in_mode(kEmbedding, embedding, input, weight, options);
   if (weight.dim() != 2) fail("embedding: expected a 2-d weight, but got shape ", weight.sizes());
   if (input.dtype() != DType::Int64 && input.dtype() != DType::Int32) {
     fail("embedding: expected int64 or int32 indices, but got ", input.dtype());
@@ -69,7 +72,7 @@ Tensor embedding(const Tensor& input, const Tensor& weight, const EmbeddingOptio
   const Tensor rows = alias(result, {index.numel(), weight.size(1)}, {weight.size(1), 1}, 0);
   launch<kernel::IndexSelect>({0, false, false}, {rows}, {.source = weight, .index = index});
   if (wants_grad(weight)) {
-    record("EmbeddingBackward0", {result}, {weight}, {index},
+    record(kEmbedding.node_name, {result}, {weight}, {index},
            [padding, by_frequency = options.scale_grad_by_freq](Backward& b) {
              b.give(0,
                     weight_gradient(b.grad(), b.saved(0), b.input_sizes(0), padding, by_frequency));

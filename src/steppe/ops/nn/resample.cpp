@@ -8,8 +8,10 @@
 #include "steppe/backend/taps.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/layer_parts.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/index/index.h"
 #include "steppe/ops/nn/pool/pool.h"
 #include "steppe/ops/shape/factory.h"
@@ -17,10 +19,9 @@
 
 namespace steppe {
 
-using namespace detail;
-using std::int64_t;
-
 namespace {
+
+constexpr Op kInterpolate{"interpolate", "UpsampleBackward0"};
 
 // clang-format off
 constexpr Pointwise kBlend{"interpolate", Formula::blend, Promotion::Common, "BlendBackward0",
@@ -40,7 +41,7 @@ Tensor resize_at_once(const Tensor& input, const RemapParams& params, IntList si
   if (wants_grad(input)) {
     RemapParams back = params;
     back.transposed = !params.transposed;
-    record("UpsampleBackward0", {result}, {input}, {},
+    record(kInterpolate.node_name, {result}, {input}, {},
            [back](Backward& b) { b.give(0, resize_at_once(b.grad(), back, b.input_sizes(0))); });
   }
   return result;
@@ -138,6 +139,9 @@ void check_shuffle(const char* op, const Tensor& input, int64_t factor) {
 
 Tensor interpolate(const Tensor& input, IntList size, Interpolation mode, bool align_corners,
                    std::span<const double> scale_factors) {
+  if (has_op_mode()) {
+    return call_in_mode(kInterpolate, interpolate, input, size, mode, align_corners, scale_factors);
+  }
   check_sizes(input, size, scale_factors.size());
   const bool blends = mode == Interpolation::Linear || mode == Interpolation::Cubic;
   if (align_corners && !blends) {

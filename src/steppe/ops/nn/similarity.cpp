@@ -1,12 +1,11 @@
 #include "steppe/ops/nn/similarity.h"
 
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/reduce/reduce.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
-
-using namespace detail;
 
 Tensor normalize(const Tensor& input, double p, IntList dims, double eps) {
   // In float16 the norm may overflow, and `eps` is zero.

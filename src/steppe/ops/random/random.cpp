@@ -14,11 +14,10 @@
 #include "steppe/dispatch/observer.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/inplace.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/shape/copy.h"
 
 namespace steppe {
-
-using namespace detail;
 
 namespace {
 
@@ -29,7 +28,7 @@ std::uint64_t entropy() {
   return std::uint64_t{source()} << 32 | source();
 }
 
-void check_floating(const char* op, DType dtype) {
+void check_draws_floats(const char* op, DType dtype) {
   if (!is_floating(dtype)) {
     fail<ErrorKind::NotImplemented>(op, ": expected a floating dtype, but got ", dtype);
   }
@@ -60,7 +59,7 @@ void check_holds(const char* op, DType dtype, std::int64_t first, std::int64_t l
 
 RandomParams real_params(const char* op, DType dtype, Distribution distribution, double first = 0,
                          double second = 1) {
-  check_floating(op, dtype);
+  check_draws_floats(op, dtype);
   return {distribution, first, second, 0, 0};
 }
 

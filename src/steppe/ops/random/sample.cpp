@@ -10,6 +10,7 @@
 #include "steppe/dispatch/launch.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/inplace.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/detail/window.h"
 #include "steppe/ops/nn/activation/softmax.h"
 #include "steppe/ops/reduce/reduce.h"
@@ -18,11 +19,9 @@
 
 namespace steppe {
 
-using namespace detail;
-
 namespace {
 
-void check_floating(const char* op, const Tensor& tensor) {
+void check_floating_operand(const char* op, const Tensor& tensor) {
   if (!is_floating(tensor.dtype())) {
     fail<ErrorKind::NotImplemented>(op, ": expected a floating dtype, but got ", tensor.dtype());
   }
@@ -128,7 +127,7 @@ Tensor draw_bernoulli(const Tensor& probability, IntList sizes, DType dtype,
 // itself where that can be.
 template <class Fill>
 Tensor fill_reals(const char* op, const Tensor& target, const Fill& fill) {
-  check_floating(op, target);
+  check_floating_operand(op, target);
   check_writable(op, target, wants_grad(target));
   const DType dtype = compute_type(target.dtype());
   if (dtype == target.dtype() && target.is_contiguous() && !wants_grad(target)) {
@@ -167,7 +166,7 @@ void detail::require(const Tensor& conditions, ErrorKind error, std::string_view
 }
 
 Tensor bernoulli(const Tensor& probability, const Generator& generator) {
-  check_floating("bernoulli", probability);
+  check_floating_operand("bernoulli", probability);
   Tensor result = draw_bernoulli(probability, probability.sizes(), probability.dtype(), generator);
   record_zero_gradient("BernoulliBackward0", result, probability);
   return result;
@@ -178,7 +177,7 @@ Tensor bernoulli_(const Tensor& target, const TensorOrScalar& probability,
   const Tensor& chance = probability.tensor();
   check_writable("bernoulli_", target, wants_grad(target));
   if (!chance.impl().is_number) {
-    check_floating("bernoulli_", chance);
+    check_floating_operand("bernoulli_", chance);
     if (!broadcasts_to(chance.sizes(), target.sizes())) {
       fail("bernoulli_: probabilities of shape ", chance.sizes(),
            " do not broadcast to the target's shape ", target.sizes());
@@ -196,7 +195,7 @@ Tensor bernoulli_(const Tensor& target, const TensorOrScalar& probability,
 }
 
 Tensor poisson(const Tensor& rate, const Generator& generator) {
-  check_floating("poisson", rate);
+  check_floating_operand("poisson", rate);
   Tensor result =
       run_sampler({Sampler::Poisson}, rate.sizes(), rate.dtype(), generator.next_draw(), rate);
   record_zero_gradient("PoissonBackward0", result, rate);
@@ -219,7 +218,7 @@ Tensor normal(const TensorOrScalar& mean, const TensorOrScalar& std, const Gener
   const Tensor &centre = mean.tensor(), &spread = std.tensor();
   const Tensor& model = centre.impl().is_number ? spread : centre;
   if (model.impl().is_number) fail<ErrorKind::Type>("normal: expected a size with two numbers");
-  check_floating("normal", model);
+  check_floating_operand("normal", model);
   Dims sizes(centre.sizes());
   broadcast_into("normal", sizes, spread.sizes());
   require(ge(spread, 0), ErrorKind::Runtime, "normal: expected std >= 0");
@@ -231,13 +230,13 @@ Tensor normal(const TensorOrScalar& mean, const TensorOrScalar& std, const Gener
 }
 
 Tensor standard_gamma(const Tensor& concentration, const Generator& generator) {
-  check_floating("_standard_gamma", concentration);
+  check_floating_operand("_standard_gamma", concentration);
   return draw_gamma(concentration, false, generator);
 }
 
 // By way of logarithms, since at small concentrations every gamma draw of a point can underflow.
 Tensor sample_dirichlet(const Tensor& concentration, const Generator& generator) {
-  check_floating("_sample_dirichlet", concentration);
+  check_floating_operand("_sample_dirichlet", concentration);
   const DType dtype = concentration.dtype();
   const Tensor point = softmax(draw_gamma(to(concentration, DType::Float64), true, generator), -1);
   return to(clamp(point, smallest_normal(dtype), 1 - step_below_one(dtype)), dtype);

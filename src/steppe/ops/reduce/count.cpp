@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/index/index.h"
 #include "steppe/ops/index/mask.h"
 #include "steppe/ops/reduce/scan.h"
@@ -11,8 +12,6 @@
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
-
-using namespace detail;
 
 namespace {
 

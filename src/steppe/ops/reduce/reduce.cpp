@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/detail/reduced_dims.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/shape/copy.h"
@@ -11,9 +13,14 @@
 
 namespace steppe {
 
-using namespace detail;
-
 namespace {
+
+constexpr Op kSum{"sum", "SumBackward0"};
+constexpr Op kMean{"mean", "MeanBackward0"};
+constexpr Op kProd{"prod", "ProdBackward0"};
+constexpr Op kNansum{"nansum", "NansumBackward0"};
+constexpr Op kAny{"any"};
+constexpr Op kAll{"all"};
 
 // The kernel converts each term to the accumulator's type, which would truncate 0.5 to false.
 Tensor accumulate(Reduction reduction, const Tensor& input, ReducedDims over,
@@ -26,8 +33,19 @@ Tensor accumulate(Reduction reduction, const Tensor& input, ReducedDims over,
 Tensor sum_over(const Tensor& input, ReducedDims over, std::optional<DType> dtype) {
   Tensor result = accumulate(Reduction::Sum, input, over, dtype);
   if (wants_grad(input)) {
-    record("SumBackward0", {result}, {input}, {},
+    record(kSum.node_name, {result}, {input}, {},
            [over](Backward& b) { b.give(0, over.spread(b.grad(), b.input_sizes(0))); });
+  }
+  return result;
+}
+
+Tensor sum_of_numbers(const Tensor& input, ReducedDims over, DType dtype) {
+  Tensor result = over.reduce(Reduction::NanSum, input, dtype);
+  if (wants_grad(input)) {
+    record(kNansum.node_name, {result}, {input}, {input}, [over](Backward& b) {
+      const Tensor x = b.saved(0);
+      b.give(0, where(isnan(x), 0, over.restore(b.grad(), x.sizes())));
+    });
   }
   return result;
 }
@@ -62,6 +80,7 @@ Tensor reduce_truth(const char* op, Reduction reduction, const Tensor& input, In
 }  // namespace
 
 Tensor sum(const Tensor& input, IntList dims, bool keepdim, std::optional<DType> dtype) {
+  if (has_op_mode()) return call_in_mode(kSum, sum, input, dims, keepdim, dtype);
   return sum_over(input, ReducedDims::of("sum", input, dims, keepdim), dtype);
 }
 
@@ -84,13 +103,14 @@ Tensor sum_to_size(const Tensor& input, IntList sizes) {
 }
 
 Tensor mean(const Tensor& input, IntList dims, bool keepdim, std::optional<DType> dtype) {
+  if (has_op_mode()) return call_in_mode(kMean, mean, input, dims, keepdim, dtype);
   const DType type = dtype.value_or(input.dtype());
   if (!is_floating(type)) fail("mean: expected a floating dtype, but got ", type);
   const auto over = ReducedDims::of("mean", input, dims, keepdim);
   const auto count = static_cast<double>(over.term_count(input.sizes()));
   Tensor result = over.reduce(Reduction::Sum, input, type, count);
   if (wants_grad(input)) {
-    record("MeanBackward0", {result}, {input}, {}, [over, count](Backward& b) {
+    record(kMean.node_name, {result}, {input}, {}, [over, count](Backward& b) {
       b.give(0, over.spread(b.grad() / std::max(count, 1.0), b.input_sizes(0)));
     });
   }
@@ -98,10 +118,11 @@ Tensor mean(const Tensor& input, IntList dims, bool keepdim, std::optional<DType
 }
 
 Tensor prod(const Tensor& input, IntList dims, bool keepdim, std::optional<DType> dtype) {
+  if (has_op_mode()) return call_in_mode(kProd, prod, input, dims, keepdim, dtype);
   const auto over = ReducedDims::of("prod", input, dims, keepdim);
   Tensor result = accumulate(Reduction::Product, input, over, dtype);
   if (wants_grad(input)) {
-    record("ProdBackward0", {result}, {input}, {input}, [over](Backward& b) {
+    record(kProd.node_name, {result}, {input}, {input}, [over](Backward& b) {
       const Tensor x = to(b.saved(0), compute_type(b.grad().dtype()));
       b.give(0, over.restore(b.grad(), x.sizes()) * product_of_others(x, over.list()));
     });
@@ -109,11 +130,32 @@ Tensor prod(const Tensor& input, IntList dims, bool keepdim, std::optional<DType
   return result;
 }
 
+Tensor nansum(const Tensor& input, IntList dims, bool keepdim, std::optional<DType> dtype) {
+  if (has_op_mode()) return call_in_mode(kNansum, nansum, input, dims, keepdim, dtype);
+  if (!is_floating(input.dtype())) return sum(input, dims, keepdim, dtype);
+  const DType type = dtype.value_or(input.dtype());
+  if (!is_floating(type)) return sum(where(isnan(input), 0, input), dims, keepdim, type);
+  return sum_of_numbers(input, ReducedDims::of("nansum", input, dims, keepdim), type);
+}
+
+Tensor nanmean(const Tensor& input, IntList dims, bool keepdim, std::optional<DType> dtype) {
+  const DType type = dtype.value_or(input.dtype());
+  if (!is_floating(input.dtype()) || !is_floating(type)) {
+    fail("nanmean: expected floating dtypes, but got ", input.dtype(), " and ", type);
+  }
+  const Tensor present = input == input;  // NOLINT(misc-redundant-expression): false at NaN
+  const auto over = ReducedDims::of("nanmean", input, dims, keepdim);
+  const DType wide = compute_type(type);
+  return to(sum_of_numbers(input, over, wide) / over.reduce(Reduction::Sum, present, wide), type);
+}
+
 Tensor any(const Tensor& input, IntList dims, bool keepdim) {
+  if (has_op_mode()) return call_in_mode(kAny, any, input, dims, keepdim);
   return reduce_truth("any", Reduction::Max, input, dims, keepdim);
 }
 
 Tensor all(const Tensor& input, IntList dims, bool keepdim) {
+  if (has_op_mode()) return call_in_mode(kAll, all, input, dims, keepdim);
   return reduce_truth("all", Reduction::Min, input, dims, keepdim);
 }
 

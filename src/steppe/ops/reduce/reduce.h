@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "steppe/core/tensor.h"
 
@@ -15,6 +16,13 @@ Tensor prod(const Tensor& input, IntList dims = {}, bool keepdim = false,
             std::optional<DType> dtype = {});
 Tensor mean(const Tensor& input, IntList dims = {}, bool keepdim = false,
             std::optional<DType> dtype = {});
+
+// These leave NaNs out.
+Tensor nansum(const Tensor& input, IntList dims = {}, bool keepdim = false,
+              std::optional<DType> dtype = {});
+Tensor nanmean(const Tensor& input, IntList dims = {}, bool keepdim = false,
+               std::optional<DType> dtype = {});
+
 Tensor any(const Tensor& input, IntList dims = {}, bool keepdim = false);
 Tensor all(const Tensor& input, IntList dims = {}, bool keepdim = false);
 
@@ -26,6 +34,7 @@ Tensor amax(const Tensor& input, IntList dims = {}, bool keepdim = false);
 Tensor amin(const Tensor& input, IntList dims = {}, bool keepdim = false);
 Tensor max(const Tensor& input);
 Tensor min(const Tensor& input);
+std::pair<Tensor, Tensor> aminmax(const Tensor& input, IntList dims = {}, bool keepdim = false);
 
 struct ValuesAndIndices {
   Tensor values, indices;
@@ -41,6 +50,10 @@ Tensor argmin(const Tensor& input, std::optional<std::int64_t> dim = {}, bool ke
 // These divide by the number of terms less `correction`. The name `std` is taken in C++.
 Tensor var(const Tensor& input, IntList dims = {}, double correction = 1, bool keepdim = false);
 Tensor std_dev(const Tensor& input, IntList dims = {}, double correction = 1, bool keepdim = false);
+std::pair<Tensor, Tensor> var_mean(const Tensor& input, IntList dims = {}, double correction = 1,
+                                   bool keepdim = false);
+std::pair<Tensor, Tensor> std_mean(const Tensor& input, IntList dims = {}, double correction = 1,
+                                   bool keepdim = false);
 // The vector p-norm. p may be infinite, and 0 counts the elements that are not zero.
 Tensor norm(const Tensor& input, double p = 2, IntList dims = {}, bool keepdim = false,
             std::optional<DType> dtype = {});

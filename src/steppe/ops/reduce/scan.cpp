@@ -4,8 +4,10 @@
 #include "steppe/backend/calls/scan.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
-#include "steppe/ops/elementwise/math.h"
+#include "steppe/ops/detail/prelude.h"
+#include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/index/index.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/factory.h"
@@ -14,9 +16,13 @@
 
 namespace steppe {
 
-using namespace detail;
-
 namespace {
+
+constexpr Op kCumsum{"cumsum", "CumsumBackward0"};
+constexpr Op kCumprod{"cumprod", "CumprodBackward0"};
+constexpr Op kLogcumsumexp{"logcumsumexp", "LogcumsumexpBackward0"};
+constexpr Op kCummax{"cummax", "CummaxBackward0"};
+constexpr Op kCummin{"cummin", "CumminBackward0"};
 
 // Records nothing.
 Tensor run_scan(ScanParams params, const Tensor& input, DType dtype, const Tensor& links = {},
@@ -36,7 +42,7 @@ Tensor all_but_last(const Tensor& x, int dim) { return slice(x, dim, 0, -1); }
 Tensor running_sum(const Tensor& input, int dim, bool reversed, DType dtype) {
   Tensor result = run_scan({Scan::Sum, reversed, dim}, input, dtype);
   if (wants_grad(input)) {
-    record("CumsumBackward0", {result}, {input}, {}, [dim, reversed](Backward& b) {
+    record(kCumsum.node_name, {result}, {input}, {}, [dim, reversed](Backward& b) {
       b.give(0, running_sum(b.grad(), dim, !reversed, b.grad().dtype()));
     });
   }
@@ -99,14 +105,13 @@ Tensor logcumsumexp_gradient(const Tensor& grad, const Tensor& x, int dim) {
   return where(isneginf(x), 0, shares);
 }
 
-ValuesAndIndices running_extreme(const char* op, const char* node_name, Scan scan,
-                                 const Tensor& input, std::int64_t dim) {
-  const int d = wrap_dim(op, dim, input.dim());
+ValuesAndIndices running_extreme(const Op& op, Scan scan, const Tensor& input, std::int64_t dim) {
+  const int d = wrap_dim(op.name, dim, input.dim());
   Tensor indices = input.dim() > 0 ? allocate(input.sizes(), DType::Int64, input.device())
                                    : zeros({}, {.dtype = DType::Int64, .device = input.device()});
   Tensor values = run_scan({scan, false, d}, input, input.dtype(), {}, indices);
   if (wants_grad(input)) {
-    record(node_name, {values}, {input}, {indices}, [d](Backward& b) {
+    record(op.node_name, {values}, {input}, {indices}, [d](Backward& b) {
       b.give(0, scatter_add_(zeros_like(b.grad()), d, b.saved(0), b.grad()));
     });
   }
@@ -116,18 +121,20 @@ ValuesAndIndices running_extreme(const char* op, const char* node_name, Scan sca
 }  // namespace
 
 Tensor cumsum(const Tensor& input, std::int64_t dim, std::optional<DType> dtype) {
+  if (has_op_mode()) return call_in_mode(kCumsum, cumsum, input, dim, dtype);
   const DType type = accumulated_dtype("cumsum", input, dtype);
   return running_sum(terms_for(input, type), wrap_dim("cumsum", dim, input.dim()), false, type);
 }
 
 Tensor cumprod(const Tensor& input, std::int64_t dim, std::optional<DType> dtype) {
+  if (has_op_mode()) return call_in_mode(kCumprod, cumprod, input, dim, dtype);
   const DType type = accumulated_dtype("cumprod", input, dtype);
   const int d = wrap_dim("cumprod", dim, input.dim());
   const Tensor factors = terms_for(input, type);
   Tensor result = run_scan({Scan::Product, false, d}, factors, type);
   if (!wants_grad(factors)) return result;
   // Nothing is divided, so a zero among the factors is no special case.
-  record("CumprodBackward0", {result}, {factors}, {factors, result}, [d](Backward& b) {
+  record(kCumprod.node_name, {result}, {factors}, {factors, result}, [d](Backward& b) {
     if (b.grad().numel() <= 1) return b.give(0, b.grad());
     const Tensor x = b.saved(0), grad = to(b.grad(), compute_type(x.dtype()));
     const Tensor before = cat({ones_like(narrow(x, d, 0, 1)), all_but_last(b.saved(1), d)}, d);
@@ -137,6 +144,7 @@ Tensor cumprod(const Tensor& input, std::int64_t dim, std::optional<DType> dtype
 }
 
 Tensor logcumsumexp(const Tensor& input, std::int64_t dim) {
+  if (has_op_mode()) return call_in_mode(kLogcumsumexp, logcumsumexp, input, dim);
   if (!is_floating(input.dtype())) {
     fail<ErrorKind::NotImplemented>("logcumsumexp: expected a floating dtype, but got ",
                                     input.dtype());
@@ -146,18 +154,20 @@ Tensor logcumsumexp(const Tensor& input, std::int64_t dim) {
   const Tensor wide = to(input, compute_type(input.dtype()));
   const Tensor result = logcumsumexp_values(wide, d);
   if (wants_grad(wide)) {
-    record("LogcumsumexpBackward0", {result}, {wide}, {wide},
+    record(kLogcumsumexp.node_name, {result}, {wide}, {wide},
            [d](Backward& b) { b.give(0, logcumsumexp_gradient(b.grad(), b.saved(0), d)); });
   }
   return to(result, input.dtype());
 }
 
 ValuesAndIndices cummax(const Tensor& input, std::int64_t dim) {
-  return running_extreme("cummax", "CummaxBackward0", Scan::Max, input, dim);
+  if (has_op_mode()) return call_in_mode(kCummax, cummax, input, dim);
+  return running_extreme(kCummax, Scan::Max, input, dim);
 }
 
 ValuesAndIndices cummin(const Tensor& input, std::int64_t dim) {
-  return running_extreme("cummin", "CumminBackward0", Scan::Min, input, dim);
+  if (has_op_mode()) return call_in_mode(kCummin, cummin, input, dim);
+  return running_extreme(kCummin, Scan::Min, input, dim);
 }
 
 Tensor diff(const Tensor& input, std::int64_t n, std::int64_t dim, const Tensor& prepend,

@@ -5,7 +5,9 @@
 #include "steppe/backend/calls/sort.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/index/index.h"
 #include "steppe/ops/random/sample.h"
 #include "steppe/ops/shape/copy.h"
@@ -15,9 +17,16 @@
 
 namespace steppe {
 
-using namespace detail;
-
 namespace {
+
+constexpr Op kSort{"sort", "SortBackward0"};
+constexpr Op kArgsort{"argsort"};
+constexpr Op kTopk{"topk", "TopkBackward0"};
+constexpr Op kKthvalue{"kthvalue", "KthvalueBackward0"};
+constexpr Op kMedian{"median", "MedianBackward1"};
+constexpr Op kMedianOfAll{"median", "MedianBackward0"};
+constexpr Op kSearchsorted{"searchsorted"};
+constexpr Op kBucketize{"bucketize"};
 
 std::int64_t length_along(const Tensor& input, int dim) {
   return input.dim() > 0 ? input.sizes()[dim] : 1;
@@ -100,17 +109,19 @@ Tensor interpolate_ranks(const Tensor& ordered, const Tensor& ranks, QuantileMet
   return lower + (method == QuantileMethod::Midpoint ? gap * 0.5 : gap * (ranks - below));
 }
 
-Tensor search(const char* op, const Tensor& boundaries, const Tensor& values, bool right,
+Tensor search(const Op& op, const Tensor& boundaries, const Tensor& values, bool right,
               bool out_int32) {
+  if (has_op_mode()) return call_in_mode(op, search, op, boundaries, values, right, out_int32);
   const int rank = boundaries.dim();
   if (rank == 0 ||
       (rank > 1 && (values.dim() != rank || IntList(values.sizes().first(rank - 1)) !=
                                                 IntList(boundaries.sizes().first(rank - 1))))) {
-    fail(op, ": expected 1-d boundaries, or one line of them for each line of the values, but got ",
+    fail(op.name,
+         ": expected 1-d boundaries, or one line of them for each line of the values, but got ",
          "shapes ", boundaries.sizes(), " and ", values.sizes());
   }
   if (out_int32 && boundaries.size(-1) > INT32_MAX) {
-    fail(op, ": int32 cannot count ", boundaries.size(-1), " boundaries");
+    fail(op.name, ": int32 cannot count ", boundaries.size(-1), " boundaries");
   }
   const NoGrad no_grad;
   const DType dtype = result_type(boundaries, values);
@@ -127,37 +138,45 @@ Tensor search(const char* op, const Tensor& boundaries, const Tensor& values, bo
 }  // namespace
 
 ValuesAndIndices sort(const Tensor& input, std::int64_t dim, bool descending) {
+  if (has_op_mode()) return call_in_mode(kSort, sort, input, dim, descending);
   const int d = wrap_dim("sort", dim, input.dim());
   ValuesAndIndices result{allocate_like(input), allocate_like(input, DType::Int64)};
   launch_sort(input, d, descending, 0, result);
-  record_ranking("SortBackward0", result, input, d);
+  record_ranking(kSort.node_name, result, input, d);
   return result;
 }
 
 Tensor argsort(const Tensor& input, std::int64_t dim, bool descending) {
+  if (has_op_mode()) return call_in_mode(kArgsort, argsort, input, dim, descending);
   Tensor indices = allocate_like(input, DType::Int64);
   launch_sort(input, wrap_dim("argsort", dim, input.dim()), descending, 0, {{}, indices});
   return indices;
 }
 
 ValuesAndIndices topk(const Tensor& input, std::int64_t k, std::int64_t dim, bool largest) {
+  if (has_op_mode()) return call_in_mode(kTopk, topk, input, k, dim, largest);
   const int d = wrap_dim("topk", dim, input.dim());
   if (k < 0 || k > length_along(input, d)) {
     fail("topk: expected k from 0 to ", length_along(input, d), ", but got ", k);
   }
   if (k == 1 && largest) return max(input, d, true);
-  return ranked("TopkBackward0", input, d, largest, 0, k);
+  return ranked(kTopk.node_name, input, d, largest, 0, k);
 }
 
 ValuesAndIndices kthvalue(const Tensor& input, std::int64_t k, std::int64_t dim, bool keepdim) {
+  if (has_op_mode()) return call_in_mode(kKthvalue, kthvalue, input, k, dim, keepdim);
   const int d = nonempty_dim("kthvalue", input, dim);
   if (k < 1 || k > length_along(input, d)) {
     fail("kthvalue: expected k from 1 to ", length_along(input, d), ", but got ", k);
   }
-  return finish_reduction(ranked("KthvalueBackward0", input, d, false, k - 1, 1), d, keepdim);
+  return finish_reduction(ranked(kKthvalue.node_name, input, d, false, k - 1, 1), d, keepdim);
 }
 
 ValuesAndIndices median(const Tensor& input, std::int64_t dim, bool keepdim) {
+  if (has_op_mode()) {
+    ValuesAndIndices (*along)(const Tensor&, std::int64_t, bool) = median;
+    return call_in_mode(kMedian, along, input, dim, keepdim);
+  }
   const int d = nonempty_dim("median", input, dim);
   const Tensor x = detach(input);
   ValuesAndIndices result = ranked(nullptr, x, d, false, (length_along(x, d) - 1) / 2, 1);
@@ -167,18 +186,22 @@ ValuesAndIndices median(const Tensor& input, std::int64_t dim, bool keepdim) {
     result = {where(has_nan, peak.values, result.values),
               where(has_nan, peak.indices, result.indices)};
   }
-  record_ranking("MedianBackward1", result, input, d);
+  record_ranking(kMedian.node_name, result, input, d);
   return finish_reduction(result, d, keepdim);
 }
 
 Tensor median(const Tensor& input) {
+  if (has_op_mode()) {
+    return call_in_mode(
+        kMedianOfAll, +[](const Tensor& x) { return median(x); }, input);
+  }
   if (input.numel() == 0) {
     if (!is_floating(input.dtype())) fail("median: an empty ", input.dtype(), " tensor has none");
     return sum(input) + std::numeric_limits<double>::quiet_NaN();
   }
   Tensor result = detach(median(flatten(detach(input)), 0).values);
   if (wants_grad(input)) {
-    record("MedianBackward0", {result}, {input}, {input, result}, [](Backward& b) {
+    record(kMedianOfAll.node_name, {result}, {input}, {input, result}, [](Backward& b) {
       const Tensor x = b.saved(0);
       const Tensor ties = (x == b.saved(1)) | isnan(x);
       b.give(0, where(ties, b.grad() / sum(ties), 0));
@@ -209,7 +232,7 @@ Tensor quantile(const Tensor& input, const TensorOrScalar& q, std::optional<std:
 
 Tensor searchsorted(const Tensor& boundaries, const TensorOrScalar& values, bool right,
                     bool out_int32) {
-  return search("searchsorted", boundaries, values.tensor(), right, out_int32);
+  return search(kSearchsorted, boundaries, values.tensor(), right, out_int32);
 }
 
 Tensor bucketize(const TensorOrScalar& values, const Tensor& boundaries, bool right,
@@ -217,7 +240,7 @@ Tensor bucketize(const TensorOrScalar& values, const Tensor& boundaries, bool ri
   if (boundaries.dim() != 1) {
     fail("bucketize: expected 1-d boundaries, but got shape ", boundaries.sizes());
   }
-  return search("bucketize", boundaries, values.tensor(), right, out_int32);
+  return search(kBucketize, boundaries, values.tensor(), right, out_int32);
 }
 
 }  // namespace steppe

@@ -2,7 +2,10 @@
 #include <cmath>
 #include <limits>
 
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/layer_parts.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/detail/reduced_dims.h"
 #include "steppe/ops/detail/window.h"
 #include "steppe/ops/elementwise/elementwise.h"
@@ -13,16 +16,16 @@
 
 namespace steppe {
 
-using namespace detail;
-
 namespace {
 
-void check_floating(const char* op, DType dtype) {
+constexpr Op kVar{"var", "VarBackward0"};
+constexpr Op kStd{"std", "StdBackward0"};
+constexpr Op kNorm{"norm", "LinalgVectorNormBackward0"};
+constexpr Op kLogsumexp{"logsumexp", "LogsumexpBackward0"};
+
+void check_floating_dtype(const char* op, DType dtype) {
   if (!is_floating(dtype)) fail(op, ": expected a floating dtype, but got ", dtype);
 }
-
-// Intermediate results are not rounded to a narrow float.
-Tensor widened(const Tensor& x) { return to(x, compute_type(x.dtype())); }
 
 // numerator / denominator, or zero where the denominator is, with no NaN in its own gradient.
 Tensor divide_or_zero(const Tensor& numerator, const Tensor& denominator) {
@@ -32,10 +35,10 @@ Tensor divide_or_zero(const Tensor& numerator, const Tensor& denominator) {
 
 // Two passes in a wider type than the input's, so that a large mean costs no accuracy and equal
 // values give exactly zero.
-Tensor dispersion(const char* op, const Tensor& input, IntList dims, double correction,
-                  bool keepdim, bool take_root) {
-  check_floating(op, input.dtype());
-  const auto over = ReducedDims::of(op, input, dims, keepdim);
+Tensor dispersion(const Op& op, const Tensor& input, IntList dims, double correction, bool keepdim,
+                  bool take_root) {
+  check_floating_dtype(op.name, input.dtype());
+  const auto over = ReducedDims::of(op.name, input, dims, keepdim);
   const auto count = static_cast<double>(over.term_count(input.sizes()));
   const double divisor = std::max(count - correction, 0.0);
   const DType wide = is_half(input.dtype()) ? DType::Float32 : DType::Float64;
@@ -43,8 +46,8 @@ Tensor dispersion(const char* op, const Tensor& input, IntList dims, double corr
   const Tensor variance = over.reduce(Reduction::SquaredDeviation, input, wide, divisor, centre);
   Tensor result = to(take_root ? sqrt(variance) : variance, input.dtype());
   if (!wants_grad(input)) return result;
-  record(take_root ? "StdBackward0" : "VarBackward0", {result}, {input},
-         {input, saved_if(take_root, result)}, [over, divisor, take_root](Backward& b) {
+  record(op.node_name, {result}, {input}, {input, saved_if(take_root, result)},
+         [over, divisor, take_root](Backward& b) {
            const Tensor x = widened(b.saved(0)), grad = widened(b.grad());
            const Tensor scale = take_root ? divide_or_zero(grad, b.saved(1)) : grad * 2;
            b.give(0, over.restore(scale / divisor, x.sizes()) * (x - mean(x, over.list(), true)));
@@ -55,7 +58,7 @@ Tensor dispersion(const char* op, const Tensor& input, IntList dims, double corr
 Tensor count_norm(const Tensor& input, ReducedDims over, DType dtype) {
   Tensor result = over.reduce(Reduction::Sum, ne(input, 0), dtype);
   if (!wants_grad(input)) return result;
-  record("LinalgVectorNormBackward0", {result}, {input}, {},
+  record(kNorm.node_name, {result}, {input}, {},
          [](Backward& b) { b.give(0, zero_gradient(b.input_type(0))); });
   return result;
 }
@@ -81,7 +84,7 @@ Tensor power_norm_values(const Tensor& x, double p, ReducedDims over) {
 Tensor power_norm(const Tensor& input, double p, ReducedDims over) {
   Tensor result = power_norm_values(input, p, over);
   if (!wants_grad(input)) return result;
-  record("LinalgVectorNormBackward0", {result}, {input}, {input, result}, [over, p](Backward& b) {
+  record(kNorm.node_name, {result}, {input}, {input, result}, [over, p](Backward& b) {
     const Tensor x = b.saved(0);
     if (p == 2) {
       // The direction comes first, since the gradient over a tiny norm would overflow.
@@ -117,16 +120,29 @@ Tensor logsumexp_gradient(const Tensor& grad, const Tensor& x, const Tensor& pea
 }  // namespace
 
 Tensor var(const Tensor& input, IntList dims, double correction, bool keepdim) {
-  return dispersion("var", input, dims, correction, keepdim, false);
+  if (has_op_mode()) return call_in_mode(kVar, var, input, dims, correction, keepdim);
+  return dispersion(kVar, input, dims, correction, keepdim, false);
 }
 
 Tensor std_dev(const Tensor& input, IntList dims, double correction, bool keepdim) {
-  return dispersion("std", input, dims, correction, keepdim, true);
+  if (has_op_mode()) return call_in_mode(kStd, std_dev, input, dims, correction, keepdim);
+  return dispersion(kStd, input, dims, correction, keepdim, true);
+}
+
+std::pair<Tensor, Tensor> var_mean(const Tensor& input, IntList dims, double correction,
+                                   bool keepdim) {
+  return {var(input, dims, correction, keepdim), mean(input, dims, keepdim)};
+}
+
+std::pair<Tensor, Tensor> std_mean(const Tensor& input, IntList dims, double correction,
+                                   bool keepdim) {
+  return {std_dev(input, dims, correction, keepdim), mean(input, dims, keepdim)};
 }
 
 Tensor norm(const Tensor& input, double p, IntList dims, bool keepdim, std::optional<DType> dtype) {
+  if (has_op_mode()) return call_in_mode(kNorm, norm, input, p, dims, keepdim, dtype);
   const DType type = dtype.value_or(input.dtype());
-  check_floating("norm", input.dtype());
+  check_floating_dtype("norm", input.dtype());
   if (promote_types(input.dtype(), type) != type) {
     fail("norm: expected a dtype that holds the input's ", input.dtype(), ", but got ", type);
   }
@@ -141,6 +157,7 @@ Tensor norm(const Tensor& input, double p, IntList dims, bool keepdim, std::opti
 }
 
 Tensor logsumexp(const Tensor& input, IntList dims, bool keepdim) {
+  if (has_op_mode()) return call_in_mode(kLogsumexp, logsumexp, input, dims, keepdim);
   const auto over = ReducedDims::of("logsumexp", input, dims, keepdim);
   const DType type = is_floating(input.dtype()) ? input.dtype() : default_dtype();
   const Tensor wide = to(input, compute_type(type));
@@ -148,7 +165,7 @@ Tensor logsumexp(const Tensor& input, IntList dims, bool keepdim) {
       over.reduce(wide.numel() == 0 ? Reduction::Sum : Reduction::Max, wide, wide.dtype());
   const Tensor result = logsumexp_values(wide, peak, over);
   if (wants_grad(wide)) {
-    record("LogsumexpBackward0", {result}, {wide}, {wide, peak}, [over](Backward& b) {
+    record(kLogsumexp.node_name, {result}, {wide}, {wide, peak}, [over](Backward& b) {
       b.give(0, logsumexp_gradient(b.grad(), b.saved(0), b.saved(1), over));
     });
   }

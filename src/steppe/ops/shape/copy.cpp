@@ -7,12 +7,11 @@
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/fill_value.h"
 #include "steppe/ops/detail/inplace.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/detail/window.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
-
-using namespace detail;
 
 namespace {
 

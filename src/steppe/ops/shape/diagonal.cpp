@@ -5,7 +5,9 @@
 #include "steppe/backend/calls/remap.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/reduce/reduce.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/factory.h"
@@ -13,9 +15,11 @@
 
 namespace steppe {
 
-using namespace detail;
-
 namespace {
+
+constexpr Op kTril{"tril", "TrilBackward0"};
+constexpr Op kTriu{"triu", "TriuBackward0"};
+constexpr Op kDiagEmbed{"diag_embed", "DiagEmbedBackward0"};
 
 struct Plane {
   Plane(const char* op, std::int64_t dim1, std::int64_t dim2, int ndim)
@@ -68,7 +72,7 @@ Tensor triangle(const Tensor& input, std::int64_t offset, bool lower) {
   Tensor result = allocate(input.sizes(), input.dtype(), input.device());
   launch<kernel::Remap>(params, {result}, {input});
   if (wants_grad(input)) {
-    record(lower ? "TrilBackward0" : "TriuBackward0", {result}, {input}, {},
+    record(lower ? kTril.node_name : kTriu.node_name, {result}, {input}, {},
            [=](Backward& b) { b.give(0, triangle(b.grad(), offset, lower)); });
   }
   return result;
@@ -96,6 +100,7 @@ Tensor diagonal(const Tensor& input, std::int64_t offset, std::int64_t dim1, std
 }
 
 Tensor diag_embed(const Tensor& input, std::int64_t offset, std::int64_t dim1, std::int64_t dim2) {
+  if (has_op_mode()) return call_in_mode(kDiagEmbed, diag_embed, input, offset, dim1, dim2);
   const Plane plane("diag_embed", dim1, dim2, input.dim() + 1);
   std::int64_t side = input.size(-1);
   if (offset >= 0 ? __builtin_add_overflow(side, offset, &side)
@@ -111,7 +116,7 @@ Tensor diag_embed(const Tensor& input, std::int64_t offset, std::int64_t dim1, s
     copy_(diagonal(result, offset, dim1, dim2), input);
   }
   if (wants_grad(input)) {
-    record("DiagEmbedBackward0", {result}, {input}, {},
+    record(kDiagEmbed.node_name, {result}, {input}, {},
            [=](Backward& b) { b.give(0, diagonal(b.grad(), offset, dim1, dim2)); });
   }
   return result;
@@ -128,13 +133,19 @@ Tensor trace(const Tensor& input) {
   return sum(diagonal(input));
 }
 
-Tensor tril(const Tensor& input, std::int64_t offset) { return triangle(input, offset, true); }
+Tensor tril(const Tensor& input, std::int64_t offset) {
+  if (has_op_mode()) return call_in_mode(kTril, tril, input, offset);
+  return triangle(input, offset, true);
+}
 
 Tensor tril_(const Tensor& input, std::int64_t offset) {
   return masked_fill_(input, outside_triangle("tril_", input, offset, true), 0);
 }
 
-Tensor triu(const Tensor& input, std::int64_t offset) { return triangle(input, offset, false); }
+Tensor triu(const Tensor& input, std::int64_t offset) {
+  if (has_op_mode()) return call_in_mode(kTriu, triu, input, offset);
+  return triangle(input, offset, false);
+}
 
 Tensor triu_(const Tensor& input, std::int64_t offset) {
   return masked_fill_(input, outside_triangle("triu_", input, offset, false), 0);

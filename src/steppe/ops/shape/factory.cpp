@@ -13,12 +13,11 @@
 #include "steppe/dispatch/observer.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/fill_value.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
-
-using namespace detail;
 
 namespace {
 

@@ -5,18 +5,21 @@
 #include "steppe/backend/calls/elementwise.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/detail/window.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
 
-using namespace detail;
-
 namespace {
 
-DType common_dtype(const char* op, const std::vector<Tensor>& tensors) {
+constexpr Op kCat{"cat", "CatBackward0"};
+constexpr Op kStack{"stack", "StackBackward0"};
+
+DType joined_dtype(const char* op, const std::vector<Tensor>& tensors) {
   DType dtype = tensors[0].dtype();
   for (const Tensor& tensor : tensors) {
     dtype = promote_types(dtype, tensor.dtype());
@@ -70,6 +73,7 @@ void interleave(const Tensor& result, const std::vector<Tensor>& tensors, Dims s
 }  // namespace
 
 Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
+  if (has_op_mode()) return call_in_mode(kCat, cat, tensors, dim);
   if (tensors.empty()) fail<ErrorKind::Value>("cat: expected a non-empty list of tensors");
   const auto found = std::ranges::find_if_not(tensors, is_placeholder);
   const Tensor& model = found == tensors.end() ? tensors[0] : *found;
@@ -92,7 +96,7 @@ Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
     channels_last = channels_last && suggests_channels_last(tensor.sizes(), tensor.strides());
   }
   sizes[d] = total;
-  Tensor result = allocate(sizes, channels_last, common_dtype("cat", tensors), model.device());
+  Tensor result = allocate(sizes, channels_last, joined_dtype("cat", tensors), model.device());
 
   const std::int64_t run = lengths[0] * result.strides()[d];
   if (interleaves_finely(result, std::ssize(tensors), run) && result.dim() < kMaxDims &&
@@ -106,7 +110,7 @@ Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
       offset += tensor.sizes()[d] * result.strides()[d];
     }
   }
-  record_join("CatBackward0", result, tensors, [d, lengths](Backward& b) {
+  record_join(kCat.node_name, result, tensors, [d, lengths](Backward& b) {
     std::int64_t start = 0;
     for (std::size_t i = 0; i < lengths.size(); start += lengths[i++]) {
       if (!b.wants(i)) continue;
@@ -118,6 +122,7 @@ Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
 }
 
 Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim) {
+  if (has_op_mode()) return call_in_mode(kStack, stack, tensors, dim);
   if (tensors.empty()) fail("stack: expected a non-empty list of tensors");
   const Tensor& model = tensors[0];
   const int d = wrap_dim("stack", dim, model.dim() + 1);
@@ -135,7 +140,7 @@ Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim) {
     const Tensor piece = unsqueeze(detach(tensor), d);
     return suggests_channels_last(piece.sizes(), piece.strides());
   });
-  Tensor result = allocate(sizes, channels_last, common_dtype("stack", tensors), model.device());
+  Tensor result = allocate(sizes, channels_last, joined_dtype("stack", tensors), model.device());
 
   Dims strides(result.strides());
   strides.erase(d);
@@ -149,7 +154,7 @@ Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim) {
       slot.impl().offset += run;
     }
   }
-  record_join("StackBackward0", result, tensors, [d, count](Backward& b) {
+  record_join(kStack.node_name, result, tensors, [d, count](Backward& b) {
     for (std::int64_t i = 0; i < count; ++i) {
       if (b.wants(i)) b.give(i, select(b.grad(), d, i));
     }

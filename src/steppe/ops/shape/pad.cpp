@@ -9,7 +9,9 @@
 #include "steppe/core/function_ref.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/reduce/reduce.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/factory.h"
@@ -18,8 +20,8 @@
 namespace steppe {
 namespace {
 
-using namespace detail;
-using std::int64_t;
+constexpr Op kFlip{"flip", "FlipBackward0"};
+constexpr Op kPad{"pad", "PadBackward0"};
 
 struct Margin {
   int dim;
@@ -59,7 +61,7 @@ Tensor flip_dims(const Tensor& input, std::uint64_t dims) {
     if (result.is_same(input)) result = clone(input);
   }
   if (wants_grad(input)) {
-    record("FlipBackward0", {result}, {input}, {},
+    record(kFlip.node_name, {result}, {input}, {},
            [dims](Backward& b) { b.give(0, flip_dims(b.grad(), dims)); });
   }
   return result;
@@ -183,7 +185,7 @@ Tensor pad_from_itself(const Tensor& input, const Margins& margins, PadMode mode
                     });
   }
   if (wants_grad(input)) {
-    record("PadBackward0", {result}, {input}, {},
+    record(kPad.node_name, {result}, {input}, {},
            [margins, mode](Backward& b) { b.give(0, fold_margins(b.grad(), margins, mode)); });
   }
   return result;
@@ -212,6 +214,7 @@ void check_margin(const Tensor& input, IntList amounts, PadMode mode, const Marg
 }  // namespace
 
 Tensor pad(const Tensor& input, IntList amounts, PadMode mode, Scalar value) {
+  if (has_op_mode()) return call_in_mode(kPad, pad, input, amounts, mode, value);
   if (amounts.size() % 2 != 0 || std::ssize(amounts) / 2 > input.dim()) {
     fail("pad: expected two amounts each for at most the ", input.dim(), " dimensions of shape ",
          input.sizes(), ", but got ", amounts);
@@ -243,6 +246,7 @@ Tensor pad(const Tensor& input, IntList amounts, PadMode mode, Scalar value) {
 }
 
 Tensor flip(const Tensor& input, IntList dims) {
+  if (has_op_mode()) return call_in_mode(kFlip, flip, input, dims);
   return flip_dims(input, dim_mask("flip", dims, input.dim()));
 }
 

@@ -5,13 +5,12 @@
 #include "steppe/dispatch/observer.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/inplace.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/detail/window.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/shape/factory.h"
 
 namespace steppe {
-
-using namespace detail;
 
 namespace {
 

@@ -3,11 +3,10 @@
 
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/cut.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
-
-using namespace detail;
 
 Cut::Cut(const Tensor& input) : input_(input), view_(alias(input)), recording_(wants_grad(input)) {
   if (recording_) window_.strides = window_.layout = contiguous_strides(input.sizes());

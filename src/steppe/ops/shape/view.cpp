@@ -4,11 +4,10 @@
 #include <algorithm>
 
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/shape/copy.h"
 
 namespace steppe {
-
-using namespace detail;
 
 namespace {
 

@@ -7,12 +7,11 @@
 #include "steppe/core/number_range.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/ops/detail/layer_parts.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/nn/activation/softmax.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
-
-using namespace detail;
 
 namespace {
 
@@ -54,25 +53,36 @@ Tensor hardswish_curvature(const Tensor& x, double /*unused*/) {
   return to(abs(x) < 3, x.dtype()) / 3;
 }
 
-#define STEPPE_CHAINED(name, Name, curvature) \
-  constexpr Pointwise k##Name =               \
-      chained<Formula::name##_backward, curvature>(#name, Formula::name, #Name "Backward0")
-
-STEPPE_CHAINED(relu6, Relu6, straight);
-STEPPE_CHAINED(leaky_relu, LeakyRelu, straight);
-STEPPE_CHAINED(hardtanh, Hardtanh, straight);
-STEPPE_CHAINED(threshold, Threshold, straight);
-STEPPE_CHAINED(elu, Elu, elu_curvature);
-STEPPE_CHAINED(celu, Celu, celu_curvature);
-STEPPE_CHAINED(selu, Selu, selu_curvature);
-STEPPE_CHAINED(gelu, Gelu, gelu_curvature);
-STEPPE_CHAINED(gelu_tanh, GeluTanh, gelu_tanh_curvature);
-STEPPE_CHAINED(silu, Silu, silu_curvature);
-STEPPE_CHAINED(mish, Mish, mish_curvature);
-STEPPE_CHAINED(logsigmoid, LogSigmoid, logsigmoid_curvature);
-STEPPE_CHAINED(softsign, Softsign, softsign_curvature);
-STEPPE_CHAINED(hardsigmoid, Hardsigmoid, straight);
-STEPPE_CHAINED(hardswish, Hardswish, hardswish_curvature);
+constexpr Pointwise kRelu6 =
+    chained<Formula::relu6_backward>("relu6", Formula::relu6, "Relu6Backward0");
+constexpr Pointwise kLeakyRelu =
+    chained<Formula::leaky_relu_backward>("leaky_relu", Formula::leaky_relu, "LeakyReluBackward0");
+constexpr Pointwise kHardtanh =
+    chained<Formula::hardtanh_backward>("hardtanh", Formula::hardtanh, "HardtanhBackward0");
+constexpr Pointwise kThreshold =
+    chained<Formula::threshold_backward>("threshold", Formula::threshold, "ThresholdBackward0");
+constexpr Pointwise kElu =
+    chained<Formula::elu_backward, elu_curvature>("elu", Formula::elu, "EluBackward0");
+constexpr Pointwise kCelu =
+    chained<Formula::celu_backward, celu_curvature>("celu", Formula::celu, "CeluBackward0");
+constexpr Pointwise kSelu =
+    chained<Formula::selu_backward, selu_curvature>("selu", Formula::selu, "SeluBackward0");
+constexpr Pointwise kGelu =
+    chained<Formula::gelu_backward, gelu_curvature>("gelu", Formula::gelu, "GeluBackward0");
+constexpr Pointwise kGeluTanh = chained<Formula::gelu_tanh_backward, gelu_tanh_curvature>(
+    "gelu_tanh", Formula::gelu_tanh, "GeluTanhBackward0");
+constexpr Pointwise kSilu =
+    chained<Formula::silu_backward, silu_curvature>("silu", Formula::silu, "SiluBackward0");
+constexpr Pointwise kMish =
+    chained<Formula::mish_backward, mish_curvature>("mish", Formula::mish, "MishBackward0");
+constexpr Pointwise kLogSigmoid = chained<Formula::logsigmoid_backward, logsigmoid_curvature>(
+    "logsigmoid", Formula::logsigmoid, "LogSigmoidBackward0");
+constexpr Pointwise kSoftsign = chained<Formula::softsign_backward, softsign_curvature>(
+    "softsign", Formula::softsign, "SoftsignBackward0");
+constexpr Pointwise kHardsigmoid = chained<Formula::hardsigmoid_backward>(
+    "hardsigmoid", Formula::hardsigmoid, "HardsigmoidBackward0");
+constexpr Pointwise kHardswish = chained<Formula::hardswish_backward, hardswish_curvature>(
+    "hardswish", Formula::hardswish, "HardswishBackward0");
 constexpr Pointwise kHardshrink =
     chained<Formula::shrink_backward>("hardshrink", Formula::hardshrink, "HardshrinkBackward0");
 constexpr Pointwise kSoftshrink =
@@ -133,15 +143,22 @@ bool has_one_bound(const Tensor& input, Scalar min_val, Scalar max_val) {
 
 }  // namespace
 
-#define STEPPE_FUNCTIONS(name, op)                                                  \
-  Tensor name(const Tensor& input) { return (op)({check_floating(#name, input)}); } \
-  Tensor name##_(const Tensor& input) { return (op).into(input, {check_floating(#name, input)}); }
-
-STEPPE_FUNCTIONS(selu, kSelu)
-STEPPE_FUNCTIONS(silu, kSilu)
-STEPPE_FUNCTIONS(mish, kMish)
-STEPPE_FUNCTIONS(hardsigmoid, kHardsigmoid)
-STEPPE_FUNCTIONS(hardswish, kHardswish)
+Tensor selu(const Tensor& input) { return kSelu({check_floating("selu", input)}); }
+Tensor selu_(const Tensor& input) { return kSelu.into(input, {check_floating("selu", input)}); }
+Tensor silu(const Tensor& input) { return kSilu({check_floating("silu", input)}); }
+Tensor silu_(const Tensor& input) { return kSilu.into(input, {check_floating("silu", input)}); }
+Tensor mish(const Tensor& input) { return kMish({check_floating("mish", input)}); }
+Tensor mish_(const Tensor& input) { return kMish.into(input, {check_floating("mish", input)}); }
+Tensor hardsigmoid(const Tensor& input) {
+  return kHardsigmoid({check_floating("hardsigmoid", input)});
+}
+Tensor hardsigmoid_(const Tensor& input) {
+  return kHardsigmoid.into(input, {check_floating("hardsigmoid", input)});
+}
+Tensor hardswish(const Tensor& input) { return kHardswish({check_floating("hardswish", input)}); }
+Tensor hardswish_(const Tensor& input) {
+  return kHardswish.into(input, {check_floating("hardswish", input)});
+}
 
 Tensor relu6(const Tensor& input) { return kRelu6({input}); }
 Tensor relu6_(const Tensor& input) { return kRelu6InPlace.into(input, {input}); }

@@ -9,26 +9,32 @@
 // writes to its input and returns it.
 namespace steppe {
 
-#define STEPPE_ACTIVATION(name, ...)                           \
-  Tensor name(const Tensor& input __VA_OPT__(, ) __VA_ARGS__); \
-  Tensor name##_(const Tensor& input __VA_OPT__(, ) __VA_ARGS__)
-
 // The exact GELU, or its approximation by tanh.
 enum class GeluForm : std::uint8_t { Exact, Tanh };
 
-STEPPE_ACTIVATION(relu6);
-STEPPE_ACTIVATION(leaky_relu, double negative_slope = 0.01);
-STEPPE_ACTIVATION(hardtanh, Scalar min_val = -1, Scalar max_val = 1);
+Tensor relu6(const Tensor& input);
+Tensor relu6_(const Tensor& input);
+Tensor leaky_relu(const Tensor& input, double negative_slope = 0.01);
+Tensor leaky_relu_(const Tensor& input, double negative_slope = 0.01);
+Tensor hardtanh(const Tensor& input, Scalar min_val = -1, Scalar max_val = 1);
+Tensor hardtanh_(const Tensor& input, Scalar min_val = -1, Scalar max_val = 1);
 // `value` where the input is at most `limit`.
-STEPPE_ACTIVATION(threshold, Scalar limit, Scalar value);
-STEPPE_ACTIVATION(elu, double alpha = 1);
-STEPPE_ACTIVATION(celu, double alpha = 1);
-STEPPE_ACTIVATION(selu);
-STEPPE_ACTIVATION(silu);
-STEPPE_ACTIVATION(mish);
-STEPPE_ACTIVATION(hardsigmoid);
-STEPPE_ACTIVATION(hardswish);
-#undef STEPPE_ACTIVATION
+Tensor threshold(const Tensor& input, Scalar limit, Scalar value);
+Tensor threshold_(const Tensor& input, Scalar limit, Scalar value);
+Tensor elu(const Tensor& input, double alpha = 1);
+Tensor elu_(const Tensor& input, double alpha = 1);
+Tensor celu(const Tensor& input, double alpha = 1);
+Tensor celu_(const Tensor& input, double alpha = 1);
+Tensor selu(const Tensor& input);
+Tensor selu_(const Tensor& input);
+Tensor silu(const Tensor& input);
+Tensor silu_(const Tensor& input);
+Tensor mish(const Tensor& input);
+Tensor mish_(const Tensor& input);
+Tensor hardsigmoid(const Tensor& input);
+Tensor hardsigmoid_(const Tensor& input);
+Tensor hardswish(const Tensor& input);
+Tensor hardswish_(const Tensor& input);
 
 Tensor gelu(const Tensor& input, GeluForm form = GeluForm::Exact);
 // log(1 + exp(beta * x)) / beta, or x where beta * x exceeds `limit`.

@@ -5,7 +5,9 @@
 #include "steppe/backend/calls/prelu.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/detail/window.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/reduce/reduce.h"
@@ -14,6 +16,8 @@
 namespace steppe {
 namespace detail {
 namespace {
+
+constexpr Op kPrelu{"prelu", "PreluKernelBackward0"};
 
 // The shape in which `channels` slopes broadcast against the input.
 Dims slope_shape(const Tensor& input, std::int64_t channels) {
@@ -61,7 +65,7 @@ std::pair<Tensor, Tensor> prelu_backward(const Tensor& grad, const Tensor& input
   return {std::move(input_grad), std::move(slope_grad)};
 }
 
-void check_operands(const Tensor& input, const Tensor& weight) {
+void check_slopes(const Tensor& input, const Tensor& weight) {
   if (input.dtype() != weight.dtype()) {
     fail("prelu: expected input and weight of one dtype, but got ", input.dtype(), " and ",
          weight.dtype());
@@ -83,13 +87,13 @@ void check_operands(const Tensor& input, const Tensor& weight) {
 }  // namespace detail
 
 Tensor prelu(const Tensor& input, const Tensor& weight) {
-  using namespace detail;
-  check_operands(input, weight);
+  if (has_op_mode()) return call_in_mode(kPrelu, prelu, input, weight);
+  check_slopes(input, weight);
   if (weight.dim() == 0) return prelu(input, unsqueeze(weight, 0));
   Tensor output = allocate_like(input);
   launch<kernel::PreluForward>({output}, {.input = input, .slope = weight});
   if (wants_grad(input, weight)) {
-    record("PreluKernelBackward0", {output}, {input, weight}, {input, weight}, [](Backward& b) {
+    record(kPrelu.node_name, {output}, {input, weight}, {input, weight}, [](Backward& b) {
       auto [input_grad, slope_grad] =
           prelu_backward(b.grad(), b.saved(0), b.saved(1), b.wants(0), b.wants(1));
       b.give(0, std::move(input_grad));

@@ -3,7 +3,9 @@
 #include "steppe/backend/calls/softmax.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/reduce/reduce.h"
 #include "steppe/ops/shape/copy.h"
@@ -11,9 +13,10 @@
 
 namespace steppe {
 
-using namespace detail;
-
 namespace {
+
+constexpr Op kSoftmax{"softmax", "SoftmaxBackward0"};
+constexpr Op kLogSoftmax{"log_softmax", "LogSoftmaxBackward0"};
 
 Tensor softmax_backward(SoftmaxParams params, const Tensor& grad, const Tensor& output);
 
@@ -41,17 +44,18 @@ Tensor softmax_backward(SoftmaxParams params, const Tensor& grad, const Tensor& 
   return result;
 }
 
-Tensor normalize(bool take_log, const Tensor& input, std::int64_t dim) {
-  const char* op = take_log ? "log_softmax" : "softmax";
-  const SoftmaxParams params{wrap_dim(op, dim, input.dim()), take_log};
+Tensor softmax_forward(bool take_log, const Tensor& input, std::int64_t dim) {
+  const Op& op = take_log ? kLogSoftmax : kSoftmax;
+  const SoftmaxParams params{wrap_dim(op.name, dim, input.dim()), take_log};
   if (!is_floating(input.dtype())) {
-    fail<ErrorKind::NotImplemented>(op, ": expected a floating input, but got ", input.dtype());
+    fail<ErrorKind::NotImplemented>(op.name, ": expected a floating input, but got ",
+                                    input.dtype());
   }
-  if (input.dim() == 0) return squeeze(normalize(take_log, unsqueeze(input, 0), 0));
+  if (input.dim() == 0) return squeeze(softmax_forward(take_log, unsqueeze(input, 0), 0));
   Tensor output = allocate(input.sizes(), input.dtype(), input.device());
   launch<kernel::SoftmaxForward>(params, {output}, {input});
   if (wants_grad(input)) {
-    record(take_log ? "LogSoftmaxBackward0" : "SoftmaxBackward0", {output}, {input}, {output},
+    record(op.node_name, {output}, {input}, {output},
            [params](Backward& b) { b.give(0, softmax_backward(params, b.grad(), b.saved(0))); });
   }
   return output;
@@ -60,11 +64,14 @@ Tensor normalize(bool take_log, const Tensor& input, std::int64_t dim) {
 }  // namespace
 
 Tensor softmax(const Tensor& input, std::int64_t dim, std::optional<DType> dtype) {
-  return dtype ? normalize(false, to(input, *dtype), dim) : normalize(false, input, dim);
+  if (has_op_mode()) return call_in_mode(kSoftmax, softmax, input, dim, dtype);
+  return dtype ? softmax_forward(false, to(input, *dtype), dim)
+               : softmax_forward(false, input, dim);
 }
 
 Tensor log_softmax(const Tensor& input, std::int64_t dim, std::optional<DType> dtype) {
-  return dtype ? normalize(true, to(input, *dtype), dim) : normalize(true, input, dim);
+  if (has_op_mode()) return call_in_mode(kLogSoftmax, log_softmax, input, dim, dtype);
+  return dtype ? softmax_forward(true, to(input, *dtype), dim) : softmax_forward(true, input, dim);
 }
 
 }  // namespace steppe

@@ -3,8 +3,10 @@
 #include "steppe/backend/calls/softmax.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/layer_parts.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/elementwise/weighted.h"
 #include "steppe/ops/nn/activation/softmax.h"
@@ -14,9 +16,9 @@
 
 namespace steppe {
 
-using namespace detail;
-
 namespace {
+
+constexpr Op kNllLoss{"nll_loss", "NllLossBackward0"};
 
 static_assert(static_cast<LossReduction>(Reduce::Mean) == LossReduction::Mean &&
               static_cast<LossReduction>(Reduce::Sum) == LossReduction::Sum);
@@ -51,7 +53,7 @@ ClassLoss class_loss(const ClassLossParams& params, const Tensor& scores, const 
   launch<kernel::ClassLossForward>(params, {result.loss, result.total_weight},
                                    {.scores = scores, .target = labels, .class_weight = weight});
   if (wants_grad(scores)) {
-    record("NllLossBackward0", {result.loss}, {scores}, {labels, weight, result.total_weight},
+    record(kNllLoss.node_name, {result.loss}, {scores}, {labels, weight, result.total_weight},
            [params](Backward& b) {
              b.give(0, class_loss_backward(params, b.input_sizes(0), b.grad(), b.saved(0),
                                            b.saved(1), b.saved(2)));
@@ -147,9 +149,19 @@ Tensor loss_from_probabilities(const Tensor& input, const Tensor& target,
   return -reduced(sum_over_classes(terms, options.weight), options.reduction);
 }
 
+// For a mode, which would not find the weight among the options.
+Tensor nll_loss_with_weight(const Tensor& input, const Tensor& target, const Tensor& weight,
+                            ClassLossOptions options) {
+  options.weight = weight;
+  return nll_loss(input, target, options);
+}
+
 }  // namespace
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const ClassLossOptions& options) {
+  if (has_op_mode()) {
+    return call_in_mode(kNllLoss, nll_loss_with_weight, input, target, options.weight, options);
+  }
   check_scores("nll_loss", input, options.weight);
   check_labels("nll_loss", input, target, options.weight);
   return on_batch(input, target, [&](const Tensor& scores, const Tensor& labels) {

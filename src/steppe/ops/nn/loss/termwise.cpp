@@ -9,7 +9,8 @@
 #include "steppe/graph/graph.h"
 #include "steppe/ops/density/density.h"
 #include "steppe/ops/detail/layer_parts.h"
-#include "steppe/ops/elementwise/math.h"
+#include "steppe/ops/detail/prelude.h"
+#include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/elementwise/weighted.h"
 #include "steppe/ops/nn/activation/activation.h"
 #include "steppe/ops/nn/similarity.h"
@@ -17,11 +18,7 @@
 
 namespace steppe {
 
-using namespace detail;
-
 namespace {
-
-constexpr std::uint8_t kBoth = kFirst | kSecond;
 
 Tensor huber_curvature(const Tensor& error, double delta) {
   return to(abs(error) < delta, error.dtype());

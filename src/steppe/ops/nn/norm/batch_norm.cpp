@@ -3,8 +3,10 @@
 #include "steppe/backend/calls/batch_norm.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/inplace.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/reduce/reduce.h"
 #include "steppe/ops/shape/copy.h"
@@ -12,21 +14,19 @@
 
 namespace steppe {
 
-using namespace detail;
-
 namespace {
 
-constexpr const char* kOp = "batch_norm";
+constexpr Op kBatchNorm{"batch_norm", "NativeBatchNormBackward0"};
 
 void check_per_channel(const char* name, const Tensor& values, const Tensor& input) {
   if (!values.defined()) return;
   if (values.numel() != input.size(1) || values.dim() != 1) {
-    fail(kOp, ": expected ", name, " of shape (", input.size(1), ",) for an input of shape ",
-         input.sizes(), ", but got ", values.sizes());
+    fail(kBatchNorm.name, ": expected ", name, " of shape (", input.size(1),
+         ",) for an input of shape ", input.sizes(), ", but got ", values.sizes());
   }
   if (values.dtype() != input.dtype() && values.dtype() != compute_type(input.dtype())) {
-    fail(kOp, ": expected ", name, " of the input's dtype ", input.dtype(), ", but got ",
-         values.dtype());
+    fail(kBatchNorm.name, ": expected ", name, " of the input's dtype ", input.dtype(),
+         ", but got ", values.dtype());
   }
 }
 
@@ -35,17 +35,18 @@ void check_statistics(const Tensor& input, const Tensor& running_mean, const Ten
   check_per_channel("running_mean", running_mean, input);
   check_per_channel("running_var", running_var, input);
   if (!training && !(running_mean.defined() && running_var.defined())) {
-    fail(kOp, ": evaluation needs running_mean and running_var");
+    fail(kBatchNorm.name, ": evaluation needs running_mean and running_var");
   }
   if (running_mean.defined() != running_var.defined()) {
-    fail<ErrorKind::Value>(kOp, ": expected both running_mean and running_var, or neither");
+    fail<ErrorKind::Value>(kBatchNorm.name,
+                           ": expected both running_mean and running_var, or neither");
   }
   if (wants_grad(running_mean, running_var)) {
-    fail(kOp, ": the running statistics have no gradient, but they require one");
+    fail(kBatchNorm.name, ": the running statistics have no gradient, but they require one");
   }
   if (training && running_mean.defined()) {
-    check_writable(kOp, running_mean, false);
-    check_writable(kOp, running_var, false);
+    check_writable(kBatchNorm.name, running_mean, false);
+    check_writable(kBatchNorm.name, running_var, false);
   }
 }
 
@@ -64,7 +65,7 @@ struct Saved {
   Tensor input, weight, mean, inverse_std;
 };
 
-void fused_backward(const BatchNormParams& params, Backward& b) {
+void batch_norm_backward(const BatchNormParams& params, Backward& b) {
   const Saved saved(b);
   const auto per_channel = [&](int i) {
     if (!b.wants(i)) return Tensor();
@@ -112,19 +113,27 @@ void differentiable_backward(const BatchNormParams& params, Backward& b) {
 Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var,
                   const Tensor& weight, const Tensor& bias, bool training, double momentum,
                   double eps) {
+  if (has_op_mode()) {
+    return call_in_mode(kBatchNorm, batch_norm, input, running_mean, running_var, weight, bias,
+                        training, momentum, eps);
+  }
   if (input.dim() < 2) {
-    fail<ErrorKind::Index>(kOp, ": expected an input of shape (N, C, ...), but got ",
+    fail<ErrorKind::Index>(kBatchNorm.name, ": expected an input of shape (N, C, ...), but got ",
                            input.sizes());
   }
   if (training && input.numel() > 0 && input.numel() == input.size(1)) {
-    fail<ErrorKind::Value>(kOp, ": Expected more than 1 value per channel when training, but got ",
+    fail<ErrorKind::Value>(kBatchNorm.name,
+                           ": Expected more than 1 value per channel when training, but got ",
                            "an input of shape ", input.sizes());
   }
   if (!is_floating(input.dtype())) {
-    fail<ErrorKind::NotImplemented>(kOp, ": expected a floating input, but got ", input.dtype());
+    fail<ErrorKind::NotImplemented>(kBatchNorm.name, ": expected a floating input, but got ",
+                                    input.dtype());
   }
-  if (!(eps >= 0)) fail<ErrorKind::Value>(kOp, ": expected eps of 0 or more, but got ", eps);
-  if (training && eps == 0) fail<ErrorKind::Value>(kOp, ": expected a positive eps when training");
+  if (!(eps >= 0))
+    fail<ErrorKind::Value>(kBatchNorm.name, ": expected eps of 0 or more, but got ", eps);
+  if (training && eps == 0)
+    fail<ErrorKind::Value>(kBatchNorm.name, ": expected a positive eps when training");
   check_per_channel("weight", weight, input);
   check_per_channel("bias", bias, input);
   check_statistics(input, running_mean, running_var, training);
@@ -141,9 +150,10 @@ Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor&
                                      {input, weight, bias, running_mean, running_var});
   }
   if (wants_grad(input, weight, bias)) {
-    record("NativeBatchNormBackward0", {output}, {input, weight, bias},
+    record(kBatchNorm.node_name, {output}, {input, weight, bias},
            {input, weight, mean, inverse_std}, [params](Backward& b) {
-             is_grad_enabled() ? differentiable_backward(params, b) : fused_backward(params, b);
+             is_grad_enabled() ? differentiable_backward(params, b)
+                               : batch_norm_backward(params, b);
            });
   }
   return output;

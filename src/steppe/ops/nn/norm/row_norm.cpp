@@ -5,17 +5,22 @@
 #include "steppe/backend/calls/row_norm.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/layer_parts.h"
-#include "steppe/ops/elementwise/math.h"
+#include "steppe/ops/detail/prelude.h"
+#include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/nn/norm/batch_norm.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
 
-using namespace detail;
-
 namespace {
+
+constexpr Op kLayerNorm{"layer_norm", "NativeLayerNormBackward0"};
+constexpr Op kRmsNorm{"rms_norm", "RmsNormBackward0"};
+constexpr Op kGroupNorm{"group_norm", "NativeGroupNormBackward0"};
+constexpr Op kInstanceNorm{"instance_norm", "InstanceNormBackward0"};
 
 // The kernel's arithmetic in ordinary ops: for devices that lack it, and for higher derivatives.
 class Composed {
@@ -63,7 +68,7 @@ class Composed {
   Tensor inverse_std_, normalized_;
 };
 
-void fused_backward(const RowNormParams& params, bool channels_last, Backward& b) {
+void row_norm_backward(const RowNormParams& params, bool channels_last, Backward& b) {
   const Tensor input = b.saved(0);
   Tensor grads[3];
   for (int i = 0; i < 3; ++i) {
@@ -95,7 +100,7 @@ Tensor row_norm(const char* node_name, const RowNormParams& params, const Tensor
   if (wants_grad(input, weight, bias)) {
     record(node_name, {output}, {input, weight, bias}, {input, weight, mean, inverse_std},
            [params, channels_last](Backward& b) {
-             if (!is_grad_enabled()) return fused_backward(params, channels_last, b);
+             if (!is_grad_enabled()) return row_norm_backward(params, channels_last, b);
              Composed(params, b.saved(0)).backward(b, b.saved(1));
            });
   }
@@ -152,27 +157,34 @@ void track(const Tensor& input, const Tensor& running_mean, const Tensor& runnin
 
 Tensor layer_norm(const Tensor& input, IntList normalized_shape, const Tensor& weight,
                   const Tensor& bias, double eps) {
-  const char* op = "layer_norm";
+  if (has_op_mode()) {
+    return call_in_mode(kLayerNorm, layer_norm, input, normalized_shape, weight, bias, eps);
+  }
+  const char* op = kLayerNorm.name;
   const RowNormParams params = over_last(op, input, normalized_shape, eps, true);
-  return row_norm("NativeLayerNormBackward0", params, input,
+  return row_norm(kLayerNorm.node_name, params, input,
                   flat(op, "weight", weight, normalized_shape, input),
                   flat(op, "bias", bias, normalized_shape, input));
 }
 
 Tensor rms_norm(const Tensor& input, IntList normalized_shape, const Tensor& weight,
                 std::optional<double> eps) {
-  const char* op = "rms_norm";
+  if (has_op_mode()) return call_in_mode(kRmsNorm, rms_norm, input, normalized_shape, weight, eps);
+  const char* op = kRmsNorm.name;
   const double precision = input.dtype() == DType::Float64 ? std::numeric_limits<double>::epsilon()
                                                            : std::numeric_limits<float>::epsilon();
   const RowNormParams params =
       over_last(op, input, normalized_shape, eps.value_or(precision), false);
-  return row_norm("RmsNormBackward0", params, input,
+  return row_norm(kRmsNorm.node_name, params, input,
                   flat(op, "weight", weight, normalized_shape, input), {});
 }
 
 Tensor group_norm(const Tensor& input, std::int64_t num_groups, const Tensor& weight,
                   const Tensor& bias, double eps) {
-  const char* op = "group_norm";
+  if (has_op_mode()) {
+    return call_in_mode(kGroupNorm, group_norm, input, num_groups, weight, bias, eps);
+  }
+  const char* op = kGroupNorm.name;
   if (input.dim() < 2)
     fail(op, ": expected an input of shape (N, C, ...), but got ", input.sizes());
   if (checked_numel(op, input.sizes().subspan(1)) == 0) {
@@ -181,7 +193,7 @@ Tensor group_norm(const Tensor& input, std::int64_t num_groups, const Tensor& we
   const RowNormParams params = over_groups(op, input, num_groups, eps);
   const bool channels_last = (input.dim() == 4 || input.dim() == 5) &&
                              suggests_channels_last(input.sizes(), input.strides());
-  return row_norm("NativeGroupNormBackward0", params, input,
+  return row_norm(kGroupNorm.node_name, params, input,
                   flat(op, "weight", weight, {input.size(1)}, input),
                   flat(op, "bias", bias, {input.size(1)}, input), channels_last);
 }
@@ -189,7 +201,11 @@ Tensor group_norm(const Tensor& input, std::int64_t num_groups, const Tensor& we
 Tensor instance_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var,
                      const Tensor& weight, const Tensor& bias, bool use_input_stats,
                      double momentum, double eps) {
-  const char* op = "instance_norm";
+  if (has_op_mode()) {
+    return call_in_mode(kInstanceNorm, instance_norm, input, running_mean, running_var, weight,
+                        bias, use_input_stats, momentum, eps);
+  }
+  const char* op = kInstanceNorm.name;
   if (!use_input_stats) {
     return contiguous(batch_norm(input, running_mean, running_var, weight, bias, false, 0, eps));
   }
@@ -205,7 +221,7 @@ Tensor instance_norm(const Tensor& input, const Tensor& running_mean, const Tens
   };
   const RowNormParams params =
       over_groups(op, input, std::max<std::int64_t>(input.size(1), 1), eps);
-  Tensor output = row_norm("InstanceNormBackward0", params, input, per_channel("weight", weight),
+  Tensor output = row_norm(kInstanceNorm.node_name, params, input, per_channel("weight", weight),
                            per_channel("bias", bias));
   if (running_mean.defined() && input.numel() > 0) {
     track(input, per_channel("running_mean", running_mean), per_channel("running_var", running_var),

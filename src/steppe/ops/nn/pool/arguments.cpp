@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <limits>
 
+#include "steppe/ops/detail/prelude.h"
+
 namespace steppe::detail {
 namespace {
-
-using std::int64_t;
 
 Pooling begin_pooling(const PoolOp& op, PoolMethod method, bool adaptive, const Tensor& input) {
   check_input(op, input, adaptive && method == PoolMethod::Average);

@@ -4,21 +4,24 @@
 
 #include "steppe/backend/calls/pool.h"
 #include "steppe/core/error.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/ops/nn/pool/pool.h"
 
 // What the files of the pooling family share.
 namespace steppe::detail {
 
-struct PoolOp {
-  const char* name;
-  const char* node_name;
-  int rank;
-  ErrorKind refusal = ErrorKind::Runtime;  // as in PyTorch
+struct PoolOp : Op {
+  constexpr PoolOp(const char* op_name, const char* node, int spatial_dims,
+                   ErrorKind kind = ErrorKind::Runtime)
+      : Op{op_name, node}, rank(spatial_dims), refusal(kind) {}
 
   template <class... Parts>
   [[noreturn, gnu::cold]] void refuse(const Parts&... parts) const {
     throw_error(refusal, {name, ": ", Text(parts)...});
   }
+
+  int rank;
+  ErrorKind refusal;  // as in PyTorch
 };
 
 // One checked call, on a batched input.
@@ -56,6 +59,6 @@ std::pair<Tensor, Tensor> run_pooling(const PoolOp& op, const Pooling& pooling, 
 
 // Checks the input of a global pooling, and gives its spatial dimensions.
 Dims global_dims(const char* name, const Tensor& input);
-Tensor global_pool(const char* name, const char* node_name, PoolMethod method, const Tensor& input);
+Tensor global_pool(const Op& op, PoolMethod method, const Tensor& input);
 
 }  // namespace steppe::detail

@@ -9,6 +9,7 @@
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/nn/pool/arguments.h"
 #include "steppe/ops/nn/pool/pool.h"
@@ -20,7 +21,10 @@ namespace steppe {
 namespace detail {
 namespace {
 
-using std::int64_t;
+constexpr PoolOp kLpPool1d{"lp_pool1d", "LpPoolBackward0", 1};
+constexpr PoolOp kLpPool2d{"lp_pool2d", "LpPoolBackward0", 2};
+constexpr PoolOp kLpPool3d{"lp_pool3d", "LpPoolBackward0", 3};
+constexpr Op kGlobalLpPool{"global_lp_pool", "LpPoolBackward0"};
 
 // The result is (scale * pooled powers)^(1 / p).
 struct LpPooling {
@@ -128,14 +132,15 @@ Tensor lp_gradient(const LpPooling& lp, const Tensor& grad, const Tensor& x, con
 }
 
 // The input is batched. Narrow floats are widened, because their powers overflow early.
-Tensor lp_pool(const char* name, const LpPooling& lp, const Tensor& input) {
+Tensor lp_pool(const Op& op, const LpPooling& lp, const Tensor& input) {
   if (!is_floating(input.dtype())) {
-    fail<ErrorKind::NotImplemented>(name, ": expected a floating input, but got ", input.dtype());
+    fail<ErrorKind::NotImplemented>(op.name, ": expected a floating input, but got ",
+                                    input.dtype());
   }
   const Tensor x = to(input, compute_type(input.dtype()));
   const Tensor y = lp_values(lp, x);
   if (wants_grad(x)) {
-    record("LpPoolBackward0", {y}, {x}, {x, y},
+    record(op.node_name, {y}, {x}, {x, y},
            [lp](Backward& b) { b.give(0, lp_gradient(lp, b.grad(), b.saved(0), b.saved(1))); });
   }
   return to(y, input.dtype());
@@ -175,8 +180,12 @@ LpPooling describe(Pooling pooling, double p, bool absolute) {
   return {p, absolute, pooling};
 }
 
-Tensor lp_pool(const PoolOp& op, const Tensor& input, double p, IntList kernel_size, IntList stride,
-               bool ceil_mode, PoolPadding padding, bool absolute) {
+Tensor windowed_lp_pool(const PoolOp& op, const Tensor& input, double p, IntList kernel_size,
+                        IntList stride, bool ceil_mode, PoolPadding padding, bool absolute) {
+  if (has_op_mode()) {
+    return call_in_mode(op, windowed_lp_pool, op, input, p, kernel_size, stride, ceil_mode, padding,
+                        absolute);
+  }
   check_order(op.name, p);
   const auto windows = [&](PoolMethod method, const Tensor& operand) {
     return windowed(op, method, operand, kernel_size, stride, padding, {1}, ceil_mode);
@@ -189,35 +198,37 @@ Tensor lp_pool(const PoolOp& op, const Tensor& input, double p, IntList kernel_s
   Pooling pooling = windows(PoolMethod::Average, input);
   if (op.rank == 3) pooling.output_channels_last = false;  // as in PyTorch
   const LpPooling lp = describe(pooling, p, absolute);
-  if (input.dim() == op.rank + 2) return lp_pool(op.name, lp, input);
-  return select(lp_pool(op.name, lp, unsqueeze(input, 0)), 0, 0);
+  if (input.dim() == op.rank + 2) return lp_pool(op, lp, input);
+  return select(lp_pool(op, lp, unsqueeze(input, 0)), 0, 0);
 }
 
 }  // namespace
 }  // namespace detail
 
-#define STEPPE_LP_POOL(n)                                                                          \
-  Tensor lp_pool##n##d(const Tensor& input, double norm_type, IntList kernel_size, IntList stride, \
-                       bool ceil_mode, PoolPadding padding, bool absolute) {                       \
-    return detail::lp_pool({"lp_pool" #n "d", "LpPoolBackward0", n}, input, norm_type,             \
-                           kernel_size, stride, ceil_mode, padding, absolute);                     \
-  }
-
-STEPPE_LP_POOL(1)
-STEPPE_LP_POOL(2)
-STEPPE_LP_POOL(3)
-#undef STEPPE_LP_POOL
+Tensor lp_pool1d(const Tensor& input, double norm_type, IntList kernel_size, IntList stride,
+                 bool ceil_mode, PoolPadding padding, bool absolute) {
+  return windowed_lp_pool(kLpPool1d, input, norm_type, kernel_size, stride, ceil_mode, padding,
+                          absolute);
+}
+Tensor lp_pool2d(const Tensor& input, double norm_type, IntList kernel_size, IntList stride,
+                 bool ceil_mode, PoolPadding padding, bool absolute) {
+  return windowed_lp_pool(kLpPool2d, input, norm_type, kernel_size, stride, ceil_mode, padding,
+                          absolute);
+}
+Tensor lp_pool3d(const Tensor& input, double norm_type, IntList kernel_size, IntList stride,
+                 bool ceil_mode, PoolPadding padding, bool absolute) {
+  return windowed_lp_pool(kLpPool3d, input, norm_type, kernel_size, stride, ceil_mode, padding,
+                          absolute);
+}
 
 Tensor global_lp_pool(const Tensor& input, double p) {
-  using namespace detail;
-  constexpr const char* kName = "global_lp_pool";
-  check_order(kName, p);
-  if (global_dims(kName, input).empty())
+  if (has_op_mode()) return call_in_mode(kGlobalLpPool, global_lp_pool, input, p);
+  check_order(kGlobalLpPool.name, p);
+  if (global_dims(kGlobalLpPool.name, input).empty())
     return squeeze(global_lp_pool(unsqueeze(input, 2), p), {2});
-  if (!std::isinf(p)) return lp_pool(kName, {p, true, {}}, input);
-  return extreme_magnitudes(input, p, [&](const Tensor& x) {
-    return global_pool(kName, "LpPoolBackward0", PoolMethod::Max, x);
-  });
+  if (!std::isinf(p)) return lp_pool(kGlobalLpPool, {p, true, {}}, input);
+  return extreme_magnitudes(
+      input, p, [&](const Tensor& x) { return global_pool(kGlobalLpPool, PoolMethod::Max, x); });
 }
 
 }  // namespace steppe

@@ -6,6 +6,7 @@
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/index/index.h"
 #include "steppe/ops/nn/pool/arguments.h"
@@ -17,7 +18,23 @@ namespace steppe {
 namespace detail {
 namespace {
 
-using std::int64_t;
+constexpr PoolOp kMaxPool1d{"max_pool1d", "MaxPool1DWithIndicesBackward0", 1};
+constexpr PoolOp kMaxPool2d{"max_pool2d", "MaxPool2DWithIndicesBackward0", 2};
+constexpr PoolOp kMaxPool3d{"max_pool3d", "MaxPool3DWithIndicesBackward0", 3};
+constexpr PoolOp kAvgPool1d{"avg_pool1d", "AvgPool1DBackward0", 1};
+constexpr PoolOp kAvgPool2d{"avg_pool2d", "AvgPool2DBackward0", 2};
+constexpr PoolOp kAvgPool3d{"avg_pool3d", "AvgPool3DBackward0", 3};
+constexpr PoolOp kAdaptiveMaxPool1d{"adaptive_max_pool1d", "AdaptiveMaxPool1DBackward0", 1};
+constexpr PoolOp kAdaptiveMaxPool2d{"adaptive_max_pool2d", "AdaptiveMaxPool2DBackward0", 2};
+constexpr PoolOp kAdaptiveMaxPool3d{"adaptive_max_pool3d", "AdaptiveMaxPool3DBackward0", 3};
+constexpr PoolOp kAdaptiveAvgPool1d{"adaptive_avg_pool1d", "AdaptiveAvgPool1DBackward0", 1,
+                                    ErrorKind::Value};
+constexpr PoolOp kAdaptiveAvgPool2d{"adaptive_avg_pool2d", "AdaptiveAvgPool2DBackward0", 2,
+                                    ErrorKind::Value};
+constexpr PoolOp kAdaptiveAvgPool3d{"adaptive_avg_pool3d", "AdaptiveAvgPool3DBackward0", 3,
+                                    ErrorKind::Value};
+constexpr Op kGlobalAvgPool{"global_avg_pool", "GlobalAvgPoolBackward0"};
+constexpr Op kGlobalMaxPool{"global_max_pool", "GlobalMaxPoolBackward0"};
 
 bool winners_fit_bytes(const Pooling& pooling) {
   const PoolParams& params = pooling.params;
@@ -130,6 +147,10 @@ namespace {
 std::pair<Tensor, Tensor> max_pool(const PoolOp& op, const Tensor& input, IntList kernel_size,
                                    IntList stride, PoolPadding padding, IntList dilation,
                                    bool ceil_mode, bool with_indices) {
+  if (has_op_mode()) {
+    return call_in_mode(op, max_pool, op, input, kernel_size, stride, padding, dilation, ceil_mode,
+                        with_indices);
+  }
   Pooling pooling =
       windowed(op, PoolMethod::Max, input, kernel_size, stride, padding, dilation, ceil_mode);
   // Here and below, results are contiguous where PyTorch's are: programs go on to call view().
@@ -140,6 +161,10 @@ std::pair<Tensor, Tensor> max_pool(const PoolOp& op, const Tensor& input, IntLis
 Tensor avg_pool(const PoolOp& op, const Tensor& input, IntList kernel_size, IntList stride,
                 PoolPadding padding, bool ceil_mode, bool count_include_pad,
                 std::optional<int64_t> divisor_override) {
+  if (has_op_mode()) {
+    return call_in_mode(op, avg_pool, op, input, kernel_size, stride, padding, ceil_mode,
+                        count_include_pad, divisor_override);
+  }
   if (op.rank == 2 && input.dim() < 3)
     check_input({op.name, "", 2, ErrorKind::Index}, input, false);
   Pooling pooling =
@@ -153,6 +178,9 @@ Tensor avg_pool(const PoolOp& op, const Tensor& input, IntList kernel_size, IntL
 
 std::pair<Tensor, Tensor> adaptive_pool(const PoolOp& op, PoolMethod method, const Tensor& input,
                                         IntList output_size, bool with_indices) {
+  if (has_op_mode()) {
+    return call_in_mode(op, adaptive_pool, op, method, input, output_size, with_indices);
+  }
   Pooling pooling = adaptive(op, method, input, output_size);
   const bool is_mean = method == PoolMethod::Average &&
                        std::ranges::all_of(output_size, [](int64_t size) { return size == 1; });
@@ -177,75 +205,107 @@ Dims global_dims(const char* name, const Tensor& input) {
   return dims;
 }
 
-Tensor global_pool(const char* name, const char* node_name, PoolMethod method,
-                   const Tensor& input) {
-  const int rank = static_cast<int>(global_dims(name, input).size());
+Tensor global_pool(const Op& op, PoolMethod method, const Tensor& input) {
+  if (has_op_mode()) return call_in_mode(op, global_pool, op, method, input);
+  const int rank = static_cast<int>(global_dims(op.name, input).size());
   if (rank >= 1 && rank <= 3) {
-    const PoolOp op{name, node_name, rank};
-    return adaptive_pool(op, method, input, {1}, false).first;
+    return adaptive_pool({op.name, op.node_name, rank}, method, input, {1}, false).first;
   }
   Dims sizes(input.dim(), 1);
   std::ranges::copy(input.sizes().first(2), sizes.begin());
   const Tensor rows = rank == 0 ? unsqueeze(input, 2) : flatten(input, 2);
-  return reshape(global_pool(name, node_name, method, rows), sizes);
+  return reshape(global_pool(op, method, rows), sizes);
 }
 
 }  // namespace detail
 
 Tensor global_avg_pool(const Tensor& input) {
-  return detail::global_pool("global_avg_pool", "GlobalAvgPoolBackward0",
-                             detail::PoolMethod::Average, input);
+  return global_pool(kGlobalAvgPool, PoolMethod::Average, input);
 }
 
 Tensor global_max_pool(const Tensor& input) {
-  return detail::global_pool("global_max_pool", "GlobalMaxPoolBackward0", detail::PoolMethod::Max,
-                             input);
+  return global_pool(kGlobalMaxPool, PoolMethod::Max, input);
 }
 
-#define STEPPE_POOL_OPS(n)                                                                        \
-  constexpr detail::PoolOp kMax##n{"max_pool" #n "d", "MaxPool" #n "DWithIndicesBackward0", n};   \
-  constexpr detail::PoolOp kAverage##n{"avg_pool" #n "d", "AvgPool" #n "DBackward0", n};          \
-  constexpr detail::PoolOp kAdaptiveMax##n{"adaptive_max_pool" #n "d",                            \
-                                           "AdaptiveMaxPool" #n "DBackward0", n};                 \
-  constexpr detail::PoolOp kAdaptiveAverage##n{                                                   \
-      "adaptive_avg_pool" #n "d", "AdaptiveAvgPool" #n "DBackward0", n, ErrorKind::Value};        \
-  Tensor max_pool##n##d(const Tensor& input, IntList kernel_size, IntList stride,                 \
-                        PoolPadding padding, IntList dilation, bool ceil_mode) {                  \
-    return detail::max_pool(kMax##n, input, kernel_size, stride, padding, dilation, ceil_mode,    \
-                            false)                                                                \
-        .first;                                                                                   \
-  }                                                                                               \
-  std::pair<Tensor, Tensor> max_pool##n##d_with_indices(const Tensor& input, IntList kernel_size, \
-                                                        IntList stride, PoolPadding padding,      \
-                                                        IntList dilation, bool ceil_mode) {       \
-    return detail::max_pool(kMax##n, input, kernel_size, stride, padding, dilation, ceil_mode,    \
-                            true);                                                                \
-  }                                                                                               \
-  Tensor avg_pool##n##d(const Tensor& input, IntList kernel_size, IntList stride,                 \
-                        PoolPadding padding, bool ceil_mode, bool count_include_pad,              \
-                        std::optional<std::int64_t> divisor_override) {                           \
-    return detail::avg_pool(kAverage##n, input, kernel_size, stride, padding, ceil_mode,          \
-                            count_include_pad, divisor_override);                                 \
-  }                                                                                               \
-  Tensor adaptive_avg_pool##n##d(const Tensor& input, IntList output_size) {                      \
-    return detail::adaptive_pool(kAdaptiveAverage##n, detail::PoolMethod::Average, input,         \
-                                 output_size, false)                                              \
-        .first;                                                                                   \
-  }                                                                                               \
-  Tensor adaptive_max_pool##n##d(const Tensor& input, IntList output_size) {                      \
-    return detail::adaptive_pool(kAdaptiveMax##n, detail::PoolMethod::Max, input, output_size,    \
-                                 false)                                                           \
-        .first;                                                                                   \
-  }                                                                                               \
-  std::pair<Tensor, Tensor> adaptive_max_pool##n##d_with_indices(const Tensor& input,             \
-                                                                 IntList output_size) {           \
-    return detail::adaptive_pool(kAdaptiveMax##n, detail::PoolMethod::Max, input, output_size,    \
-                                 true);                                                           \
-  }
+Tensor max_pool1d(const Tensor& input, IntList kernel_size, IntList stride, PoolPadding padding,
+                  IntList dilation, bool ceil_mode) {
+  return max_pool(kMaxPool1d, input, kernel_size, stride, padding, dilation, ceil_mode, false)
+      .first;
+}
+std::pair<Tensor, Tensor> max_pool1d_with_indices(const Tensor& input, IntList kernel_size,
+                                                  IntList stride, PoolPadding padding,
+                                                  IntList dilation, bool ceil_mode) {
+  return max_pool(kMaxPool1d, input, kernel_size, stride, padding, dilation, ceil_mode, true);
+}
+Tensor avg_pool1d(const Tensor& input, IntList kernel_size, IntList stride, PoolPadding padding,
+                  bool ceil_mode, bool count_include_pad,
+                  std::optional<std::int64_t> divisor_override) {
+  return avg_pool(kAvgPool1d, input, kernel_size, stride, padding, ceil_mode, count_include_pad,
+                  divisor_override);
+}
+Tensor adaptive_avg_pool1d(const Tensor& input, IntList output_size) {
+  return adaptive_pool(kAdaptiveAvgPool1d, PoolMethod::Average, input, output_size, false).first;
+}
+Tensor adaptive_max_pool1d(const Tensor& input, IntList output_size) {
+  return adaptive_pool(kAdaptiveMaxPool1d, PoolMethod::Max, input, output_size, false).first;
+}
+std::pair<Tensor, Tensor> adaptive_max_pool1d_with_indices(const Tensor& input,
+                                                           IntList output_size) {
+  return adaptive_pool(kAdaptiveMaxPool1d, PoolMethod::Max, input, output_size, true);
+}
 
-STEPPE_POOL_OPS(1)
-STEPPE_POOL_OPS(2)
-STEPPE_POOL_OPS(3)
-#undef STEPPE_POOL_OPS
+Tensor max_pool2d(const Tensor& input, IntList kernel_size, IntList stride, PoolPadding padding,
+                  IntList dilation, bool ceil_mode) {
+  return max_pool(kMaxPool2d, input, kernel_size, stride, padding, dilation, ceil_mode, false)
+      .first;
+}
+std::pair<Tensor, Tensor> max_pool2d_with_indices(const Tensor& input, IntList kernel_size,
+                                                  IntList stride, PoolPadding padding,
+                                                  IntList dilation, bool ceil_mode) {
+  return max_pool(kMaxPool2d, input, kernel_size, stride, padding, dilation, ceil_mode, true);
+}
+Tensor avg_pool2d(const Tensor& input, IntList kernel_size, IntList stride, PoolPadding padding,
+                  bool ceil_mode, bool count_include_pad,
+                  std::optional<std::int64_t> divisor_override) {
+  return avg_pool(kAvgPool2d, input, kernel_size, stride, padding, ceil_mode, count_include_pad,
+                  divisor_override);
+}
+Tensor adaptive_avg_pool2d(const Tensor& input, IntList output_size) {
+  return adaptive_pool(kAdaptiveAvgPool2d, PoolMethod::Average, input, output_size, false).first;
+}
+Tensor adaptive_max_pool2d(const Tensor& input, IntList output_size) {
+  return adaptive_pool(kAdaptiveMaxPool2d, PoolMethod::Max, input, output_size, false).first;
+}
+std::pair<Tensor, Tensor> adaptive_max_pool2d_with_indices(const Tensor& input,
+                                                           IntList output_size) {
+  return adaptive_pool(kAdaptiveMaxPool2d, PoolMethod::Max, input, output_size, true);
+}
+
+Tensor max_pool3d(const Tensor& input, IntList kernel_size, IntList stride, PoolPadding padding,
+                  IntList dilation, bool ceil_mode) {
+  return max_pool(kMaxPool3d, input, kernel_size, stride, padding, dilation, ceil_mode, false)
+      .first;
+}
+std::pair<Tensor, Tensor> max_pool3d_with_indices(const Tensor& input, IntList kernel_size,
+                                                  IntList stride, PoolPadding padding,
+                                                  IntList dilation, bool ceil_mode) {
+  return max_pool(kMaxPool3d, input, kernel_size, stride, padding, dilation, ceil_mode, true);
+}
+Tensor avg_pool3d(const Tensor& input, IntList kernel_size, IntList stride, PoolPadding padding,
+                  bool ceil_mode, bool count_include_pad,
+                  std::optional<std::int64_t> divisor_override) {
+  return avg_pool(kAvgPool3d, input, kernel_size, stride, padding, ceil_mode, count_include_pad,
+                  divisor_override);
+}
+Tensor adaptive_avg_pool3d(const Tensor& input, IntList output_size) {
+  return adaptive_pool(kAdaptiveAvgPool3d, PoolMethod::Average, input, output_size, false).first;
+}
+Tensor adaptive_max_pool3d(const Tensor& input, IntList output_size) {
+  return adaptive_pool(kAdaptiveMaxPool3d, PoolMethod::Max, input, output_size, false).first;
+}
+std::pair<Tensor, Tensor> adaptive_max_pool3d_with_indices(const Tensor& input,
+                                                           IntList output_size) {
+  return adaptive_pool(kAdaptiveMaxPool3d, PoolMethod::Max, input, output_size, true);
+}
 
 }  // namespace steppe

@@ -47,32 +47,56 @@ class PoolPadding {
 //
 // Unpooling puts each value at its index in a tensor of zeros. `output_size` may be empty, or give
 // the spatial sizes with or without N and C.
-#define STEPPE_POOL_OPS(rank)                                                                   \
-  Tensor max_pool##rank(const Tensor& input, IntList kernel_size, IntList stride = {},          \
-                        PoolPadding padding = {0}, IntList dilation = {1},                      \
-                        bool ceil_mode = false);                                                \
-  std::pair<Tensor, Tensor> max_pool##rank##_with_indices(                                      \
-      const Tensor& input, IntList kernel_size, IntList stride = {}, PoolPadding padding = {0}, \
-      IntList dilation = {1}, bool ceil_mode = false);                                          \
-  Tensor avg_pool##rank(const Tensor& input, IntList kernel_size, IntList stride = {},          \
-                        PoolPadding padding = {0}, bool ceil_mode = false,                      \
-                        bool count_include_pad = true,                                          \
-                        std::optional<std::int64_t> divisor_override = {});                     \
-  Tensor lp_pool##rank(const Tensor& input, double norm_type, IntList kernel_size,              \
-                       IntList stride = {}, bool ceil_mode = false, PoolPadding padding = {0},  \
-                       bool absolute = false);                                                  \
-  Tensor max_unpool##rank(const Tensor& input, const Tensor& indices, IntList kernel_size,      \
-                          IntList stride = {}, PoolPadding padding = {0},                       \
-                          IntList output_size = {});                                            \
-  Tensor adaptive_avg_pool##rank(const Tensor& input, IntList output_size);                     \
-  Tensor adaptive_max_pool##rank(const Tensor& input, IntList output_size);                     \
-  std::pair<Tensor, Tensor> adaptive_max_pool##rank##_with_indices(const Tensor& input,         \
-                                                                   IntList output_size)
+Tensor max_pool1d(const Tensor& input, IntList kernel_size, IntList stride = {},
+                  PoolPadding padding = {0}, IntList dilation = {1}, bool ceil_mode = false);
+std::pair<Tensor, Tensor> max_pool1d_with_indices(const Tensor& input, IntList kernel_size,
+                                                  IntList stride = {}, PoolPadding padding = {0},
+                                                  IntList dilation = {1}, bool ceil_mode = false);
+Tensor avg_pool1d(const Tensor& input, IntList kernel_size, IntList stride = {},
+                  PoolPadding padding = {0}, bool ceil_mode = false, bool count_include_pad = true,
+                  std::optional<std::int64_t> divisor_override = {});
+Tensor lp_pool1d(const Tensor& input, double norm_type, IntList kernel_size, IntList stride = {},
+                 bool ceil_mode = false, PoolPadding padding = {0}, bool absolute = false);
+Tensor max_unpool1d(const Tensor& input, const Tensor& indices, IntList kernel_size,
+                    IntList stride = {}, PoolPadding padding = {0}, IntList output_size = {});
+Tensor adaptive_avg_pool1d(const Tensor& input, IntList output_size);
+Tensor adaptive_max_pool1d(const Tensor& input, IntList output_size);
+std::pair<Tensor, Tensor> adaptive_max_pool1d_with_indices(const Tensor& input,
+                                                           IntList output_size);
 
-STEPPE_POOL_OPS(1d);
-STEPPE_POOL_OPS(2d);
-STEPPE_POOL_OPS(3d);
-#undef STEPPE_POOL_OPS
+Tensor max_pool2d(const Tensor& input, IntList kernel_size, IntList stride = {},
+                  PoolPadding padding = {0}, IntList dilation = {1}, bool ceil_mode = false);
+std::pair<Tensor, Tensor> max_pool2d_with_indices(const Tensor& input, IntList kernel_size,
+                                                  IntList stride = {}, PoolPadding padding = {0},
+                                                  IntList dilation = {1}, bool ceil_mode = false);
+Tensor avg_pool2d(const Tensor& input, IntList kernel_size, IntList stride = {},
+                  PoolPadding padding = {0}, bool ceil_mode = false, bool count_include_pad = true,
+                  std::optional<std::int64_t> divisor_override = {});
+Tensor lp_pool2d(const Tensor& input, double norm_type, IntList kernel_size, IntList stride = {},
+                 bool ceil_mode = false, PoolPadding padding = {0}, bool absolute = false);
+Tensor max_unpool2d(const Tensor& input, const Tensor& indices, IntList kernel_size,
+                    IntList stride = {}, PoolPadding padding = {0}, IntList output_size = {});
+Tensor adaptive_avg_pool2d(const Tensor& input, IntList output_size);
+Tensor adaptive_max_pool2d(const Tensor& input, IntList output_size);
+std::pair<Tensor, Tensor> adaptive_max_pool2d_with_indices(const Tensor& input,
+                                                           IntList output_size);
+
+Tensor max_pool3d(const Tensor& input, IntList kernel_size, IntList stride = {},
+                  PoolPadding padding = {0}, IntList dilation = {1}, bool ceil_mode = false);
+std::pair<Tensor, Tensor> max_pool3d_with_indices(const Tensor& input, IntList kernel_size,
+                                                  IntList stride = {}, PoolPadding padding = {0},
+                                                  IntList dilation = {1}, bool ceil_mode = false);
+Tensor avg_pool3d(const Tensor& input, IntList kernel_size, IntList stride = {},
+                  PoolPadding padding = {0}, bool ceil_mode = false, bool count_include_pad = true,
+                  std::optional<std::int64_t> divisor_override = {});
+Tensor lp_pool3d(const Tensor& input, double norm_type, IntList kernel_size, IntList stride = {},
+                 bool ceil_mode = false, PoolPadding padding = {0}, bool absolute = false);
+Tensor max_unpool3d(const Tensor& input, const Tensor& indices, IntList kernel_size,
+                    IntList stride = {}, PoolPadding padding = {0}, IntList output_size = {});
+Tensor adaptive_avg_pool3d(const Tensor& input, IntList output_size);
+Tensor adaptive_max_pool3d(const Tensor& input, IntList output_size);
+std::pair<Tensor, Tensor> adaptive_max_pool3d_with_indices(const Tensor& input,
+                                                           IntList output_size);
 
 // These pool all dimensions after (N, C), however many, and keep them with size 1.
 Tensor global_avg_pool(const Tensor& input);

@@ -2,6 +2,7 @@
 
 #include "steppe/dispatch/allocate.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/index/index.h"
 #include "steppe/ops/nn/pool/arguments.h"
 #include "steppe/ops/nn/pool/pool.h"
@@ -12,7 +13,9 @@ namespace steppe {
 namespace detail {
 namespace {
 
-using std::int64_t;
+constexpr PoolOp kMaxUnpool1d{"max_unpool1d", "MaxUnpool1DBackward0", 1};
+constexpr PoolOp kMaxUnpool2d{"max_unpool2d", "MaxUnpool2DBackward0", 2};
+constexpr PoolOp kMaxUnpool3d{"max_unpool3d", "MaxUnpool3DBackward0", 3};
 
 // The shape that pooling could have made the input from.
 Dims unpooled_sizes(const PoolOp& op, const Tensor& input, IntList kernel_size, IntList stride,
@@ -63,6 +66,10 @@ struct Planes {
 
 Tensor max_unpool(const PoolOp& op, const Tensor& input, const Tensor& indices, IntList kernel_size,
                   IntList stride, PoolPadding padding, IntList output_size) {
+  if (has_op_mode()) {
+    return call_in_mode(op, max_unpool, op, input, indices, kernel_size, stride, padding,
+                        output_size);
+  }
   check_input(op, input, input.dim() == op.rank + 1);
   const Dims sizes = unpooled_sizes(op, input, kernel_size, stride, padding, output_size);
   if (indices.dtype() != DType::Int64)
@@ -97,16 +104,17 @@ Tensor max_unpool(const PoolOp& op, const Tensor& input, const Tensor& indices, 
 }  // namespace
 }  // namespace detail
 
-#define STEPPE_MAX_UNPOOL(n)                                                                \
-  Tensor max_unpool##n##d(const Tensor& input, const Tensor& indices, IntList kernel_size,  \
-                          IntList stride, PoolPadding padding, IntList output_size) {       \
-    return detail::max_unpool({"max_unpool" #n "d", "MaxUnpool" #n "DBackward0", n}, input, \
-                              indices, kernel_size, stride, padding, output_size);          \
-  }
-
-STEPPE_MAX_UNPOOL(1)
-STEPPE_MAX_UNPOOL(2)
-STEPPE_MAX_UNPOOL(3)
-#undef STEPPE_MAX_UNPOOL
+Tensor max_unpool1d(const Tensor& input, const Tensor& indices, IntList kernel_size, IntList stride,
+                    PoolPadding padding, IntList output_size) {
+  return max_unpool(kMaxUnpool1d, input, indices, kernel_size, stride, padding, output_size);
+}
+Tensor max_unpool2d(const Tensor& input, const Tensor& indices, IntList kernel_size, IntList stride,
+                    PoolPadding padding, IntList output_size) {
+  return max_unpool(kMaxUnpool2d, input, indices, kernel_size, stride, padding, output_size);
+}
+Tensor max_unpool3d(const Tensor& input, const Tensor& indices, IntList kernel_size, IntList stride,
+                    PoolPadding padding, IntList output_size) {
+  return max_unpool(kMaxUnpool3d, input, indices, kernel_size, stride, padding, output_size);
+}
 
 }  // namespace steppe
