@@ -20,6 +20,7 @@ from .shapes import LARGEST, Shape, any_shape, between, images, long_rows, side
 Recipe = Callable[[Random, Op], Sample | tuple[Sample, Sample]]
 TABLE = {op.name: op for op in all_ops()}
 MOST_MULTIPLICATIONS = 500_000_000
+ELEMENTWISE = [f"elementwise.{name}" for name in ("elementwise", "trigonometry", "ternary")]
 
 
 @dataclass(frozen=True)
@@ -70,11 +71,11 @@ def reshaped(arguments: Sample, first: Shape, others: Shape) -> Sample:
     )
 
 
-@family("elementwise", 17, termwise("elementwise", "more_elementwise"))
+@family("elementwise", 17, termwise(*ELEMENTWISE))
 @family("elementwise", 5, "add sub mul div where")
-@family("special", 2, termwise("special"))
-@family("activation", 5, termwise("activation"))
-@family("density", 3, termwise("density"))
+@family("special", 2, termwise("elementwise.special"))
+@family("activation", 5, termwise("nn.activation"))
+@family("density", 3, termwise("density.density"))
 def broadcasting(rng: Random, op: Op) -> tuple[Sample, Sample]:
     shape = others = any_shape(rng, LARGEST // (8 if op.name.startswith("igamma") else 1))
     if rng.random() < 0.4:
@@ -83,7 +84,7 @@ def broadcasting(rng: Random, op: Op) -> tuple[Sample, Sample]:
     return reshaped(op.samples[0], shape, others), reshaped(op.samples[0], flat, flat)
 
 
-@family("loss", 2, [*termwise("termwise_loss"), TABLE["mse_loss"]])
+@family("loss", 2, [*termwise("nn.termwise_loss"), TABLE["mse_loss"]])
 @family("copy", 3, "clone clone.format double half bfloat16 long")
 @family("random", 2, "rand_like randn_like bernoulli poisson _standard_gamma")
 def of_one_shape(rng: Random, op: Op) -> tuple[Sample, Sample]:

@@ -10,6 +10,7 @@ from ops import (
     FLOATS,
     INTEGERS,
     NUMBERS,
+    WIDE_FLOATS,
     Input,
     Op,
     function,
@@ -115,6 +116,17 @@ def every_pair(name, *data):
     return Op(f"{name}.special", function(name), [(column, special(*data))], skip=["degenerate"])
 
 
+def between(low, high):
+    return lambda *shape: uniform(*shape, low=low, high=high)
+
+
+def of_tensors(name, **options):
+    special = every_pair(name, -0.0, *AWKWARD)
+    special.dtypes = WIDE_FLOATS  # PyTorch's cast to bfloat16 sets the sign of a NaN
+    return [*with_inplace(name, pairs(nonzero, nonzero)[:3], [MISMATCH], **options), special]
+
+
+SMALL, COUNT = between(-0.9, 0.9), between(-0.9, 6)
 ON_BOUNDS = values([0.0, 1, 2, 3])
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 AWKWARD = (0.0, 1.0, -1.0, 0.5, -2.0, 3.0, INF, -INF, NAN)
@@ -136,9 +148,6 @@ OPS = [
     *unary("log1p", positive),
     *unary("log2", positive),
     *unary("log10", positive),
-    *unary("sin"),
-    *unary("cos"),
-    *unary("tanh"),
     *unary("sigmoid"),
     *unary("erf"),
     *unary("floor", dtypes=NUMBERS, tolerance=0),
@@ -299,4 +308,45 @@ OPS = [
         for name in ("neg", "pos", "abs")
     ),
     Op("operator.invert", apply("invert"), [normal(3, 5)], BITS),
+    *unary("exp2", between(0, 4)),
+    *unary("logit", between(0.05, 0.95)),
+    Op("logit.eps", function("logit"), [(between(-0.2, 1.2)(3, 37), 0.125)]),
+    Op("logit_.eps", method("logit_"), [(between(-0.2, 1.2)(3, 37), 0.125)], inplace=True),
+    *with_inplace("frac", [between(-9, 9)(3, 37)]),
+    *(
+        Op(name, function(name), [SPECIAL], WIDE_FLOATS)
+        for name in ("signbit", "isposinf", "isneginf")
+    ),
+    *of_tensors("copysign", dtypes=NUMBERS),
+    *(
+        op
+        for name, dtypes in [("logaddexp", FLOATS), ("fmax", ALL), ("fmin", ALL)]
+        for op in (
+            Op(name, function(name), pairs()[:3], dtypes, [MISMATCH]),
+            every_pair(name, *AWKWARD),
+        )
+    ),
+    *binary("fmod", right=nonzero, numbers=(-2.5,), **STEPPED),
+    every_pair("fmod", *AWKWARD),
+    Op("fmod.by_zero", function("fmod"), [(normal(9), 3)], INTEGERS[:1], [(normal(3), 0)]),
+    *(
+        op
+        for side in ("left", "right")
+        for op in (
+            *binary(f"bitwise_{side}_shift", right=COUNT, numbers=(), dtypes=INTEGERS),
+            *infix(f"{side[0]}shift", right=COUNT, dtypes=INTEGERS),
+            Op(
+                f"bitwise_{side}_shift.out_of_range",
+                function(f"bitwise_{side}_shift"),
+                [(values([[5], [-5]]), values([-1, 7, 8, 31, 32, 63, 64, 100]))],
+                INTEGERS,
+            ),
+        )
+    ),
+    *with_inplace("nan_to_num", [normal(3, 37), SPECIAL, (SPECIAL, 1.0, 2.0, -3.0)], tolerance=0),
+    *(
+        op
+        for name in ("clamp_min", "clamp_max")
+        for op in with_inplace(name, [(normal(3, 37), 0.25), (normal(4, 5), normal(5))])
+    ),
 ]

@@ -1,11 +1,8 @@
-"""Masks, and more reads and writes through indices."""
+"""Reads and writes by the rules of advanced indexing."""
 
-from math import nan
-
-from ops import ALL, Op, function, indices, mask, method, normal, sample, values
+from ops import Op, function, indices, mask, method, normal, sample, values
 
 X = normal(4, 5, 6)
-SPARSE = [mask(4, 5, 6), X, mask(200), values([0, nan, -0.0, 2], dtype="float32"), mask(3, 0)]
 ROWS = values([2, -1, 0], dtype="int64")
 BEYOND = values([0, 120], dtype="int64")
 DTYPES = ("float32", "float64", "bfloat16", "int64", "bool")
@@ -26,19 +23,6 @@ def writes(name, samples, errors, **options):
 
 
 OPS = [
-    Op("nonzero", function("nonzero"), [*SPARSE, sample(mask(3, 70), as_tuple=True)], ALL),
-    moves("argwhere", SPARSE),
-    moves("where.positions", SPARSE, call=function("where")),
-    moves(
-        "masked_select",
-        [(X, mask(4, 5, 6)), (X, mask(5, 1)), (normal(6), mask(3, 6))],
-        [(X, mask(7)), (X, ROWS)],
-    ),
-    *writes(
-        "masked_scatter",
-        [(X, mask(4, 5, 6), normal(4, 30)), (X, mask(5, 1), normal(130))],
-        [(X, mask(7), X), (X, mask(6), normal(2)), (X, mask(6), normal(120, dtype="int32"))],
-    ),
     moves("take", [(X, indices(3, 7, low=-120, high=120)), (X, ROWS)], [(X, BEYOND), (X, X)]),
     moves(
         "take_along_dim",

@@ -24,6 +24,9 @@ def near_one(*shape):
     return uniform(*shape, low=0.7, high=1.3)
 
 
+X = normal(3, 5, 19)
+GAPS = values([[1, nan, 3], [nan, 5, -2]], dtype="float32")
+OVER_DIMS = [(X, 1), X, sample(X, (0, -1), keepdim=True)]
 BAD_DIMS = [(normal(2, 3), 2), (normal(2, 3), (0, -2))]
 TIES = values([[1, 3, 3, -2], [-2, -2, 0, 3]])
 NANS = values([[1, nan, 5, nan], [inf, 0, -inf, 2]], dtype="float32")
@@ -72,32 +75,6 @@ OPS = [
         errors=BAD_DIMS[:1],
     ),
     Op(
-        "logsumexp",
-        function("logsumexp"),
-        [
-            *over_one_dim(),
-            (normal(2, 3, 4), (0, 2)),
-            (values([[inf, 0], [-inf, 1]], dtype="float32"), 1),
-            # PyTorch's gradients of these are inexact and NaN. test_masks_and_ranges.py has ours.
-            (values([[1e4, 1e4], [-inf, -inf]], dtype="float32", grad=False), 1),
-        ],
-        dtypes=(*FLOATS, "int32"),
-        errors=BAD_DIMS,
-    ),
-    Op(
-        "norm",
-        method("norm"),
-        [
-            (normal(3, 37), 2, 1),
-            normal(4, 5),
-            (normal(4, 5), "fro"),
-            *[(normal(3, 4, 5), p, (0, 2), True) for p in (1, 3, 0.5, -2, inf, -inf)],
-            *[(values([[0, 0], [0, 2]]), p, 1) for p in (1, 2, 3, 0.5)],
-        ],
-        errors=[normal(3, dtype="int64"), (normal(2, 3), 2, 2), (normal(0, 3), inf, 0)],
-    ),
-    Op("norm_0", method("norm"), [(ZEROS, 0, 1)], skip={"gradients"}),  # it is piecewise constant
-    Op(
         "equal",
         function("equal"),
         [(TIES, TIES), (normal(2, 3), normal(2, 3)), (normal(3), normal(1, 3)), (NANS, NANS)],
@@ -115,6 +92,22 @@ OPS = [
         ],
         errors=[(normal(2), normal(3))],
         skip={"gradients"},  # gives a bool
+    ),
+    Op(
+        "aminmax",
+        lambda t, *args, **kwargs: (lambda r: (r.min, r.max))(t.aminmax(*args, **kwargs)),
+        [sample(X, dim=1), X, sample(X, dim=0, keepdim=True)],
+        ALL,
+        [sample(X, dim=3), normal(0)],
+        tolerance=0,
+    ),
+    Op("nansum", function("nansum"), [*OVER_DIMS, GAPS, (GAPS, 0)], ALL, [(X, 3)]),
+    Op(
+        "nanmean",
+        function("nanmean"),
+        [*OVER_DIMS, GAPS, (GAPS, 1)],
+        FLOATS,
+        [(X, 3), normal(3, dtype="int64")],
     ),
 ]
 
@@ -169,23 +162,5 @@ for name in ("any", "all"):
             dtypes=ALL,
             errors=BAD_DIMS,
             skip={"gradients"},  # gives truth values
-        )
-    )
-
-for name in ("var", "std"):
-    OPS.append(
-        Op(
-            name,
-            function(name),
-            [
-                (normal(3, 37), 1),
-                normal(4, 5),
-                (normal(4, 5), False),
-                sample(normal(4, 5), unbiased=False),
-                (normal(5, 19), 0, False, True),
-                sample(normal(2, 3, 4, 5), (0, -2), correction=2.5, keepdim=True),
-                (values([[3, 3, 3], [1, 2, 4]]), 1),
-            ],
-            errors=[*BAD_DIMS, normal(3, dtype="int64")],
         )
     )
