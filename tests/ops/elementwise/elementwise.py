@@ -349,4 +349,11 @@ OPS = [
         for name in ("clamp_min", "clamp_max")
         for op in with_inplace(name, [(normal(3, 37), 0.25), (normal(4, 5), normal(5))])
     ),
+    Op(
+        "where.method",
+        method("where"),
+        [(normal(3, 7), mask(7), normal(3, 1)), (normal(7), mask(7), 2)],
+        NUMBERS,
+        tolerance=0,
+    ),
 ]

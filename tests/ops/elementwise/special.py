@@ -59,4 +59,5 @@ OPS = [
         WIDE_FLOATS,
         errors=[(positive(3), 0)],
     ),
+    Op("polygamma.method", method("polygamma"), [(beyond_the_root(3, 7), 2)], WIDE_FLOATS),
 ]

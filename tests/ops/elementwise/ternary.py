@@ -1,16 +1,8 @@
 """Elementwise ops of three tensors."""
 
-from ops import (
-    FLOATS,
-    NUMBERS,
-    normal,
-    sample,
-)
+from ops import FLOATS, NUMBERS, normal, sample
 
-from .elementwise import (
-    nonzero,
-    with_inplace,
-)
+from .elementwise import nonzero, with_inplace
 
 OPS = [
     *with_inplace(

@@ -1,17 +1,8 @@
 """Trigonometric and hyperbolic functions."""
 
-from ops import (
-    NUMBERS,
-    normal,
-)
+from ops import NUMBERS, normal
 
-from .elementwise import (
-    SMALL,
-    between,
-    of_tensors,
-    unary,
-    with_inplace,
-)
+from .elementwise import SMALL, between, of_tensors, unary, with_inplace
 
 
 def inverse_hyperbolic(name, draw):

@@ -206,4 +206,12 @@ OPS = [
         [(normal(3), normal(3)), (normal(2, 3), normal(2, 4)), (normal(2, 3), normal(2, 3), -1)],
         tolerance=4,
     ),
+    solver("det", method("det"), [regular(2, 3, 3)], NOT_SQUARE),
+    Op(
+        "cross",
+        function("cross"),
+        [(normal(4, 3), normal(4, 3), -1), (normal(3, 5), normal(3, 5), 0)],
+        WIDE_FLOATS,
+        [(normal(4), normal(4), 0)],
+    ),
 ]

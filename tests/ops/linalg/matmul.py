@@ -130,4 +130,10 @@ OPS = [
             (normal(4, 6), normal(5, 6, dtype="float64")),
         ],
     ),
+    Op(
+        "matmul.function",
+        function("matmul"),
+        [(normal(2, 3, 4), normal(4, 5))],
+        errors=[(normal(3), normal(4))],
+    ),
 ]

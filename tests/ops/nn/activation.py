@@ -2,7 +2,7 @@
 
 import math
 
-from ops import FLOATS, NUMBERS, Op, functional, normal, sample, uniform, values
+from ops import FLOATS, NUMBERS, Op, function, functional, normal, sample, uniform, values
 
 KINKS = values([-6.0, -3, -1, -0.5, 0, 0.5, 1, 3, 6])
 FAR = values([-1e4, -200.0, -90, -30, -19.5, 19.5, 20.5, 30, 90, 200, 1e4])
@@ -120,5 +120,17 @@ OPS = [
         functional("pairwise_distance"),
         [(normal(3, 37), normal(3, 37)), sample(normal(4, 5), normal(5), 1.0, 0.1, True)],
         errors=[(normal(2, 3), normal(2, 4))],
+    ),
+    Op("selu.function", function("selu"), [wide(3, 37)]),
+    *(
+        Op(name, functional(name), [(wide(3, 37), *setting)], inplace=True, skip=skip)
+        for name, setting, skip in [
+            ("selu_", (), []),
+            ("elu_", (0.3,), []),
+            ("celu_", (2.5,), []),
+            ("leaky_relu_", (0.2,), []),
+            ("hardtanh_", (-0.5, 3.0), []),
+            ("threshold_", (1, 5), ["expanded"]),
+        ]
     ),
 ]

@@ -111,4 +111,10 @@ OPS = [
             ("feature_alpha_dropout", (2, 3, 5)),
         ]
     ),
+    Op(
+        "dropout.function",
+        function("dropout"),
+        [(normal(3, 5), 0.5, False), (normal(3, 5), 1.0, True)],
+        errors=[(normal(3), 1.5, True)],
+    ),
 ]

@@ -82,8 +82,21 @@ OPS = [
     exact("to.tensor", method("to"), [(IMAGES, normal(1, dtype="float64", grad=False))]),
     *(
         exact(name, method(name), [positive(7)], dtypes=("float32", "int64"))
-        for name in ("float", "double", "half", "bfloat16", "long", "int", "bool")
+        for name in (
+            "float",
+            "double",
+            "half",
+            "bfloat16",
+            "long",
+            "int",
+            "short",
+            "char",
+            "byte",
+            "bool",
+        )
     ),
     exact("item", method("item"), [normal(1, 1), normal()], [normal(2), normal(0)]),
     exact("tolist", method("tolist"), [normal(2, 3), normal(), normal(2, 0)]),
+    exact("type_as", method("type_as"), [(IMAGES, normal(1, dtype="float64", grad=False))]),
+    exact("cpu", method("cpu"), [IMAGES]),
 ]

@@ -79,4 +79,5 @@ OPS = [
         [typed([[1, 2], [3]]), typed([1, [2]]), typed("text")],
         tolerance=0,
     ),
+    Op("new_tensor", method("new_tensor"), [(normal(3), [[1, 0], [3, 4]])], ALL, tolerance=0),
 ]

@@ -137,4 +137,5 @@ OPS = [
     reshapes_in_place("transpose_", [(X, 0, -1)], [(X, 0, 3)]),
     reshapes_in_place("squeeze_", [normal(2, 1, 3), (normal(1, 3, 1), 0)], [(X, 3)]),
     reshapes_in_place("unsqueeze_", [(X, 1), (X, -1)], [(X, 4)]),
+    Op("row_stack", function("row_stack"), [([normal(5), normal(2, 5)],)], tolerance=0),
 ]

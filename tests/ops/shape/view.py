@@ -103,4 +103,9 @@ OPS = [
         [([],), ([X, normal(2, 3, 5)],), ([X, X], 4)],
         tolerance=0,
     ),
+    view("swapdims", [(X, 0, -1)], [(X, 0, 3)]),
+    view("moveaxis", [(X, 0, -1), (X, (0, 1), (2, 0))], [(X, 0, 3)]),
+    view("reshape_as", [(X, normal(6, 4, grad=False))], [(X, normal(5))]),
+    view("split.function", [(X, 3, 2), (X, [1, 0, 2], 1)], [(X, [1, 2])], call=function("split")),
+    Op("concat", function("concat"), [([X, normal(2, 1, 4)], 1)], DTYPES, [([],)], tolerance=0),
 ]

@@ -41,7 +41,12 @@ STEPPE_BINDINGS(bind) {
   functional("feature_alpha_dropout", &drop<true, true>, false, "Alpha dropout of whole channels.");
   bind.function(
       "dropout",
-      [](const Tensor& input, double p, bool train) { return dropout(input, p, {train}); },
+      [](const Tensor& input, double p, bool train) {
+        // PyTorch raises ValueError only in the functional form.
+        if (!(p >= 0 && p <= 1))
+          detail::fail("dropout: expected a probability from 0 to 1, but got ", p);
+        return dropout(input, p, {train});
+      },
       "input"_a, "p"_a, "train"_a, doc);
 }
 
