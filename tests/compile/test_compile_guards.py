@@ -424,3 +424,47 @@ def test_a_cycle_through_a_plan_is_collected():
     references = train()
     gc.collect()
     assert [reference() for reference in references] == [None] * 4
+
+
+def assign(config, value):
+    config.gain = value
+
+
+def delete(config, value):
+    if value == 1:
+        del config.gain
+    else:
+        config.gain = value
+
+
+def refill(config, value):
+    vars(config).clear()
+    vars(config).update({"gain": value})
+
+
+DICT_WRITES = {
+    "assign": assign,
+    "delete": delete,
+    "refill": refill,
+    "setattr": lambda config, value: setattr(config, "gain", value),
+    "item": lambda config, value: operator.setitem(vars(config), "gain", value),
+    "pop": lambda config, value: (
+        vars(config).popitem() if value == 1 else vars(config).setdefault("gain", value)
+    ),
+    "new dict": lambda config, value: setattr(config, "__dict__", {"gain": value}),
+}
+
+
+@each(DICT_WRITES)
+@pytest.mark.parametrize("base", [object, dict])  # Python lays their attributes out differently
+def test_a_write_by_specialized_bytecode(entry, base):
+    """Guards pass over a dict that Python says is unchanged, so it must report every write."""
+
+    def scenario(compile):
+        config = type("Config", (base,), {"gain": 1})()
+        run = compile(lambda x: x * config.gain)
+        for value in (2, 1) * 40:
+            entry(config, value)
+            yield from map(run, batches(4, calls=3))
+
+    assert assert_replays(scenario, at_least=200).counts.plans == 2

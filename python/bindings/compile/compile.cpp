@@ -116,7 +116,7 @@ class PythonInvocation final : public detail::Invocation {
     nb::list roots;
     for (const Token& token : state.arguments) roots.append(nb::handle(token.object));
     try {
-      const nb::object found = watcher_.attr("survey")(nb::handle(function_), roots, groups_);
+      const nb::object found = watcher_.attr("build_guards")(nb::handle(function_), roots, groups_);
       const nb::object guards = found[0];
       state.held.append(guards);
       state.guards = guards.ptr();

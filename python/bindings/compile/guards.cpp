@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <unordered_map>
 #include <vector>
 
 #include "bindings/runtime/binder.h"
@@ -11,7 +12,7 @@
 namespace steppe::python {
 namespace {
 
-// The same order as `Kind` in survey.py. Each comment gives the check's `keys` and `expected`.
+// The same order as `Kind` in builder.py. Each comment gives the check's `keys` and `expected`.
 enum class Kind : std::uint8_t {
   Entries,     // some entries of a dict: a tuple of keys, and one of values
   Items,       // a whole dict in order: the same
@@ -77,13 +78,36 @@ bool same(PyObject* found, PyObject* expected) {
 }
 
 // A number that no other dict, and no other content of this one, has had. 0 if there is none.
-std::uint64_t version_of([[maybe_unused]] PyObject* dict) {
 #if PY_VERSION_HEX < 0x030C0000
+std::uint64_t version_of(PyObject* dict) {
   return reinterpret_cast<PyDictObject*>(dict)->ma_version_tag;
-#else
-  return 0;
-#endif
 }
+#else
+// From Python 3.12, watchers replace a dict's own version. A dict keeps its number here until it
+// changes or dies. This is never freed, since dicts go on dying at exit.
+auto& versions = *new std::unordered_map<PyObject*, std::uint64_t>;
+
+int add_watcher() {
+  // Python 3.13.0 does not tell a watcher when an object's attribute is set.
+  if (Py_Version >> 8 == 0x030D00) return -1;
+  const int watcher =
+      PyDict_AddWatcher([](PyDict_WatchEvent, PyObject* dict, PyObject*, PyObject*) {
+        versions.erase(dict);
+        return 0;
+      });
+  if (watcher < 0) PyErr_Clear();  // Python has only a few to give
+  return watcher;
+}
+
+std::uint64_t version_of(PyObject* dict) {
+  static const int watcher = add_watcher();
+  static std::uint64_t latest = 0;
+  if (watcher < 0) return 0;
+  const auto [entry, is_new] = versions.try_emplace(dict, 0);
+  if (is_new && PyDict_Watch(watcher, dict) == 0) entry->second = ++latest;
+  return entry->second;
+}
+#endif
 
 PyObject* own_attributes(PyObject* object) {
   PyObject** dict = _PyObject_GetDictPtr(object);
@@ -262,7 +286,7 @@ STEPPE_BINDINGS(bind) {
   static const PyType_Slot kSlots[] = {{Py_tp_traverse, reinterpret_cast<void*>(&Guards::traverse)},
                                        {0, nullptr}};
   nb::class_<Guards> type(bind.root(), "_Guards", nb::type_slots(kSlots),
-                          "Checks that Python's state is as it was when surveyed.");
+                          "Checks that Python's state is as it was after a recorded call.");
   type.def(nb::init<nb::tuple>())
       .def("first_change", &Guards::first_change, "Names what changed. Empty if nothing has.");
   for (PyObject** wildcard : {&absent, &any_number, &any_positive}) {

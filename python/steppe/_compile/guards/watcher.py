@@ -61,7 +61,7 @@ class Watcher:
         elif hasattr(earlier, "enable"):  # cProfile, which installs itself from C
             earlier.enable()
 
-    def survey(
+    def build_guards(
         self, function: object, roots: Iterable[object], steps: Iterable[OptimizerStep]
     ) -> BuiltGuards:
         """Guards on all that the call may have read, and the tensors and objects among it.
