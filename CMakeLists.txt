@@ -5,8 +5,15 @@ option(STEPPE_PYTHON "Build the Python extension" OFF)
 option(STEPPE_TESTS "Build the C++ tests" OFF)
 option(STEPPE_CUDA "Build the CUDA back end, as a library that is loaded on first use" OFF)
 option(STEPPE_CUDA_EMULATION "Build the CUDA back end's source for the CPU, to test it" OFF)
+option(STEPPE_UNITY "Compile each folder as one unit: a whole build is quicker, and an edit slower" ON)
 set(STEPPE_SANITIZE OFF CACHE STRING "ON for the address and undefined-behaviour sanitizers, or thread")
-set(STEPPE_SIMD_TARGETS "" CACHE STRING "SIMD targets to build, if not all: avx2, avx512, neon")
+set(STEPPE_SIMD_TARGETS "" CACHE STRING
+  "SIMD targets to build, if not all: native, baseline, or a list of avx2, avx512 and neon")
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
+  message(FATAL_ERROR "steppe needs g++ 12 or newer, but ${CMAKE_CXX_COMPILER} is "
+    "${CMAKE_CXX_COMPILER_VERSION}. Name another compiler in the environment variable CXX.")
+endif()
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -32,14 +39,8 @@ elseif(STEPPE_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-# With relative paths, ccache serves every build folder that lies directly inside any checkout.
-find_program(STEPPE_CCACHE ccache)
-if(STEPPE_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
-    CCACHE_SLOPPINESS=pch_defines,time_macros ${STEPPE_CCACHE})
-endif()
-
 find_package(OpenMP REQUIRED)
+include(cmake/build_time.cmake)
 include(cmake/headers.cmake)
 include(cmake/library.cmake)
 

@@ -1,44 +1,68 @@
-"""Runs clang-tidy on the library, the bindings and the tests, or on the files named."""
+"""Runs clang-tidy on the library, the bindings and the tests, or on the folders of the files named."""
 
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
+GCC_ONLY = re.compile(r" (-include \S+/cmake_pch\.hxx|-fpch-preprocess|-fno-gnu-unique)\b")
 
 
-def compile_commands():
-    """One command for each file: a kernel is analysed for one SIMD target only."""
-    commands = {}
+class Unit(NamedTuple):
+    """The files that the build compiles together."""
+
+    files: tuple[Path, ...]
+    flags: list[str]
+
+
+def is_ours(file: Path) -> bool:
+    return any(file.is_relative_to(ROOT / folder) for folder in ("src", "python", "tests"))
+
+
+def units() -> list[Unit]:
+    """Each unit once: a kernel is analysed for one SIMD target only."""
+    found: dict[tuple[Path, ...], Unit] = {}
     for entry in json.loads((ROOT / "build" / "compile_commands.json").read_text()):
-        file = Path(entry["file"]).resolve()
-        ours = any(file.is_relative_to(ROOT / folder) for folder in ("src", "python", "tests"))
-        if ours and file.suffix == ".cpp":
-            commands.setdefault(file, entry)
-    return commands
+        source = Path(entry["file"])
+        names = [source]
+        if source.parent.name == "Unity":
+            names = re.findall(r'#include "(.*)"', source.read_text())
+        files = tuple(Path(name).resolve() for name in names)
+        if all(file.suffix == ".cpp" and is_ours(file) for file in files):
+            arguments = shlex.split(GCC_ONLY.sub("", entry["command"]))
+            found.setdefault(files, Unit(files, arguments[1 : arguments.index("-o")]))
+    return list(found.values())
 
 
-def main():
-    commands = compile_commands()
-    files = [Path(name).resolve() for name in sys.argv[1:]] or list(commands)
-    if unknown := [str(file) for file in files if file not in commands]:
-        sys.exit(f"tidy: not a source file of this build: {', '.join(unknown)}")
+def analyse(unit: Unit) -> subprocess.CompletedProcess[str]:
+    # The static analyzer follows included sources only from a file with this name.
+    with tempfile.NamedTemporaryFile("w", prefix="UnifiedSource", suffix=".cpp") as source:
+        source.writelines(f'#include "{file}"\n' for file in unit.files)
+        source.flush()
+        options = ["--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
+        command = ["clang-tidy", *options, source.name, "--", *unit.flags]
+        return subprocess.run(command, cwd=ROOT / "build", capture_output=True, text=True)
 
-    with tempfile.TemporaryDirectory() as database, ThreadPoolExecutor(os.cpu_count()) as pool:
-        Path(database, "compile_commands.json").write_text(json.dumps(list(commands.values())))
 
-        def analyse(file):
-            command = ["clang-tidy", "--quiet", "-p", database, commands[file]["file"]]
-            return subprocess.run(command, capture_output=True, text=True)
+def main() -> None:
+    chosen = units()
+    if named := {Path(name).resolve() for name in sys.argv[1:]}:
+        if unknown := named.difference(*(unit.files for unit in chosen)):
+            sys.exit(f"tidy: not a source file of this build: {', '.join(map(str, unknown))}")
+        chosen = [unit for unit in chosen if named.intersection(unit.files)]
 
-        failures = [run for run in pool.map(analyse, files) if run.returncode]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        failures = [run for run in pool.map(analyse, chosen) if run.returncode]
     for run in failures:
         print(run.stdout or run.stderr)
-    print(f"{len(files) - len(failures)} of {len(files)} files are clean")
+    print(f"{len(chosen) - len(failures)} of {len(chosen)} units are clean")
     sys.exit(bool(failures))
 
 
