@@ -39,6 +39,12 @@ def soft_labels(x):
         lambda x: steppe.where(x > -INF, x.softmax(0) * x.log_softmax(0), 0).sum(),
         lambda x: (x.square() + x**4 + (-x).exp())[:2].sum(),
         lambda x: steppe.special.entr(x.softmax(0)).sum(),
+        lambda x: steppe.addcmul(x[1], x, x[0]).logsumexp(0),
+        lambda x: steppe.addcdiv(x[1], x, x[0]).logsumexp(0),
+        lambda x: x.view(-1, 2).softmax(1)[0, 0],
+        lambda x: x.view(-1, 2).t().log_softmax(0)[0, 0],
+        lambda x: F.cross_entropy(x.view(-1, 2), steppe.tensor([0, -100])[: len(x) // 2]),
+        lambda x: F.nll_loss(x.expand(len(x), -1), steppe.arange(len(x)), soft_labels(x)),
         lambda x: F.cross_entropy(x, soft_labels(x)),
         lambda x: F.cross_entropy(x, (2 * x).softmax(0)),
         lambda x: F.kl_div(x.log_softmax(0), soft_labels(x), reduction="sum"),
@@ -68,6 +74,13 @@ def test_a_nan_or_an_infinity_that_has_weight_still_shows():
 @pytest.mark.parametrize("level", [-1e9, 1e30])
 def test_the_shares_of_a_huge_logsumexp_add_up_to_one(function, level):
     close(with_gradient(lambda x: function(x, 0), [level] * 4)[1], [0.25] * 4, 1e-6)
+
+
+@pytest.mark.parametrize("name", "celu elu gelu hardswish mish selu silu softplus softsign".split())
+@pytest.mark.parametrize("dtype", [steppe.float32, steppe.float64])
+def test_an_activation_is_flat_at_the_usual_mask_value(name, dtype):
+    values, grad = with_gradient(getattr(F, name), [steppe.finfo(dtype).min], dtype)
+    assert np.isfinite(values).all() and grad.tolist() == [0]
 
 
 def test_losses_whose_terms_cancel_or_overflow():
@@ -127,6 +140,13 @@ def test_lp_pooling_gives_each_window_its_own_scale():
         values, grad = with_gradient(lambda x: F.lp_pool1d(x, 2, 2), x, create_graph=create_graph)
         close(values, [[[5e30, 5e-30, 0, 5]]], 1e-6)
         close(grad, [[[0.6, -0.8, 0.6, 0.8, 0, 0, 0.6, 0.8]]], 1e-6)
+
+
+@pytest.mark.parametrize("p", [1.9, 2, 3])
+@pytest.mark.parametrize("width", [2, 4], ids=["global", "windows"])
+def test_lp_pooling_has_a_gradient_at_subnormals(p, width):
+    _, grad = with_gradient(lambda x: F.lp_pool1d(x, p, 2), [[[0, 1e-41] * (width // 2)]])
+    close(grad, [[[0, 1] * (width // 2)]], 1e-3)
 
 
 def test_det_of_pivots_whose_partial_product_overflows():

@@ -53,7 +53,8 @@ __global__ void __launch_bounds__(kThreads)
     T weight = 0, loss = 0;
     if (const int64_t c = labels.class_at(at.of[0]); c >= 0) {
       weight = labels.class_weights.get<T>(c, 1);
-      loss = -weight * labels.scores.get<T, Stored::Own>(at.of[1] + c * labels.class_stride);
+      const T score = labels.scores.get<T, Stored::Own>(at.of[1] + c * labels.class_stride);
+      loss = weight == 0 && std::isinf(score) ? 0 : -weight * score;
     }
     if (reduction == LossReduction::None) labels.loss.set<Stored::Own>(at.of[2], loss);
     totals = {totals.loss + loss, totals.weight + weight};

@@ -50,10 +50,12 @@ struct Backward : SweepDefaults<T> {
 
   STEPPE_DEVICE T begin(const Offsets<kSlots>&) const { return 0; }
   STEPPE_DEVICE T gather(T& total, T, T y, T grad, int64_t) const {
-    return total += is_log ? grad : grad * y;
+    return total += is_log || grad == 0 ? grad : grad * y;
   }
   STEPPE_DEVICE void finish(T total, T& row, const Offsets<kSlots>&, bool) const { row = total; }
   STEPPE_DEVICE T emit(T total, T y, T grad) const {
+    // A row that is all masked has NaN for its output. If nothing used that, its gradient is zero.
+    if (total == 0 && grad == 0) return 0;
     return is_log ? grad - std::exp(y) * total : y * (grad - total);
   }
 

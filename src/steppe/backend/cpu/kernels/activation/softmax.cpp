@@ -246,16 +246,21 @@ HWY_INLINE void normalize(const Slices slices, SubnormalWatch<T>& watch, bool ta
 template <class T, class Slices>
 HWY_INLINE void differentiate(const Slices slices, SubnormalWatch<T>& watch, bool take_log,
                               T* grad_x, const T* grad, const T* y) {
+  // A slice that is all masked has NaN for its output. If nothing used that, its gradient is zero.
+  const auto unless_unused = [](Vec<T> value, Vec<T> weight) {
+    return select(weight == 0, 0, value);
+  };
   Vec<T> total[Slices::kMaxSlots];
   watch.run(slices.size(), [&](auto math) {
     slices.template reduce<Total<T>>(total, [&](auto at) {
-      return take_log ? at.load(grad) : math.mul(at.load(grad), at.load(y));
+      const Vec<T> g = at.load(grad);
+      return take_log ? g : math.mul(g, unless_unused(at.load(y), g));
     });
     slices.each([&](auto at) {
-      const Vec<T> g = at.load(grad), value = at.load(y);
-      at.store(
-          take_log ? math.fma(exp(value), -total[at.slot], g) : math.mul(value, g - total[at.slot]),
-          grad_x);
+      const Vec<T> g = at.load(grad), value = at.load(y), sum = total[at.slot];
+      at.store(take_log ? math.fma(unless_unused(exp(value), sum), -sum, g)
+                        : math.mul(unless_unused(value, g - sum), g - sum),
+               grad_x);
     });
   });
 }

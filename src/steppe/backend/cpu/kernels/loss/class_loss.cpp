@@ -2,6 +2,7 @@
 // arithmetic between them runs in double for every dtype.
 
 #include <algorithm>
+#include <cmath>
 
 #include "steppe/backend/calls/softmax.h"
 #include "steppe/backend/cpu/kernels/loops/blocks.h"
@@ -148,7 +149,8 @@ Sums forward_block(const Problem& problem, int64_t block, bool reduces) {
   read_at(problem.scores, labels.score_offsets, labels.count, losses);
   Sums sums;
   for (int64_t i = 0; i < labels.count; ++i) {
-    losses[i] *= -labels.weights[i];
+    const bool is_masked = labels.weights[i] == 0 && std::isinf(losses[i]);
+    losses[i] = is_masked ? 0 : losses[i] * -labels.weights[i];
     sums.loss += losses[i];
     sums.weight += labels.weights[i];
   }
