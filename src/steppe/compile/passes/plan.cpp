@@ -11,21 +11,22 @@
 #include "steppe/dispatch/launch.h"
 
 namespace steppe::detail {
-namespace {
 
-// From this many elements in one operand, a replay is long enough to let other threads work.
-constexpr std::int64_t kLongCallElements = 32768;
-constexpr std::size_t kLargeArenaBytes = std::size_t{4} << 20;
-
-struct Summary {
+struct PlanSummary {
   std::size_t recorded = 0, prologue = 0;
   int folded = 0, dead = 0, in_place = 0;
   EpilogueCounts epilogues;
   FusionCounts fused;
 };
 
-Summary optimize(Trace& trace) {
-  Summary summary;
+namespace {
+
+// From this many elements in one operand, a replay is long enough to let other threads work.
+constexpr std::int64_t kLongCallElements = 32768;
+constexpr std::size_t kLargeArenaBytes = std::size_t{4} << 20;
+
+PlanSummary optimize(Trace& trace) {
+  PlanSummary summary;
   summary.recorded = trace.calls.size();
   summary.folded = fold_constants(trace);
   separate_constants(trace);
@@ -90,7 +91,7 @@ struct Plan::Program {
 
   std::shared_ptr<Workspace> workspace;
   Trace trace;
-  Summary summary;
+  PlanSummary summary;
   bool is_long;
   Placement placement;
   std::unique_ptr<Frame> frame;
@@ -109,7 +110,7 @@ void Plan::run(void* const* addresses) const {
 }
 
 std::string Plan::describe() const {
-  const Summary& summary = program_->summary;
+  const PlanSummary& summary = program_->summary;
   return join({"kernel calls: ", summary.recorded, " recorded, ", summary.folded, " folded, ",
                summary.dead, " dropped, ", program_->trace.calls.size(), " replayed\n"}) +
          join({"fused: ", summary.fused.calls, " calls into ", summary.fused.loops, " loops, ",

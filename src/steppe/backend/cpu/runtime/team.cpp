@@ -10,7 +10,7 @@ namespace {
 
 // A child has none of its parent's workers, and OpenMP would wait for them for ever. Retiring them
 // before the fork lets both sides start new ones.
-[[maybe_unused]] const int fork_handler =
+[[maybe_unused]] const int team_fork_handler =
     pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
 
 }  // namespace

@@ -150,7 +150,7 @@ HWY_NOINLINE void filter_tile(const Tile<T> tile, const T* weights, const T* bia
 }
 
 template <class T>
-HWY_NOINLINE void correlate_tile(const Tile<T> tile, T* totals) {
+HWY_NOINLINE void correlate_strip_tile(const Tile<T> tile, T* totals) {
   int64_t channel = 0;
   for (; channel + kLanes<T> <= tile.channels; channel += kLanes<T>) {
     correlate_vector<true>(tile, channel, totals);
@@ -208,9 +208,9 @@ struct StripPlan {
 
 // One thread's working memory, and the strip that it holds.
 template <class T>
-class Worker {
+class StripWorker {
  public:
-  explicit Worker(const StripPlan<T>& plan)
+  explicit StripWorker(const StripPlan<T>& plan)
       : plan_(plan),
         conv_(plan.conv),
         input_memory_(is_in_place(conv_.input) ? 0 : plan.slice * conv_.input.area()),
@@ -330,7 +330,7 @@ class Worker {
 };
 
 template <class T>
-void forward(const Convolution& conv) {
+void forward_by_strips(const Convolution& conv) {
   const StripPlan<T> plan(conv);
   const Scratch<T> weights((plan.taps + 1) * plan.padded_channels);
   T* const bias = weights.data() + plan.taps * plan.padded_channels;
@@ -340,7 +340,7 @@ void forward(const Convolution& conv) {
   read_bias(bias, conv);
   const int64_t tasks = plan.strips * plan.slices;
   parallel_for(tasks, plan.grain(tasks), [&](int64_t task, int64_t end) {
-    Worker<T> worker(plan);
+    StripWorker<T> worker(plan);
     for (; task < end; ++task) {
       const int64_t slice = task % plan.slices, channel = slice * plan.slice;
       worker.stage(task / plan.slices, slice);
@@ -356,7 +356,7 @@ void forward(const Convolution& conv) {
 // The strips are shared among a capped number of parts, by shape alone. A part moves its recent
 // sums to its totals every so often, which keeps the rounding error small.
 template <class T>
-void weight_gradient(const Convolution& conv) {
+void weight_gradient_by_strips(const Convolution& conv) {
   constexpr int64_t kWantedTasks = 32, kRecentTiles = 256;
   const StripPlan<T> plan(conv);
   const int64_t parts = std::min(plan.strips, ceil_div(kWantedTasks, plan.slices));
@@ -365,7 +365,7 @@ void weight_gradient(const Convolution& conv) {
   const Scratch<T> totals(parts * size);
   parallel_for(tasks, plan.grain(tasks), [&](int64_t task, int64_t end) {
     const Tag<T> d;
-    Worker<T> worker(plan);
+    StripWorker<T> worker(plan);
     const Scratch<T> recent(size);
     std::fill_n(recent.data(), size, 0);
     for (; task < end; ++task) {
@@ -376,7 +376,8 @@ void weight_gradient(const Convolution& conv) {
         for (int64_t strip = begin; strip < std::min(last, begin + recent_strips); ++strip) {
           worker.stage(strip, slice);
           if (!is_in_place(conv.output)) copy_volume(worker.pixels, worker.output);
-          worker.for_each_tile([&](const Tile<T>& tile) { correlate_tile(tile, recent.data()); });
+          worker.for_each_tile(
+              [&](const Tile<T>& tile) { correlate_strip_tile(tile, recent.data()); });
         }
         for (int64_t row = 0; row < size; row += plan.padded_channels) {
           for (int64_t i = row; i < row + worker.output.sizes[1]; i += kLanes<T>) {
@@ -408,12 +409,13 @@ bool suits_depthwise(const Convolution& conv) {
 }
 
 void convolve_depthwise(const Convolution& conv) {
-  conv.output.dtype == DType::Float64 ? forward<double>(conv) : forward<float>(conv);
+  conv.output.dtype == DType::Float64 ? forward_by_strips<double>(conv)
+                                      : forward_by_strips<float>(conv);
 }
 
 void weight_gradient_depthwise(const Convolution& conv) {
-  conv.weight.dtype == DType::Float64 ? weight_gradient<double>(conv)
-                                      : weight_gradient<float>(conv);
+  conv.weight.dtype == DType::Float64 ? weight_gradient_by_strips<double>(conv)
+                                      : weight_gradient_by_strips<float>(conv);
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

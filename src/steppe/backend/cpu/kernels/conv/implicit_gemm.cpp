@@ -159,9 +159,9 @@ int64_t pixel_stride(const Volume& part) {
 }
 
 template <class T>
-class Forward : Lowering<T> {
+class GemmForward : Lowering<T> {
  public:
-  explicit Forward(const Convolution& convolution)
+  explicit GemmForward(const Convolution& convolution)
       : Lowering<T>(convolution, thread_count()),
         // Weights that are read once or twice are packed as they are needed, within the cache.
         prepacked_(blocks.count() > (this->has_large_weights() ? 2 : 1)),
@@ -246,9 +246,9 @@ class Forward : Lowering<T> {
 
 // The blocks are shared among a capped number of parts, by shape alone, each with its own sums.
 template <class T>
-class WeightGradient : Lowering<T> {
+class GemmWeightGradient : Lowering<T> {
  public:
-  explicit WeightGradient(const Convolution& convolution)
+  explicit GemmWeightGradient(const Convolution& convolution)
       : Lowering<T>(convolution, 2), parts_(count_parts()), sums_(parts_ * filter.size()) {}
 
   void run() const {
@@ -326,12 +326,13 @@ class WeightGradient : Lowering<T> {
 }  // namespace
 
 void convolve_by_gemm(const Convolution& conv) {
-  conv.output.dtype == DType::Float64 ? Forward<double>(conv).run() : Forward<float>(conv).run();
+  conv.output.dtype == DType::Float64 ? GemmForward<double>(conv).run()
+                                      : GemmForward<float>(conv).run();
 }
 
 void weight_gradient_by_gemm(const Convolution& conv) {
-  conv.weight.dtype == DType::Float64 ? WeightGradient<double>(conv).run()
-                                      : WeightGradient<float>(conv).run();
+  conv.weight.dtype == DType::Float64 ? GemmWeightGradient<double>(conv).run()
+                                      : GemmWeightGradient<float>(conv).run();
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

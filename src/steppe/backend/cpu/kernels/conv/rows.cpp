@@ -146,9 +146,9 @@ struct RowPlan {
 
 // One thread's working memory, and the block of a bundle that it holds.
 template <class T>
-class Worker {
+class RowWorker {
  public:
-  explicit Worker(const RowPlan<T>& plan)
+  explicit RowWorker(const RowPlan<T>& plan)
       : plan_(plan),
         plane_(spread_stride<T>(plan.blocks.most_pixels())),
         memory_(plan.blocks.staged_size() + 2 * kLanes<T>),
@@ -264,7 +264,7 @@ class Worker {
 };
 
 template <class T>
-void forward(const Convolution& conv) {
+void forward_by_rows(const Convolution& conv) {
   const RowPlan<T> plan(conv);
   const int64_t all_filters = conv.groups * plan.filters;
   const Scratch<T> packed(all_filters * plan.taps), bias(all_filters);
@@ -282,7 +282,7 @@ void forward(const Convolution& conv) {
 
   const int64_t tasks = plan.blocks.count() * plan.bundles;
   parallel_for(tasks, plan.grain(tasks), [&](int64_t task, int64_t end) {
-    Worker<T> worker(plan);
+    RowWorker<T> worker(plan);
     RowWeights<T> weights = layout;
     for (; task < end; ++task) {
       worker.stage(task / plan.bundles, task % plan.bundles);
@@ -304,7 +304,7 @@ void forward(const Convolution& conv) {
 
 // The blocks are shared among a capped number of parts, by shape alone, each with its own sums.
 template <class T>
-void weight_gradient(const Convolution& conv) {
+void weight_gradient_by_rows(const Convolution& conv) {
   constexpr int64_t kWantedTasks = 32;
   const RowPlan<T> plan(conv);
   const int64_t blocks = plan.blocks.count();
@@ -313,7 +313,7 @@ void weight_gradient(const Convolution& conv) {
   const Scratch<double> sums(parts * size);
   const int64_t tasks = parts * plan.bundles;
   parallel_for(tasks, plan.grain(tasks), [&](int64_t task, int64_t end) {
-    Worker<T> worker(plan);
+    RowWorker<T> worker(plan);
     for (; task < end; ++task) {
       const int64_t part = task / plan.bundles, bundle = task % plan.bundles;
       double* const own = sums.data() + part * size + bundle * plan.bundle * group_size;
@@ -346,12 +346,13 @@ bool suits_rows(const Convolution& conv) {
 }
 
 void convolve_by_rows(const Convolution& conv) {
-  conv.output.dtype == DType::Float64 ? forward<double>(conv) : forward<float>(conv);
+  conv.output.dtype == DType::Float64 ? forward_by_rows<double>(conv)
+                                      : forward_by_rows<float>(conv);
 }
 
 void weight_gradient_by_rows(const Convolution& conv) {
-  conv.weight.dtype == DType::Float64 ? weight_gradient<double>(conv)
-                                      : weight_gradient<float>(conv);
+  conv.weight.dtype == DType::Float64 ? weight_gradient_by_rows<double>(conv)
+                                      : weight_gradient_by_rows<float>(conv);
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

@@ -22,10 +22,10 @@ bool shares_filters(const Convolution& conv, int tile) {
 }
 
 template <class T>
-class Forward {
+class WinogradForward {
  public:
   // The channels that are flagged as `exact` get direct sums.
-  Forward(const Convolution& conv, int tile, const bool* exact)
+  WinogradForward(const Convolution& conv, int tile, const bool* exact)
       : conv_(conv),
         exact_(exact),
         tile_(tile),
@@ -302,9 +302,10 @@ void convolve_by_winograd(const Convolution& conv) {
   for_each_group(conv, true, [&](const Convolution& part) {
     const int64_t channels = part.weight.sizes[0];
     const Scratch<bool> exact(channels);
+    // If over a quarter of the channels need direct sums, the whole group gets them.
     if (4 * find_exact_channels(part, exact.data()) > channels) return convolve_by_gemm(part);
-    part.output.dtype == DType::Float64 ? Forward<double>(part, tile, exact.data()).run()
-                                        : Forward<float>(part, tile, exact.data()).run();
+    part.output.dtype == DType::Float64 ? WinogradForward<double>(part, tile, exact.data()).run()
+                                        : WinogradForward<float>(part, tile, exact.data()).run();
   });
 }
 

@@ -12,9 +12,9 @@ namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
 
 template <class T>
-class WeightGradient {
+class WinogradWeightGradient {
  public:
-  WeightGradient(const Convolution& conv, int tile)
+  WinogradWeightGradient(const Convolution& conv, int tile)
       : conv_(conv),
         tile_(tile),
         points_((tile + 2) * (tile + 2)),
@@ -244,8 +244,8 @@ void weight_gradient_by_winograd(const Convolution& conv) {
   const int tile = winograd_tile(conv);
   for_each_group(conv, false, [&](const Convolution& group) {
     if (has_exact_gradient(group)) return weight_gradient_by_gemm(group);
-    group.weight.dtype == DType::Float64 ? WeightGradient<double>(group, tile).run()
-                                         : WeightGradient<float>(group, tile).run();
+    group.weight.dtype == DType::Float64 ? WinogradWeightGradient<double>(group, tile).run()
+                                         : WinogradWeightGradient<float>(group, tile).run();
   });
 }
 

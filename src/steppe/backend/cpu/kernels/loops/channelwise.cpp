@@ -14,7 +14,7 @@ constexpr int64_t kTransposeSide = 32;  // a tile's least extent along any opera
 constexpr int64_t kRowsPerSum = 64;     // rows that column sums take before they move to double
 constexpr int64_t kMaxSharesOfSums = 64;
 
-struct Axis {
+struct TiledAxis {
   int64_t size;
   int64_t extent;  // of a tile
   int64_t stride[kMaxChannelOperands];
@@ -36,12 +36,12 @@ struct ChannelPlan {
     }
   }
 
-  const Axis& channel() const { return axes[channel_axis]; }
+  const TiledAxis& channel() const { return axes[channel_axis]; }
 
   const Operand* operands[kMaxChannelOperands];
   int output_count;
   int operand_count = 0;
-  Axis axes[kMaxDims + 1];
+  TiledAxis axes[kMaxDims + 1];
   int rank = 0;
   int channel_axis = 0;
   int64_t inner = 1;
@@ -70,7 +70,7 @@ struct ChannelPlan {
     for (int slot = 0; slot < count; ++slot) {
       const int dim = order[slot];
       const bool is_channel = dim == 1 && channels > 1;
-      Axis axis{model.sizes[dim], 1, {}};
+      TiledAxis axis{model.sizes[dim], 1, {}};
       bool merges = may_merge && !is_channel;
       for (int i = 0; i < operand_count; ++i) {
         axis.stride[i] = operands[i]->strides[dim];
@@ -104,8 +104,8 @@ struct ChannelPlan {
 
   void cut_axes() {
     for (int i = 0; i < operand_count; ++i) {
-      Axis* fastest = nullptr;
-      for (Axis& axis : std::span(axes, rank)) {
+      TiledAxis* fastest = nullptr;
+      for (TiledAxis& axis : std::span(axes, rank)) {
         if (axis.stride[i] > 0 && (!fastest || axis.stride[i] < fastest->stride[i])) {
           fastest = &axis;
         }
@@ -114,7 +114,7 @@ struct ChannelPlan {
     }
     for (int a = 0; a < rank; ++a) tile_elements *= axes[a].extent;
     for (int a = rank - 1; a >= 0; --a) {
-      Axis& axis = axes[a];
+      TiledAxis& axis = axes[a];
       const int64_t rest = tile_elements / axis.extent;
       int64_t most = std::max(axis.extent, kTileElements / rest);
       if (!channel_per_row && a > channel_axis) most = axis.size;
@@ -129,9 +129,9 @@ struct ChannelPlan {
 
   // Whether a tile of operand `i` has one stride across axes [first, last), and which.
   bool has_one_stride(int i, int first, int last, int64_t& stride) const {
-    const Axis* previous = nullptr;
+    const TiledAxis* previous = nullptr;
     for (int a = last - 1; a >= first; --a) {
-      const Axis& axis = axes[a];
+      const TiledAxis& axis = axes[a];
       if (axis.extent == 1) continue;
       if (!previous) {
         stride = axis.stride[i];
@@ -292,7 +292,7 @@ class Walker {
     int64_t offset[kMaxChannelOperands] = {};
     std::uint64_t clipped_axes = 0;
     for (int a = 0; a < plan_.rank; ++a) {
-      const Axis& axis = plan_.axes[a];
+      const TiledAxis& axis = plan_.axes[a];
       extent_[a] = std::min(axis.extent, axis.size - start_[a]);
       clipped_axes |= std::uint64_t{extent_[a] != axis.extent} << a;
       if (a < plan_.channel_axis) outer *= extent_[a];

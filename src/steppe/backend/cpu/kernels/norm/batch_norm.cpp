@@ -81,7 +81,8 @@ bool measure_around(const Operand& input, const PerChannel& mean, const PerChann
 
 // Finds the mean and the biased variance.
 template <class T>
-void measure(const Operand& input, const PerChannel& mean, const PerChannel& variance, T least) {
+void measure_channels(const Operand& input, const PerChannel& mean, const PerChannel& variance,
+                      T least) {
   estimate_mean(input, mean);
   if (!measure_around(input, mean, variance, least)) measure_around(input, mean, variance, least);
 }
@@ -96,7 +97,7 @@ void track(const Operand& running, const PerChannel& batch, double momentum, dou
 }
 
 template <class T>
-void forward(const CallOf<kernel::BatchNormForward>& call) {
+void normalize_channels(const CallOf<kernel::BatchNormForward>& call) {
   const auto& params = call.params;
   const Operand &output = call.out.output, &input = call.in.input;
   const int64_t channels = input.sizes[1];
@@ -105,12 +106,12 @@ void forward(const CallOf<kernel::BatchNormForward>& call) {
   if (params.training && input.numel > 0) {
     // A running variance is a result of its own, without eps.
     const T least = call.out.running_var.present() ? 0 : deviation_floor<T>(params.eps);
-    measure(input, mean, variance, least);
+    measure_channels(input, mean, variance, least);
     const auto is_lost = [&](double value) {
       return needs_double(static_cast<T>(std::sqrt(value + params.eps)));
     };
     if (std::any_of(variance.data(), variance.data() + channels, is_lost)) {
-      measure(input, mean, variance, 0.0);
+      measure_channels(input, mean, variance, 0.0);
     }
     const auto count = static_cast<double>(input.numel / channels);
     track(call.out.running_mean, mean, params.momentum, 1);
@@ -140,7 +141,7 @@ void forward(const CallOf<kernel::BatchNormForward>& call) {
 }
 
 template <class T>
-void backward(const CallOf<kernel::BatchNormBackward>& call) {
+void differentiate_channels(const CallOf<kernel::BatchNormBackward>& call) {
   const bool training = call.params.training;
   const Operand &grad_input = call.out.input_grad, &grad_weight = call.out.weight_grad,
                 &grad_bias = call.out.bias_grad, &grad = call.in.grad, &input = call.in.input;
@@ -186,11 +187,13 @@ void backward(const CallOf<kernel::BatchNormBackward>& call) {
 }  // namespace
 
 void batch_norm_forward(const CallOf<kernel::BatchNormForward>& call) {
-  call.in.input.dtype == DType::Float64 ? forward<double>(call) : forward<float>(call);
+  call.in.input.dtype == DType::Float64 ? normalize_channels<double>(call)
+                                        : normalize_channels<float>(call);
 }
 
 void batch_norm_backward(const CallOf<kernel::BatchNormBackward>& call) {
-  call.in.input.dtype == DType::Float64 ? backward<double>(call) : backward<float>(call);
+  call.in.input.dtype == DType::Float64 ? differentiate_channels<double>(call)
+                                        : differentiate_channels<float>(call);
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

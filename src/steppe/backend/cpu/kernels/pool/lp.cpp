@@ -183,9 +183,9 @@ void for_each_where(const T* values, int64_t count, const Wanted& wanted, const 
 }
 
 // The window of one element of a part's dense output.
-class Window {
+class WindowTaps {
  public:
-  Window(const Problem& part, int64_t output) : strides_(part.input.stride) {
+  WindowTaps(const Problem& part, int64_t output) : strides_(part.input.stride) {
     for (int a = 0; a < kAxes; ++a) {
       const int64_t index = output / part.output.stride[a] % part.output.size[a];
       ranges_[a] = a < kDepth ? Range{index, 1} : part.axis(a).window(index);
@@ -223,7 +223,7 @@ double scalar_power(double x, double p) {
 }
 
 template <class T>
-void rescale_result(const Window& window, const PoolParams& params, const T* x, T& y) {
+void rescale_result(const WindowTaps& window, const PoolParams& params, const T* x, T& y) {
   double peak = 0, sum = 0;
   window.for_each([&](int64_t i) { peak = std::max<double>(peak, std::abs(x[i])); });
   if (peak == 0 || std::isinf(peak)) return;
@@ -234,7 +234,7 @@ void rescale_result(const Window& window, const PoolParams& params, const T* x, 
 }
 
 template <class T>
-void add_rescaled_gradient(const Window& window, const PoolParams& params, const T* x, double y,
+void add_rescaled_gradient(const WindowTaps& window, const PoolParams& params, const T* x, double y,
                            double grad, T* result) {
   const double share = grad * params.scale / window.divisor();
   window.for_each([&](int64_t i) {
@@ -282,7 +282,7 @@ void forward(Problem part, const PoolParams& params, bool channels_last) {
   });
   if (has_suspects && any_of(x, inputs, is_extreme)) {
     for_each_where(y, outputs, is_suspect,
-                   [&](int64_t i) { rescale_result(Window(part, i), params, x, y[i]); });
+                   [&](int64_t i) { rescale_result(WindowTaps(part, i), params, x, y[i]); });
   }
   output.write();
 }
@@ -325,7 +325,7 @@ void backward(Problem part, const PoolParams& params, bool channels_last) {
     for_each_where(
         y, outputs, [=](Vec<T> root) { return is_extreme(root, power(root)); },
         [&](int64_t i) {
-          add_rescaled_gradient(Window(part, i), params, x, y[i], grad[i], result.data());
+          add_rescaled_gradient(WindowTaps(part, i), params, x, y[i], grad[i], result.data());
         });
   }
   result.write();

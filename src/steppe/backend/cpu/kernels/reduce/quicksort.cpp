@@ -16,7 +16,7 @@ constexpr int kWidth = kLanes<int64_t>;
 constexpr int kNetworkVectors = kVectorRegisters / 2;
 
 template <int kFlip>
-HWY_INLINE Items swap_lanes(Items v) {
+HWY_INLINE Items swap_items(Items v) {
   const auto partners = hn::Xor(hn::Iota(kTag, 0), hn::Set(kTag, kFlip));
   return hn::TableLookupLanes(v, hn::IndicesFromVec(kTag, partners));
 }
@@ -27,7 +27,7 @@ HWY_INLINE void exchange(Items (&v)[kVectors]) {
 #pragma GCC unroll 16
   for (int i = 0; i < kVectors; ++i) {
     if constexpr (kBit < kWidth) {
-      const Items other = swap_lanes<kFlip>(v[i]);
+      const Items other = swap_items<kFlip>(v[i]);
       const auto upper = hn::TestBit(hn::Iota(kTag, 0), hn::Set(kTag, kBit));
       v[i] = hn::IfThenElse(upper, hn::Max(v[i], other), hn::Min(v[i], other));
     } else if (const int j = i ^ (kFlip / kWidth); i < j) {

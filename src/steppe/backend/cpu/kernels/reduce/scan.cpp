@@ -81,7 +81,7 @@ HWY_INLINE auto is_new_extreme(V previous, V x) {
 }
 
 template <Scan kScan, class V>
-HWY_INLINE V combine(V previous, V x, V link) {
+HWY_INLINE V scan_step(V previous, V x, V link) {
   if constexpr (std::is_integral_v<V>) {
     const auto a = static_cast<std::uint64_t>(previous), b = static_cast<std::uint64_t>(x);
     return static_cast<V>(kScan == Scan::Sum ? a + b : a * b);
@@ -156,7 +156,7 @@ HWY_INLINE void scan_together(const Piece& piece, int64_t slab, State<T>& state)
         if (kScan == Scan::Recurrence && (i > 0 || piece.continues)) {
           link = links_into<T>(piece, slab, first)[i * step + r * piece.links.strides[axis]];
         }
-        running[r] = combine<kScan, Running>(running[r], x, link);
+        running[r] = scan_step<kScan, Running>(running[r], x, link);
       }
       result[r * result_gap] = static_cast<T>(running[r]);
     }
@@ -194,7 +194,7 @@ HWY_INLINE void scan_strip(const Piece& piece, int64_t slab, State<T>& state) {
         const V link = kScan == Scan::Recurrence
                            ? load_wide(links_into<T>(piece, slab, at) + c, width - c)
                            : x;
-        x = combine<kScan>(V::load(state.running + c), x, link);
+        x = scan_step<kScan>(V::load(state.running + c), x, link);
       }
       x.store(state.running + c);
       store_narrow(x, result + c, width - c);
@@ -231,13 +231,13 @@ auto piece_scanner(Scan scan) {
 }
 
 // A source or a result that the loops cannot take as it is passes through a block of this size.
-constexpr int64_t kStagedElements = 4096;
+constexpr int64_t kScanBlockElements = 4096;
 
 // Scans some slabs of one strip, a stretch at a time. `dtype` is T's.
 template <class T>
 void scan_group(Scan scan, DType dtype, const Piece& group, int64_t stretch, bool stages_source) {
   State<T> state;
-  alignas(64) T block[kStagedElements];
+  alignas(64) T block[kScanBlockElements];
   const int64_t length = group.sizes[1], width = group.sizes[2];
   const bool stages_result = group.result.dtype != dtype;
   for (int64_t done = 0; done < length; done += stretch) {
@@ -270,8 +270,9 @@ void scan_all(Scan scan, DType dtype, const Piece& all) {
       all.source.dtype != dtype || (inner >= kLeastVectorWidth && all.source.strides[2] != 1);
   const bool stages = stages_source || all.result.dtype != dtype;
   const int64_t least = inner == 1 ? 2 : 1;
-  const int64_t together = std::max(least, kStagedElements / (length * width) / least * least);
-  const int64_t stretch = stages ? kStagedElements / (std::min(together, slabs) * width) : length;
+  const int64_t together = std::max(least, kScanBlockElements / (length * width) / least * least);
+  const int64_t stretch =
+      stages ? kScanBlockElements / (std::min(together, slabs) * width) : length;
   const int64_t line_cost = length * ceil_div(inner, strips) * least;
   parallel_for(slabs * strips, grain_for(line_cost), [&](int64_t i, int64_t end) {
     while (i < end) {

@@ -17,12 +17,12 @@ namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
 
 using Keys = Vec<int64_t>;
-constexpr int64_t kWidth = kLanes<int64_t>;
+constexpr int64_t kKeyLanes = kLanes<int64_t>;
 
 // An operand as row-major memory of one dtype, which is a copy only if it must be.
-class Rows {
+class SortedRows {
  public:
-  Rows(const Operand& operand, DType dtype, bool is_input) : data_(operand.data) {
+  SortedRows(const Operand& operand, DType dtype, bool is_input) : data_(operand.data) {
     if (!operand.present() || (operand.dtype == dtype && is_row_major(operand))) return;
     copy_.emplace(operand, dtype);
     data_ = (is_input ? copy_->read() : copy_->uninitialized()).data;
@@ -136,8 +136,8 @@ struct LineSorter {
   void order(const Bits* line, int64_t* items, int64_t* spare) const {
     const bool keys_fit = 8 * sizeof(Bits) + position_bits <= 64;
     Keys positions = hn::Iota(Tag<int64_t>(), 0);
-    for (int64_t i = 0; i < length; i += kWidth, positions = positions + kWidth) {
-      const Keys key = keys(line + i, std::min(kWidth, length - i));
+    for (int64_t i = 0; i < length; i += kKeyLanes, positions = positions + kKeyLanes) {
+      const Keys key = keys(line + i, std::min(kKeyLanes, length - i));
       (keys_fit ? Keys(hn::ShiftLeftSame(key.raw, position_bits)) | positions : key)
           .store(items + i);
     }
@@ -159,9 +159,9 @@ struct LineSorter {
 
   void run(const Bits* source, Bits* values, int64_t* positions, int64_t lines) const {
     constexpr int64_t kPassesOfWork = 8;
-    parallel_for(lines, grain_for(kPassesOfWork * (length + kWidth)),
+    parallel_for(lines, grain_for(kPassesOfWork * (length + kKeyLanes)),
                  [&](int64_t row, int64_t end) {
-                   const Scratch<int64_t> items(round_up(length, kWidth)), spare(length);
+                   const Scratch<int64_t> items(round_up(length, kKeyLanes)), spare(length);
                    const int64_t count = last - first, mask = position_mask();
                    const int64_t* ordered = items.data() + first;
                    for (; row < end; ++row) {
@@ -242,8 +242,8 @@ void sort(const CallOf<kernel::Sort>& call) {
   if (input.strides[input.ndim - 1] == 0) return copy_in_order(call, params.first);
   const DType dtype = working_dtype(input.dtype);
   const int64_t length = input.sizes[input.ndim - 1];
-  const Rows source(input, dtype, true), values(call.out.values, dtype, false);
-  const Rows positions(indices, DType::Int64, false);
+  const SortedRows source(input, dtype, true), values(call.out.values, dtype, false);
+  const SortedRows positions(indices, DType::Int64, false);
   const auto run = [&]<class Bits>(Bits) {
     const LineSorter<Bits> sorter{length,
                                   params.first,
@@ -266,9 +266,9 @@ void searchsorted(const CallOf<kernel::SearchSorted>& call) {
   const int64_t count = sorted.ndim == 1 ? wanted.numel : wanted.sizes[wanted.ndim - 1];
   const DType wide = is_floating(sorted.dtype) ? DType::Float64 : DType::Int64;
   const DType dtype = length > INT32_MAX ? wide : working_dtype(sorted.dtype);
-  const Rows boundaries(sorted, dtype, true), values(wanted, dtype, true);
-  const Rows positions(call.out.positions, element_size(dtype) == 4 ? DType::Int32 : DType::Int64,
-                       false);
+  const SortedRows boundaries(sorted, dtype, true), values(wanted, dtype, true);
+  const SortedRows positions(call.out.positions,
+                             element_size(dtype) == 4 ? DType::Int32 : DType::Int64, false);
   const auto run = [&]<class T>(T) {
     parallel_for(wanted.numel, grain_for(2 * int64_t{bit_count(length)}),
                  [&](int64_t i, int64_t end) {
