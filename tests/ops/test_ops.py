@@ -31,9 +31,6 @@ from support.oracle import REFUSALS, Expected
 OPS = all_ops()
 # Where steppe is less accurate than PyTorch.
 INACCURATE = {
-    "conv_transpose1d": "the bias is added after rounding to 16 bits",
-    "conv_transpose2d": "the bias is added after rounding to 16 bits",
-    "conv_transpose3d": "the bias is added after rounding to 16 bits",
     "interpolate.bilinear": "positions are rounded to float32",
     "interpolate.bicubic": "positions are rounded to float32",
     "interpolate.factor_that_keeps_the_size": "positions are rounded to float32",

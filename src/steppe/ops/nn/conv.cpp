@@ -13,6 +13,7 @@
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/reduce/reduce.h"
+#include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
@@ -48,20 +49,31 @@ void add_to_channels(const Tensor& target, const Tensor& bias) {
   add_(target, view(bias, sizes));
 }
 
+void convolve_transposed(const Tensor& result, const ConvParams& params, const Tensor& input,
+                         const Tensor& weight, const Tensor& bias) {
+  if (bias.defined() && is_half(result.dtype()) && result.device().is_cpu()) {
+    // The bias may cancel a sum, which must not have been rounded to 16 bits by then.
+    const NoGrad no_grad;
+    const Tensor sums = allocate(result.sizes(), result.strides(), DType::Float32, result.device());
+    convolve_transposed(sums, params, to(input, DType::Float32), to(weight, DType::Float32), bias);
+    copy_(result, sums);
+    return;
+  }
+  launch<kernel::ConvBackwardInput>(params, {result}, {.grad = input, .weight = weight});
+  if (bias.defined()) add_to_channels(result, bias);
+}
+
 Tensor contract_into(const char* node, Role role, Tensor result, const ConvParams& params,
                      const Tensor& a, const Tensor& b, const Tensor& bias = {}) {
   switch (role) {
     case kOutput:
       launch<kernel::ConvForward>(params, {result}, {.input = a, .weight = b, .bias = bias});
       break;
-    case kInput:
-      launch<kernel::ConvBackwardInput>(params, {result}, {.grad = a, .weight = b});
-      break;
+    case kInput: convolve_transposed(result, params, a, b, bias); break;
     case kWeight:
       launch<kernel::ConvBackwardWeight>(params, {result}, {.grad = a, .input = b});
       break;
   }
-  if (role != kOutput && bias.defined()) add_to_channels(result, bias);
   if (!wants_grad(a, b, bias)) return result;
   const std::array channels_last{has_channels_innermost(a), has_channels_innermost(b)};
   record(node, {result}, {a, b, bias},
