@@ -11,6 +11,12 @@ namespace steppe {
 
 namespace {
 
+// grad * (1 - weight). Taking grad * weight from grad would cancel where the weight is near 1.
+Tensor times_complement(const Tensor& grad, const Tensor& weight) {
+  if (weight.impl().is_number) return grad * (1 - item(weight).to_double());
+  return grad * (1 - to(weight, promote_types(weight.dtype(), grad.dtype())));
+}
+
 // clang-format off
 constexpr Pointwise kAddcmul{"addcmul", Formula::add_scaled, Promotion::Common, "AddcmulBackward0",
   {kNothing, kThird, kSecond},
@@ -31,7 +37,7 @@ constexpr Pointwise kAddcdiv{"addcdiv", Formula::add_quotient, Promotion::Common
 constexpr Pointwise kLerp{"lerp", Formula::lerp, Promotion::Common, "LerpBackward0",
   {kThird, kThird, kBoth},
   [](Backward& b) {
-    if (b.wants(0)) b.give(0, b.grad() - b.grad() * b.saved(2));
+    if (b.wants(0)) b.give(0, times_complement(b.grad(), b.saved(2)));
     if (b.wants(1)) b.give(1, b.grad() * b.saved(2));
     if (b.wants(2)) b.give(2, b.grad() * (b.saved(1) - b.saved(0)));
   }};
