@@ -36,8 +36,6 @@ INACCURATE = {
     "interpolate.factor_that_keeps_the_size": "positions are rounded to float32",
     "gelu.tanh": "the gradient cancels in 1 - sigmoid",
     "softplus": "the gradient rounds x * beta to 16 bits",
-    "pow": "the gradient of the power -0.5 cubes a rounded result",
-    "pow_": "the gradient of the power -0.5 cubes a rounded result",
 }
 
 

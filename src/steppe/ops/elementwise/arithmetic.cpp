@@ -1,6 +1,7 @@
 // Elementwise arithmetic on two arguments, each beside its gradient.
 
 #include "steppe/dispatch/allocate.h"
+#include "steppe/graph/graph.h"
 #include "steppe/ops/detail/pointwise.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/detail/window.h"
@@ -147,7 +148,9 @@ Tensor raise(const Pointwise& op, const Tensor* target, const Tensor& base,
       if (power == 1) return target ? mul_(base, 1) : clone(base);
       if (power == 2) return target ? square_(base) : square(base);
       if (power == 0.5) return target ? sqrt_(base) : sqrt(base);
-      if (power == -0.5) return target ? rsqrt_(base) : rsqrt(base);
+      // The gradient of rsqrt cubes its result, and so triples the rounding of a 16-bit one.
+      const bool is_coarse = is_half(dtype) && wants_grad(base);
+      if (power == -0.5 && !is_coarse) return target ? rsqrt_(base) : rsqrt(base);
       if (power == -1) return target ? reciprocal_(base) : reciprocal(base);
       if (power == 3 && !target && !is_half(dtype)) return square(base) * base;
     }
