@@ -35,7 +35,6 @@ INACCURATE = {
     "interpolate.bicubic": "positions are rounded to float32",
     "interpolate.factor_that_keeps_the_size": "positions are rounded to float32",
     "gelu.tanh": "the gradient cancels in 1 - sigmoid",
-    "softplus": "the gradient rounds x * beta to 16 bits",
 }
 
 

@@ -97,8 +97,9 @@ Tensor shrink_bound(const Tensor& input, double lambd) {
 constexpr Pointwise kSoftplus{"softplus", Formula::softplus, Promotion::Common,
   "SoftplusBackward0", {kFirst | kSecond | kThird},
   [](Backward& b) {
-    const Tensor beta = b.saved(1);
-    const Tensor scaled = item(beta).to_double() == 1 ? b.saved(0) : b.saved(0) * beta;
+    const Tensor x = b.saved(0), beta = b.saved(1);
+    // The sigmoid's tail would magnify the rounding of a 16-bit product.
+    const Tensor scaled = item(beta).to_double() == 1 ? x : to(x, compute_type(x.dtype())) * beta;
     b.give(0, chain<Formula::softplus_backward, softplus_curvature>(b.grad(), scaled, b.saved(2)));
   }};
 
