@@ -31,9 +31,6 @@ from support.oracle import REFUSALS, Expected
 OPS = all_ops()
 # Where steppe is less accurate than PyTorch.
 INACCURATE = {
-    "interpolate.bilinear": "positions are rounded to float32",
-    "interpolate.bicubic": "positions are rounded to float32",
-    "interpolate.factor_that_keeps_the_size": "positions are rounded to float32",
     "gelu.tanh": "the gradient cancels in 1 - sigmoid",
 }
 

@@ -44,35 +44,37 @@ void Taps<T>::sample(const RemapParams& params, int axis, int64_t from, int64_t 
   if (copies) return std::iota(indices.begin(), indices.end(), 0);
 
   const double factor = params.axes[axis].scale_factor;
-  T step = factor > 0 ? static_cast<T>(1 / factor) : static_cast<T>(from) / static_cast<T>(to);
-  if (params.align_corners) {
-    step = to > 1 ? (static_cast<T>(from) - 1) / (static_cast<T>(to) - 1) : 0;
-  }
+  const auto sources = static_cast<double>(from), results = static_cast<double>(to);
+  double step = factor > 0 ? 1 / factor : sources / results;
+  if (params.align_corners) step = to > 1 ? (sources - 1) / (results - 1) : 0;
+  const T rounded_step =
+      factor > 0 ? static_cast<T>(step) : static_cast<T>(from) / static_cast<T>(to);
   const auto within = [&](int64_t index) { return std::clamp<int64_t>(index, 0, from - 1); };
   for (int64_t i = 0; i < to; ++i) {
-    const auto place = static_cast<T>(i);
     if (width == 1) {
-      indices[i] = within(params.rule == Rule::NearestExact
-                              ? under_centre(i, from, to, factor)
-                              : static_cast<int64_t>(static_cast<float>(place * step)));
+      indices[i] =
+          within(params.rule == Rule::NearestExact
+                     ? under_centre(i, from, to, factor)
+                     : static_cast<int64_t>(static_cast<float>(static_cast<T>(i) * rounded_step)));
       continue;
     }
-    T position = params.align_corners ? place * step : (place + T(0.5)) * step - T(0.5);
-    if (width == 2) position = std::max<T>(position, 0);
-    const T floor = std::floor(position);
+    const auto place = static_cast<double>(i);
+    double position = params.align_corners ? place * step : (place + 0.5) * step - 0.5;
+    if (width == 2) position = std::max(position, 0.0);
+    const double floor = std::floor(position);
     for (int64_t tap = 0; tap < width; ++tap) {
       const int64_t beyond = tap + 1 - width / 2;
       indices[i * width + tap] = within(static_cast<int64_t>(floor) + beyond);
       T& weight = weights[i * width + tap];
       if (width == 2) {
-        weight = tap == 0 ? 1 - (position - floor) : position - floor;
+        weight = static_cast<T>(tap == 0 ? 1 - (position - floor) : position - floor);
         continue;
       }
       // Keys' kernel, with a slope of -0.75 at a distance of 1.
-      constexpr T kSlope = -0.75;
-      const T d = std::abs(position - floor - static_cast<T>(beyond));
-      weight = d <= 1 ? ((kSlope + 2) * d - (kSlope + 3)) * d * d + 1
-                      : kSlope * (d - 1) * (d - 2) * (d - 2);
+      constexpr double kSlope = -0.75;
+      const double d = std::abs(position - floor - static_cast<double>(beyond));
+      weight = static_cast<T>(d <= 1 ? ((kSlope + 2) * d - (kSlope + 3)) * d * d + 1
+                                     : kSlope * (d - 1) * (d - 2) * (d - 2));
     }
   }
 }

@@ -13,7 +13,8 @@ namespace steppe::detail {
 bool only_copies(const RemapParams& params, int axis, std::int64_t from, std::int64_t to);
 
 // One dimension of an interpolation: each result is a weighted sum of a few source elements. T is
-// float or double. Positions are computed in it, since their rounding decides which is the nearest.
+// float or double. The nearest element is found in T, whose rounding decides it in PyTorch too.
+// Weights are found in double: a position in float would take digits from them as it grows.
 template <class T>
 struct Taps {
   // Resizes `from` elements to `to` along the call's axis number `axis`.
