@@ -58,10 +58,7 @@ def test_every_layout(name, arguments):
         assert_agrees(Case(op, arguments, "bfloat16"))
 
 
-INEXACT_VAR = pytest.param("var", marks=pytest.mark.xfail(reason="equal float64s do not give 0"))
-
-
-@pytest.mark.parametrize("name", ["sum", "amax", "argmax", INEXACT_VAR, "prod"])
+@pytest.mark.parametrize("name", ["sum", "amax", "argmax", "var", "prod"])
 def test_short_axes(name):
     for length, count in itertools.product([2, 3, 4, 5, 8, 9, 17], [15, 33, 3001]):
         for shape, dim in [((count, length), 1), ((length, count), 0), ((count, length, 3), 1)]:

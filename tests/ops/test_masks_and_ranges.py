@@ -83,6 +83,15 @@ def test_an_activation_is_flat_at_the_usual_mask_value(name, dtype):
     assert np.isfinite(values).all() and grad.tolist() == [0]
 
 
+@pytest.mark.parametrize("dtype", [steppe.float32, steppe.float64])
+@pytest.mark.parametrize("count", [3, 37, 100_003])
+def test_equal_values_have_no_spread(dtype, count):
+    rows = np.random.default_rng(0).standard_normal((20, 1)).repeat(count, 1)
+    for spread in (lambda x: x.std(1), lambda x: x.t().contiguous().std(0)):
+        value, grad = with_gradient(spread, rows, dtype)
+        assert not value.any() and not grad.any()
+
+
 def test_losses_whose_terms_cancel_or_overflow():
     count, direction = steppe.tensor([1e7]), steppe.tensor([[3e30, 4e30]])
     close(F.poisson_nll_loss(count, count, False, True).item(), math.log(2e7 * math.pi) / 2, 1e-6)

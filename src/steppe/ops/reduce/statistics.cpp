@@ -33,6 +33,16 @@ Tensor divide_or_zero(const Tensor& numerator, const Tensor& denominator) {
   return where(is_zero, 0, numerator / where(is_zero, 1, denominator));
 }
 
+// float64 has no wider type to sum in, so the mean of equal values may miss them. A first term that
+// is within the sum's rounding of the mean is as good a centre, and does not.
+Tensor snapped_to_first(const Tensor& centre, const Tensor& input, ReducedDims over) {
+  const NoGrad no_grad;
+  Tensor first = input;
+  for (const std::int64_t dim : over.list()) first = narrow(first, dim, 0, 1);
+  first = reshape(first, centre.sizes());
+  return where(abs(first - centre) < abs(centre) * 0x1p-47, first, centre);
+}
+
 // Two passes in a wider type than the input's, so that a large mean costs no accuracy and equal
 // values give exactly zero.
 Tensor dispersion(const Op& op, const Tensor& input, IntList dims, double correction, bool keepdim,
@@ -42,7 +52,8 @@ Tensor dispersion(const Op& op, const Tensor& input, IntList dims, double correc
   const auto count = static_cast<double>(over.term_count(input.sizes()));
   const double divisor = std::max(count - correction, 0.0);
   const DType wide = is_half(input.dtype()) ? DType::Float32 : DType::Float64;
-  const Tensor centre = over.reduce(Reduction::Sum, input, wide, count);
+  Tensor centre = over.reduce(Reduction::Sum, input, wide, count);
+  if (input.dtype() == wide && count > 2) centre = snapped_to_first(centre, input, over);
   const Tensor variance = over.reduce(Reduction::SquaredDeviation, input, wide, divisor, centre);
   Tensor result = to(take_root ? sqrt(variance) : variance, input.dtype());
   if (!wants_grad(input)) return result;
