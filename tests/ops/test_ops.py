@@ -29,10 +29,6 @@ from support.harness import (
 from support.oracle import REFUSALS, Expected
 
 OPS = all_ops()
-# Where steppe is less accurate than PyTorch.
-INACCURATE = {
-    "gelu.tanh": "the gradient cancels in 1 - sigmoid",
-}
 
 
 def for_each_op(applies=lambda op: True):
@@ -69,12 +65,7 @@ class Judge:
                 return
         for name, target in self.targets():
             with target, noting(case, name):
-                try:
-                    expected.check(Trial(case, steppe, self.device).outcome())
-                except AssertionError as error:
-                    if case.op.name in INACCURATE and "times the bound" in str(error):
-                        pytest.xfail(INACCURATE[case.op.name])
-                    raise
+                expected.check(Trial(case, steppe, self.device).outcome())
 
     def refuses(self, case, kind):
         trial = Trial(case, steppe, self.device)
