@@ -92,6 +92,12 @@ def test_equal_values_have_no_spread(dtype, count):
         assert not value.any() and not grad.any()
 
 
+@pytest.mark.parametrize("spread", [steppe.var, steppe.std])
+def test_a_large_mean_costs_the_gradient_of_a_spread_no_digits(spread):
+    near, far = (with_gradient(spread, [level, level + 1, level + 3])[1] for level in (0, 1e7))
+    close(far, near, 1e-6)
+
+
 def test_losses_whose_terms_cancel_or_overflow():
     count, direction = steppe.tensor([1e7]), steppe.tensor([[3e30, 4e30]])
     close(F.poisson_nll_loss(count, count, False, True).item(), math.log(2e7 * math.pi) / 2, 1e-6)

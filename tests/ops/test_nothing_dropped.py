@@ -111,6 +111,15 @@ def test_a_number_that_overflows_is_refused_where_pytorch_refuses_it(name):
                 assert outcome(steppe, dtype, value) == outcome(torch, dtype, value), (dtype, value)
 
 
+@both
+@pytest.mark.parametrize("name", ["add", "sub"])
+def test_an_alpha_that_overflows_is_refused(t, name):
+    x = t.ones(1, dtype=t.uint8)
+    assert getattr(x, name)(x, alpha=-1).item() == (0 if name == "add" else 2)
+    with pytest.raises(RuntimeError, match="overflow"):
+        getattr(x, name)(x, alpha=300)
+
+
 @pytest.mark.parametrize("name", ["masked_fill", "index_fill"])
 def test_a_0d_tensor_that_overflows_is_refused(name):
     x = steppe.ones(2, dtype=steppe.float16)

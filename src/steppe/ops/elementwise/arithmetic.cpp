@@ -1,5 +1,6 @@
 // Elementwise arithmetic on two arguments, each beside its gradient.
 
+#include "steppe/core/number_range.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/pointwise.h"
@@ -168,6 +169,7 @@ Tensor add_scaled(const Tensor* target, const Tensor& a, const Tensor& b, Scalar
          alpha);
   }
   if (alpha.to_double() == 1) return (negate ? kSub : kAdd).into_or_new(target, {a, b});
+  if (is_integer(dtype)) check_range(negate ? "sub" : "add", alpha, dtype);
   if (dtype == DType::Bool) alpha = alpha.to_bool();
   if (negate)
     alpha = alpha.is_floating() ? Scalar(-alpha.to_double())

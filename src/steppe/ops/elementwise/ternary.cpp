@@ -5,6 +5,7 @@
 #include "steppe/ops/detail/pointwise.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/elementwise.h"
+#include "steppe/ops/elementwise/weighted.h"
 #include "steppe/ops/shape/copy.h"
 
 namespace steppe {
@@ -22,16 +23,16 @@ constexpr Pointwise kAddcmul{"addcmul", Formula::add_scaled, Promotion::Common, 
   {kNothing, kThird, kSecond},
   [](Backward& b) {
     b.give(0, b.grad());
-    if (b.wants(1)) b.give(1, b.grad() * b.saved(2));
-    if (b.wants(2)) b.give(2, b.grad() * b.saved(1));
+    if (b.wants(1)) b.give(1, weighted_mul(b.grad(), b.saved(2)));
+    if (b.wants(2)) b.give(2, weighted_mul(b.grad(), b.saved(1)));
   }};
 
 constexpr Pointwise kAddcdiv{"addcdiv", Formula::add_quotient, Promotion::Common,
   "AddcdivBackward0", {kNothing, kThird, kSecond | kThird},
   [](Backward& b) {
     b.give(0, b.grad());
-    if (b.wants(1)) b.give(1, b.grad() / b.saved(2));
-    if (b.wants(2)) b.give(2, -b.grad() * (b.saved(1) / b.saved(2) / b.saved(2)));
+    if (b.wants(1)) b.give(1, weighted_div(b.grad(), b.saved(2)));
+    if (b.wants(2)) b.give(2, weighted_mul(-b.grad(), b.saved(1) / b.saved(2) / b.saved(2)));
   }};
 
 constexpr Pointwise kLerp{"lerp", Formula::lerp, Promotion::Common, "LerpBackward0",

@@ -57,11 +57,15 @@ Tensor dispersion(const Op& op, const Tensor& input, IntList dims, double correc
   const Tensor variance = over.reduce(Reduction::SquaredDeviation, input, wide, divisor, centre);
   Tensor result = to(take_root ? sqrt(variance) : variance, input.dtype());
   if (!wants_grad(input)) return result;
-  record(op.node_name, {result}, {input}, {input, saved_if(take_root, result)},
+  record(op.node_name, {result}, {input}, {input, saved_if(take_root, result), centre},
          [over, divisor, take_root](Backward& b) {
            const Tensor x = widened(b.saved(0)), grad = widened(b.grad());
            const Tensor scale = take_root ? divide_or_zero(grad, b.saved(1)) : grad * 2;
-           b.give(0, over.restore(scale / divisor, x.sizes()) * (x - mean(x, over.list(), true)));
+           const Tensor slope = over.restore(scale / divisor, x.sizes());
+           // What a large mean loses to rounding is taken off after the mean itself.
+           const Tensor rounded = mean(x, over.list(), true);
+           const Tensor excess = detach(rounded) - over.restore(b.saved(2), x.sizes());
+           b.give(0, addcmul(slope * to(excess, x.dtype()), slope, x - rounded));
          });
   return result;
 }

@@ -125,7 +125,9 @@ Tensor lp_gradient(const LpPooling& lp, const Tensor& grad, const Tensor& x, con
     return input_grad;
   }
   if (lp.windows) return composed_gradient(lp, grad, for_powers(x, lp.p), for_powers(y, lp.p));
-  if (lp.p > 0 && lp.p <= 2) return composed_gradient(lp, grad, x, y);
+  // The direction comes first, since the gradient over a tiny result would overflow.
+  if (lp.p == 2) return times(x / where(y == 0, std::numeric_limits<double>::infinity(), y), grad);
+  if (lp.p > 0 && lp.p <= 1) return composed_gradient(lp, grad, x, y);
   // Scaling the input leaves the gradient as it is.
   const Tensor unit = where(isinf(y) | (y == 0), 1, detach(y));
   return composed_gradient(lp, grad, x / unit, y / unit);
