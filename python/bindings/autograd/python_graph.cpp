@@ -63,7 +63,7 @@ class PythonNode final : public detail::CustomNode {
                                                               : b.grad(i));
     }
     {
-      const GradMode with_history(true);  // backward may turn grad mode on and differentiate them
+      const GradMode with_grad(true);  // backward may turn grad mode on and differentiate them
       for (std::size_t i = 0; i < saved.size(); ++i) tensors.push_back(unpack(i));
     }
     const nb::object returned = context.get().attr("_backward")(checked(tensor_tuple(gradients)),
@@ -128,7 +128,7 @@ bool take_marks(detail::CustomCall& call, nb::handle context) {
   return static_cast<bool>(nb::bool_(marks.attr("materialize")));
 }
 
-// Gives the outputs of a custom forward their history, and returns them.
+// Gives the outputs of a custom forward their grad_fn, and returns them.
 nb::object connect_function(nb::handle context, Objects inputs, nb::handle output) {
   PyObject* const only = output.ptr();
   const bool several = PyTuple_Check(only);
@@ -216,12 +216,12 @@ int visit_node(const detail::RefCounted* owned, visitproc visit, void* arg) {
 
 }  // namespace
 
-nb::object history_object(const Tensor& tensor) { return node_object(detail::history_of(tensor)); }
+nb::object grad_fn_object(const Tensor& tensor) { return node_object(detail::grad_fn_of(tensor)); }
 
-int visit_history(const Tensor& tensor, visitproc visit, void* arg) {
+int visit_grad_fn(const Tensor& tensor, visitproc visit, void* arg) {
   const detail::TensorImpl& impl = tensor.impl();
   if (!impl.has_one_owner()) return 0;
-  const int status = visit_node(impl.history.get(), visit, arg);
+  const int status = visit_node(impl.grad_fn.get(), visit, arg);
   return status != 0 ? status : visit_node(impl.leaf.get(), visit, arg);
 }
 

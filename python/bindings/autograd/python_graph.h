@@ -5,6 +5,6 @@
 namespace steppe::python {
 
 // The tensor's grad_fn, or None.
-nb::object history_object(const Tensor& tensor);
+nb::object grad_fn_object(const Tensor& tensor);
 
 }  // namespace steppe::python

@@ -44,8 +44,8 @@ bool is_nested(nb::handle item) {
 }
 
 void warn_of_copy(const Tensor& source) {
-  warn_if_history_is_lost("tensor", source,
-                          "Use stack() or clone() to keep its history, or detach() to drop it.");
+  warn_if_detached("tensor", source,
+                   "Use stack() or clone() to keep its history, or detach() to drop it.");
 }
 
 class NestedReader {
@@ -68,7 +68,7 @@ class NestedReader {
     visit(data_, 0);
     if (auto* seen_by = detail::observer(); seen_by && has_numbers_)
       seen_by->filled_by_host(result_);
-    if (with_history_.defined() && is_floating(result_.dtype())) warn_of_copy(with_history_);
+    if (needs_grad_.defined() && is_floating(result_.dtype())) warn_of_copy(needs_grad_);
     return result_;
   }
 
@@ -104,7 +104,7 @@ class NestedReader {
     const bool plain = PyFloat_CheckExact(item.ptr()) || PyLong_Check(item.ptr());
     if (const Tensor block = plain ? Tensor() : block_of(item); block.defined()) {
       if (is_tensor(item.ptr()) && unwrap(item.ptr()).requires_grad())
-        with_history_ = unwrap(item.ptr());
+        needs_grad_ = unwrap(item.ptr());
       return take(block, expected);
     }
     if (expected.empty()) {
@@ -132,7 +132,7 @@ class NestedReader {
   detail::Dims sizes_;
   std::optional<DType> seen_;
   Tensor result_;
-  Tensor with_history_;  // any item that requires grad
+  Tensor needs_grad_;  // any item that requires grad
   std::int64_t written_ = 0;
   bool has_numbers_ = false;
 };

@@ -35,7 +35,7 @@ std::optional<DType> buffer_dtype(char code, Py_ssize_t item_bytes) {
 template <class... Annotations>
 nb::object export_as(const Tensor& tensor) {
   detail::note_unrepeatable("shares a tensor's values with another library");
-  // An alias, so that the array keeps the memory alive and not the tensor's history.
+  // An alias, so that the array keeps the memory alive and not the tensor's grad_fn.
   const nb::capsule owner(new Tensor(detach(tensor)),
                           [](void* held) noexcept { delete static_cast<Tensor*>(held); });
   const Device device = tensor.device();

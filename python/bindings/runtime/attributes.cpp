@@ -125,7 +125,7 @@ PyGetSetDef* tensor_attributes() {
       {"is_leaf", get<is_leaf>, nullptr, "bool: Whether no recorded op made it.", nullptr},
       {"retains_grad", get<retains_grad>, nullptr, "bool: Whether retain_grad was called on it.",
        nullptr},
-      {"grad_fn", get<history_object>, nullptr, "Node | None: The recorded op that made it.",
+      {"grad_fn", get<grad_fn_object>, nullptr, "Node | None: The recorded op that made it.",
        nullptr},
       {"requires_grad", get<get_requires_grad>, set<assign_requires_grad>,
        "bool: Whether ops on it are recorded.", nullptr},

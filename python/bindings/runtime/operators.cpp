@@ -113,7 +113,7 @@ PyObject* to_float(PyObject* self) {
   return guarded([&] {
     const double value = only_element("float", self).to_double();
     // Python's `math` and every op with a float argument convert a tensor through this slot.
-    warn_if_history_is_lost("float", unwrap(self), "Use item() if a plain number is meant.");
+    warn_if_detached("float", unwrap(self), "Use item() if a plain number is meant.");
     return PyFloat_FromDouble(value);
   });
 }

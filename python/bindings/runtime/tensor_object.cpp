@@ -13,8 +13,9 @@ PyTypeObject* tensor_type = nullptr;
 namespace {
 
 // What an object leaves with a tensor that outlives it, so that its successor looks the same.
-struct Remains final : detail::RefCounted {
-  Remains(nb::handle object_type, nb::handle object_dict) : type(object_type), dict(object_dict) {}
+struct SavedObjectState final : detail::RefCounted {
+  SavedObjectState(nb::handle object_type, nb::handle object_dict)
+      : type(object_type), dict(object_dict) {}
 
   HeldObject type;
   HeldObject dict;
@@ -39,10 +40,10 @@ PyObject* adopt(TensorObject* object, Tensor tensor) {
 
 [[gnu::noinline]] PyObject* revive(Tensor tensor) {
   const detail::Ref<detail::RefCounted> state = std::move(tensor.impl().host_state);
-  const auto& remains = static_cast<const Remains&>(*state);
+  const auto& saved = static_cast<const SavedObjectState&>(*state);
   PyObject* object =
-      wrap_as(reinterpret_cast<PyTypeObject*>(remains.type.get().ptr()), std::move(tensor));
-  if (object) as_object(object)->dict = remains.dict.get().inc_ref().ptr();
+      wrap_as(reinterpret_cast<PyTypeObject*>(saved.type.get().ptr()), std::move(tensor));
+  if (object) as_object(object)->dict = saved.dict.get().inc_ref().ptr();
   return object;
 }
 
@@ -53,7 +54,8 @@ void deallocate(PyObject* self) {
   detail::TensorImpl& impl = object->value.impl();
   if (impl.host_object == self) impl.host_object = nullptr;
   if (object->is_gradient && !impl.has_one_owner() && (object->dict || type != tensor_type)) {
-    impl.host_state = detail::make_ref<Remains>(reinterpret_cast<PyObject*>(type), object->dict);
+    impl.host_state =
+        detail::make_ref<SavedObjectState>(reinterpret_cast<PyObject*>(type), object->dict);
   }
   if (object->weak_references) PyObject_ClearWeakRefs(self);
   Py_CLEAR(object->dict);
@@ -70,7 +72,7 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
   const TensorObject* object = as_object(self);
   Py_VISIT(Py_TYPE(self));
   Py_VISIT(object->dict);
-  return object->value.defined() ? visit_history(object->value, visit, arg) : 0;
+  return object->value.defined() ? visit_grad_fn(object->value, visit, arg) : 0;
 }
 
 int clear(PyObject* self) {

@@ -41,7 +41,7 @@ std::span<const PyType_Slot> operator_slots();
 std::span<const PyType_Slot> subscript_slots();
 PyGetSetDef* tensor_attributes();
 PyObject* construct_tensor(PyTypeObject* type, PyObject* args, PyObject* kwargs);
-// Visits the Python objects that the tensor's history alone keeps alive.
-int visit_history(const Tensor& tensor, visitproc visit, void* arg);
+// Visits the Python objects that the tensor's grad_fn alone keeps alive.
+int visit_grad_fn(const Tensor& tensor, visitproc visit, void* arg);
 
 }  // namespace steppe::python

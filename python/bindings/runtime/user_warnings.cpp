@@ -29,7 +29,7 @@ void warn(const std::string& message) {
     throw nb::python_error();
 }
 
-void warn_if_history_is_lost(const char* op, const Tensor& source, const char* remedy) {
+void warn_if_detached(const char* op, const Tensor& source, const char* remedy) {
   if (!source.requires_grad() || !is_grad_enabled()) return;
   warn(detail::join(
       {op, ": the tensor requires grad, but no gradient will reach it through this copy. ",

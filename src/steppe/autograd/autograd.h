@@ -23,7 +23,7 @@ void retain_grad(const Tensor& tensor);
 
 // Points the tensor at another's memory, shape, dtype and device, and keeps its place in autograd.
 void set_data(const Tensor& tensor, const Tensor& data);
-// Cuts the tensor off from its history. Returns it.
+// Cuts the tensor off from its grad_fn. Returns it.
 Tensor detach_(const Tensor& tensor);
 
 struct BackwardOptions {

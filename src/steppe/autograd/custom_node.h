@@ -22,7 +22,7 @@ struct CustomCall {
   Tensors non_differentiable;
 };
 
-// Makes `node` the outputs' history. An output that already has a history is replaced by a view.
+// Makes `node` the outputs' grad_fn. An output that already has a grad_fn is replaced by a view.
 void connect_custom(const Ref<Node>& node, CustomCall& call);
 
 // The gradient of an output, or zeros if nothing used it.

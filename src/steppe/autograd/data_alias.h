@@ -4,7 +4,7 @@
 
 namespace steppe::detail {
 
-// `tensor.data`: the same memory with no history and a version of its own, so that a write through
+// `tensor.data`: the same memory with no grad_fn and a version of its own, so that a write through
 // it is seen only by what saved the alias itself.
 Tensor data_alias(const Tensor& tensor);
 

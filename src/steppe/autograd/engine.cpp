@@ -64,7 +64,7 @@ class Pass final : public Backward {
   bool keeps_graph_;
   bool restricted_ = false;
   std::uint64_t earliest_needed_ = 0;
-  SmallVector<Ref<Node>, 4> held_;  // a hook may rewrite the history of the tensors given
+  SmallVector<Ref<Node>, 4> held_;  // a hook may rewrite the grad_fn of the tensors given
   SmallVector<Task, 32> tasks_;
   SmallVector<std::int32_t, 64> table_ =
       SmallVector<std::int32_t, 64>(16, -1);  // open addressing: node to task

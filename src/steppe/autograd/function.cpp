@@ -15,7 +15,7 @@ bool contains(std::span<const Tensor> tensors, const Tensor& tensor) {
   return std::ranges::any_of(tensors, [&](const Tensor& other) { return other.is_same(tensor); });
 }
 
-// Makes an output fit to take the function's history, which must not displace another.
+// Makes an output fit to take the function's grad_fn, which must not displace another.
 void claim(Tensor& output, std::span<const Tensor> inputs, std::span<const Tensor> earlier) {
   TensorImpl& impl = output.impl();
   if (output.requires_grad() || contains(inputs, output) || contains(earlier, output)) {
@@ -49,7 +49,7 @@ class FunctionNode final : public CustomNode {
     for (std::size_t i = 0; i < outputs.size(); ++i)
       gradients.push_back(grad_or_zeros(b, *this, i));
     {
-      const GradMode with_history(true);  // backward may turn grad mode on and differentiate them
+      const GradMode with_grad(true);  // backward may turn grad mode on and differentiate them
       for (std::size_t i = 0; i < saved.size(); ++i) tensors.push_back(unpack(i));
     }
     std::vector<Tensor> results = backward_(gradients, tensors);
@@ -88,7 +88,7 @@ void connect_custom(const Ref<Node>& node, CustomCall& call) {
     connected.push_back(output);
   }
   connect(node, refs_of(connected), refs_of(call.inputs), refs_of(call.saved));
-  for (const Tensor& tensor : call.dirty) rewrite_history(tensor);
+  for (const Tensor& tensor : call.dirty) rewrite_grad_fn(tensor);
 }
 
 Tensor grad_or_zeros(const Backward& backward, const Node& node, std::size_t output) {

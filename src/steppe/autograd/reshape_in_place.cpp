@@ -12,11 +12,11 @@ using namespace detail;
 namespace {
 
 Tensor become(const char* op, const Tensor& tensor, FunctionRef<Tensor()> make_view) {
-  const bool computed = history_of(tensor) != nullptr;
+  const bool computed = grad_fn_of(tensor) != nullptr;
   if (wants_grad(tensor) && !computed) {
     fail(op, ": a leaf tensor that requires grad is being used in an in-place operation");
   }
-  // A history must give gradients of the new shape, whatever the mode.
+  // A grad_fn must give gradients of the new shape, whatever the mode.
   const GradMode mode(computed);
   const Tensor view = make_view();
   Leaf* leaf = existing_leaf(tensor);
@@ -28,7 +28,7 @@ Tensor become(const char* op, const Tensor& tensor, FunctionRef<Tensor()> make_v
   impl.sizes = view.impl().sizes;
   impl.strides = view.impl().strides;
   impl.refresh_layout();
-  if (computed) set_history(tensor, edge_to(view));
+  if (computed) set_grad_fn(tensor, edge_to(view));
   if (leaf) {
     leaf->grad = {};
     leaf->describe(tensor);

@@ -13,11 +13,11 @@ using namespace detail;
 
 namespace {
 
-// Its views, if it has any, then take their history from it anew.
+// Its views, if it has any, then take their grad_fn from it anew.
 void make_own_base(TensorImpl& impl) {
   impl.base = {};
   impl.view_kind = ViewKind::Tracked;
-  ++impl.history_epoch;
+  ++impl.grad_fn_epoch;
 }
 
 // Gradient kernels trust the shape at the end of an edge, so graphs recorded with the old shape
@@ -38,7 +38,7 @@ void replace_leaf(const Tensor& tensor) {
 
 }  // namespace
 
-bool is_leaf(const Tensor& tensor) { return history_of(tensor) == nullptr; }
+bool is_leaf(const Tensor& tensor) { return grad_fn_of(tensor) == nullptr; }
 
 Tensor requires_grad_(const Tensor& tensor, bool requires_grad) {
   if (tensor.requires_grad() == requires_grad) return tensor;
@@ -78,7 +78,7 @@ void set_grad(const Tensor& tensor, const Tensor& gradient) {
 
 void retain_grad(const Tensor& tensor) {
   if (!tensor.requires_grad()) fail("retain_grad: the tensor does not require grad");
-  Node* node = history_of(tensor);
+  Node* node = grad_fn_of(tensor);
   if (!node) return;
   note_unrepeatable("calls retain_grad");
   Leaf* holder = &ensure_leaf(tensor);
@@ -98,7 +98,7 @@ void set_data(const Tensor& tensor, const Tensor& data) {
   }
   const bool reshaped = tensor.sizes() != data.sizes();
   // This also lets a view catch up with its base before it lets go of it.
-  if (history_of(tensor) && reshaped) {
+  if (grad_fn_of(tensor) && reshaped) {
     fail("data: a computed tensor of shape ", tensor.sizes(), " cannot take data of shape ",
          data.sizes(), ". Use detach() first.");
   }
@@ -122,9 +122,9 @@ void set_data(const Tensor& tensor, const Tensor& data) {
 Tensor detach_(const Tensor& tensor) {
   if (base_of(tensor).defined()) fail("detach_: cannot detach a view in place. Use detach().");
   TensorImpl& impl = tensor.impl();
-  if (impl.history) impl.leaf = {};
+  if (impl.grad_fn) impl.leaf = {};
   if (Leaf* leaf = existing_leaf(tensor)) leaf->accepts_grad = false;
-  impl.history = {};
+  impl.grad_fn = {};
   impl.requires_grad = false;
   return tensor;
 }

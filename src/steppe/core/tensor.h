@@ -16,8 +16,8 @@ namespace detail {
 
 enum class ViewKind : std::uint8_t {
   Tracked,
-  MadeWithoutGrad,  // takes no part in its base's history
-  OneOfSeveral,     // from unbind or a custom function: its history cannot be rewritten
+  MadeWithoutGrad,  // takes no part in its base's grad_fn
+  OneOfSeveral,     // from unbind or a custom function: its grad_fn cannot be rewritten
 };
 
 struct TensorImpl final : RefCounted {
@@ -44,8 +44,8 @@ struct TensorImpl final : RefCounted {
   bool requires_grad = false;
   ViewKind view_kind = ViewKind::Tracked;
   std::uint32_t output_index = 0;
-  std::uint32_t history_epoch = 0;  // a view is out of date when this differs from its base's
-  Ref<RefCounted> history;
+  std::uint32_t grad_fn_epoch = 0;  // a view is out of date when this differs from its base's
+  Ref<RefCounted> grad_fn;
   Ref<RefCounted> leaf;
   Ref<TensorImpl> base;
 
@@ -114,7 +114,7 @@ class Tensor {
 
 namespace detail {
 
-// The same memory under another geometry, with no history. The caller vouches for the bounds.
+// The same memory under another geometry, with no grad_fn. The caller vouches for the bounds.
 Tensor alias(const Tensor& source, IntList sizes, IntList strides, std::int64_t offset);
 Tensor alias(const Tensor& source);
 

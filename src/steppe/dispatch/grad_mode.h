@@ -2,7 +2,7 @@
 
 namespace steppe {
 
-// Whether ops on this thread record their history.
+// Whether ops on this thread are recorded for autograd.
 bool is_grad_enabled();
 void set_grad_enabled(bool enabled);
 

@@ -12,7 +12,7 @@ namespace {
 std::atomic<std::uint64_t> last_sequence{0};
 const Tensor kAbsent;
 
-Node* stored_history(const TensorImpl& impl) { return static_cast<Node*>(impl.history.get()); }
+Node* stored_grad_fn(const TensorImpl& impl) { return static_cast<Node*>(impl.grad_fn.get()); }
 
 void save(Node& node, const Tensor& tensor, TensorRefs outputs) {
   Node::Saved& entry = node.saved.emplace_back();
@@ -23,10 +23,10 @@ void save(Node& node, const Tensor& tensor, TensorRefs outputs) {
     if (outputs[i]->is_same(tensor)) entry.own_output = static_cast<int>(i);
   }
   entry.values = impl.is_number ? tensor : alias(tensor);
-  if (entry.own_output < 0) entry.history = edge_to(tensor);
+  if (entry.own_output < 0) entry.edge = edge_to(tensor);
 }
 
-// The base has a new history, so the view's becomes "this window of the base".
+// The base has a new grad_fn, so the view's becomes "this window of the base".
 [[gnu::noinline]] void refresh_view(const Tensor& view) {
   TensorImpl& impl = view.impl();
   const Tensor base(impl.base);
@@ -34,7 +34,7 @@ void save(Node& node, const Tensor& tensor, TensorRefs outputs) {
     fail("a custom function returned a view whose base was then modified in place, which would ",
          "bypass its backward. Return a clone from the function.");
   }
-  impl.history_epoch = base.impl().history_epoch;
+  impl.grad_fn_epoch = base.impl().grad_fn_epoch;
   if (!base.requires_grad()) return;
   record(
       "AsStridedBackward0", {view}, {base}, {},
@@ -70,23 +70,23 @@ void connect(const Ref<Node>& node, TensorRefs outputs, TensorRefs inputs, Tenso
       continue;
     }
     node->outputs.emplace_back(output);
-    if (is_floating(output.dtype())) set_history(output, {node, index});
+    if (is_floating(output.dtype())) set_grad_fn(output, {node, index});
   }
 }
 
-Node* history_of(const Tensor& tensor) {
+Node* grad_fn_of(const Tensor& tensor) {
   const TensorImpl& impl = tensor.impl();
-  if (impl.base && impl.history_epoch != impl.base->history_epoch &&
+  if (impl.base && impl.grad_fn_epoch != impl.base->grad_fn_epoch &&
       impl.view_kind != ViewKind::MadeWithoutGrad && follows_base(impl)) {
     refresh_view(tensor);
   }
-  return stored_history(impl);
+  return stored_grad_fn(impl);
 }
 
-void set_history(const Tensor& tensor, Edge edge) {
+void set_grad_fn(const Tensor& tensor, Edge edge) {
   TensorImpl& impl = tensor.impl();
   // retain_grad follows the tensor to its newest value.
-  if (Node* old = stored_history(impl); old && old->hooks && impl.leaf) {
+  if (Node* old = stored_grad_fn(impl); old && old->hooks && impl.leaf) {
     const auto is_ours = [&](const auto& entry) { return entry.holder.get() == impl.leaf.get(); };
     if (std::erase_if(old->hooks->retained, is_ours) > 0) {
       edge.node->ensure_hooks().retained.push_back(
@@ -95,12 +95,12 @@ void set_history(const Tensor& tensor, Edge edge) {
   }
   impl.requires_grad = true;
   impl.output_index = edge.output;
-  impl.history = std::move(edge.node);
+  impl.grad_fn = std::move(edge.node);
 }
 
 Edge edge_to(const Tensor& tensor) {
   if (!requires_grad(tensor)) return {};
-  if (Node* node = history_of(tensor)) return {Ref<Node>::share(node), tensor.impl().output_index};
+  if (Node* node = grad_fn_of(tensor)) return {Ref<Node>::share(node), tensor.impl().output_index};
   return {Ref<Node>::share(&ensure_leaf(tensor)), 0};
 }
 
@@ -114,7 +114,7 @@ void mark_view(const Tensor& view, const Tensor& source, ViewKind kind) {
   TensorImpl& from = source.impl();
   const bool is_view = from.base && follows_base(from);
   impl.base = is_view ? from.base : Ref<TensorImpl>::share(&from);
-  impl.history_epoch = impl.base->history_epoch;
+  impl.grad_fn_epoch = impl.base->grad_fn_epoch;
   if (kind == ViewKind::Tracked) {
     kind = !is_grad_enabled() ? ViewKind::MadeWithoutGrad : is_view ? from.view_kind : kind;
   }

@@ -20,7 +20,7 @@ bool wants_grad(const Tensors&... inputs) {
 // For a `saved` list: holds on to the tensor only if some gradient will read it.
 const Tensor& saved_if(bool needed, const Tensor& tensor);
 
-// Makes `node` the history of the floating outputs. Any tensor may be undefined, and `saved` may
+// Makes `node` the grad_fn of the floating outputs. Any tensor may be undefined, and `saved` may
 // name outputs.
 void connect(const Ref<Node>& node, TensorRefs outputs, TensorRefs inputs, TensorRefs saved);
 
@@ -44,8 +44,8 @@ void record(const char* name, TensorRefs outputs, TensorRefs inputs, TensorRefs 
 }
 
 // The node that made the tensor, brought up to date for a view; null for a leaf.
-Node* history_of(const Tensor& tensor);
-void set_history(const Tensor& tensor, Edge edge);
+Node* grad_fn_of(const Tensor& tensor);
+void set_grad_fn(const Tensor& tensor, Edge edge);
 Edge edge_to(const Tensor& tensor);
 
 inline Leaf* existing_leaf(const Tensor& tensor) {
@@ -53,9 +53,9 @@ inline Leaf* existing_leaf(const Tensor& tensor) {
 }
 Leaf& ensure_leaf(const Tensor& tensor);
 
-// Ties a new alias of `source` to the base, so that a write to either rewrites both histories.
+// Ties a new alias of `source` to the base, so that a write to either rewrites both grad_fns.
 void mark_view(const Tensor& view, const Tensor& source, ViewKind kind = ViewKind::Tracked);
-// The base whose history a view shares, or an undefined tensor.
+// The base whose grad_fn a view shares, or an undefined tensor.
 Tensor base_of(const Tensor& tensor);
 Window window_in_base(const Tensor& view, const Tensor& base);
 

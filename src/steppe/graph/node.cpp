@@ -46,13 +46,13 @@ Tensor Node::unpack(std::size_t index) {
          "has been modified by an inplace operation since it was saved");
   }
   const bool is_output = entry.own_output >= 0;
-  if ((!is_output && !entry.history.node) || !is_grad_enabled()) return entry.values;
+  if ((!is_output && !entry.edge.node) || !is_grad_enabled()) return entry.values;
 
   Tensor result = alias(entry.values);
   TensorImpl& impl = result.impl();
   impl.requires_grad = true;
-  impl.history = is_output ? Ref<Node>::share(this) : entry.history.node;
-  impl.output_index = is_output ? entry.own_output : entry.history.output;
+  impl.grad_fn = is_output ? Ref<Node>::share(this) : entry.edge.node;
+  impl.output_index = is_output ? entry.own_output : entry.edge.output;
   return result;
 }
 

@@ -34,10 +34,10 @@ class Node : public RefCounted {
     std::uint32_t output = 0;
   };
 
-  // The memory is held apart from the history, so that no tensor can come to own itself.
+  // The memory is held apart from the grad_fn, so that no tensor can come to own itself.
   struct Saved {
     Tensor values;
-    Edge history;
+    Edge edge;
     std::uint64_t version = 0;
     int own_output = -1;  // which of this node's outputs it is, if any
   };
@@ -46,7 +46,7 @@ class Node : public RefCounted {
 
   virtual void apply(Backward& backward) = 0;
 
-  // Throws if the tensor was freed or overwritten. It has its history while grad mode is on.
+  // Throws if the tensor was freed or overwritten. It has its grad_fn while grad mode is on.
   Tensor unpack(std::size_t index);
   void release_saved();
   NodeHooks& ensure_hooks();

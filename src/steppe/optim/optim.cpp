@@ -68,7 +68,7 @@ Optimizer::Optimizer(std::vector<Tensor> parameters) : parameters_(std::move(par
   if (parameters_.empty()) fail<ErrorKind::Value>("optimizer: expected parameters, but got none");
   std::unordered_set<const TensorImpl*> seen;
   for (const Tensor& parameter : parameters_) {
-    if (history_of(parameter)) {
+    if (grad_fn_of(parameter)) {
       fail<ErrorKind::Value>("optimizer: parameter ", seen.size(), " is not a leaf");
     }
     if (!seen.insert(&parameter.impl()).second) {

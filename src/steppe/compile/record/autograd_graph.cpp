@@ -23,11 +23,11 @@ bool is_custom(const Node& node) { return dynamic_cast<const CustomNode*>(&node)
 // A second derivative follows a saved tensor's edge as it does an input's.
 void for_each_edge(Node& node, const auto& body) {
   for (Edge& edge : node.edges) body(edge);
-  for (Node::Saved& saved : node.saved) body(saved.history);
+  for (Node::Saved& saved : node.saved) body(saved.edge);
 }
 
 Node* new_grad_fn(const Tensor& value, std::uint64_t last_older) {
-  Node* node = requires_grad(value) ? history_of(value) : nullptr;
+  Node* node = requires_grad(value) ? grad_fn_of(value) : nullptr;
   return node && node->sequence > last_older ? node : nullptr;
 }
 
@@ -136,9 +136,8 @@ class GraphBuilder {
   Subgraph::Saved describe(const Node::Saved& saved, const Place& place) {
     if (!saved.values.defined()) return {};
     const Storage& storage = *saved.values.impl().storage;
-    Subgraph::Saved described{.history = saved.own_output >= 0
-                                             ? Link{place.op, saved.own_output}
-                                             : link_for(saved.history, place.subgraph),
+    Subgraph::Saved described{.edge = saved.own_output >= 0 ? Link{place.op, saved.own_output}
+                                                            : link_for(saved.edge, place.subgraph),
                               .is_stale = storage.version() != saved.version,
                               .is_versioned = original_storage(saved.values).get() == &storage};
     if (const std::optional<Access> view = context_.keep(saved.values)) {
@@ -203,8 +202,7 @@ class GraphBuilder {
 
 bool Subgraph::Saved::operator==(const Saved& other) const {
   return view == other.view && constant.defined() == other.constant.defined() &&
-         history == other.history && is_stale == other.is_stale &&
-         is_versioned == other.is_versioned;
+         edge == other.edge && is_stale == other.is_stale && is_versioned == other.is_versioned;
 }
 
 bool Subgraph::Op::operator==(const Op& other) const {
@@ -238,8 +236,8 @@ void replace_with_proxies(std::span<const Tensor> values, std::uint64_t last_old
   }
   for (const Tensor& value : values) {
     if (!value.defined()) continue;
-    redirect(value.impl().history);
-    if (value.impl().base) redirect(value.impl().base->history);
+    redirect(value.impl().grad_fn);
+    if (value.impl().base) redirect(value.impl().base->grad_fn);
   }
 }
 

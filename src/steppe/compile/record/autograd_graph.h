@@ -30,7 +30,7 @@ struct Subgraph {
 
     Access view = {};      // whose `buffer` is among `slots`
     Tensor constant = {};  // in place of a view
-    Link history = {};
+    Link edge = {};
     bool is_stale = false;     // the call wrote to it afterwards
     bool is_versioned = true;  // not one that was taken through `.data`
   };

@@ -125,7 +125,7 @@ void RecordingBuilder::add_captured(std::vector<Tensor> reached) {
   std::unordered_set<const TensorImpl*> seen;
   for (const Tensor& tensor : reached) {
     if (!tensor.defined() || !seen.insert(&tensor.impl()).second) continue;
-    if (const Node* node = history_of(tensor); node && !recorder_.is_older(*node)) {
+    if (const Node* node = grad_fn_of(tensor); node && !recorder_.is_older(*node)) {
       throw Refusal("leaves a new grad_fn on a tensor that outlives the call");
     }
     recording_.leaves_new_state |= !recorder_.memories[recorder_.memory_of(tensor)].outside;
@@ -265,7 +265,7 @@ std::vector<Value> RecordingBuilder::describe_values(SegmentBuilder& builder) {
     check_reach(access);
     value = builder.view_of(access);
     if (!tensor.requires_grad()) continue;
-    if (!history_of(tensor)) {
+    if (!grad_fn_of(tensor)) {
       const Leaf* leaf = existing_leaf(tensor);
       if (has_graph() || (leaf && leaf->grad.defined())) {
         throw Refusal(

@@ -9,7 +9,7 @@ namespace steppe::detail {
 namespace {
 
 bool lacks_grad_fn(const Tensor& tensor) {
-  return tensor.impl().base ? !history_of(tensor) : !tensor.impl().history;
+  return tensor.impl().base ? !grad_fn_of(tensor) : !tensor.impl().grad_fn;
 }
 
 bool is_hooked(const Tensor& tensor) {

@@ -99,15 +99,15 @@ class SubgraphPass final : public Backward {
         is_checked ? slots_[saved.view.buffer].version : entry.values.impl().storage->version();
     if (saved.is_stale) --entry.version;
 
-    if (saved.history.node != std::ssize(steps_)) {
-      entry.history = edge_at(saved.history);
-    } else if (const auto output = std::ranges::find(subgraph_.outputs, saved.history);
+    if (saved.edge.node != std::ssize(steps_)) {
+      entry.edge = edge_at(saved.edge);
+    } else if (const auto output = std::ranges::find(subgraph_.outputs, saved.edge);
                output != subgraph_.outputs.end()) {
       // A second derivative must pass the result itself, which may have hooks or be asked for.
-      entry.history = {Ref<Node>::share(&whole_),
-                       static_cast<std::uint32_t>(output - subgraph_.outputs.begin())};
+      entry.edge = {Ref<Node>::share(&whole_),
+                    static_cast<std::uint32_t>(output - subgraph_.outputs.begin())};
     } else {
-      entry.own_output = saved.history.index;
+      entry.own_output = saved.edge.index;
     }
   }
 

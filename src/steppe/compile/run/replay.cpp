@@ -53,7 +53,7 @@ void Replay::add_graph(const KnownTensors& known, const SlotMemory& memory, Resu
     nodes.push_back(std::move(node));
   }
   for (const auto& [value, output] : recording_.graph.results) {
-    set_history(values[value], edge_at(output));
+    set_grad_fn(values[value], edge_at(output));
   }
 }
 

@@ -4,7 +4,7 @@
 
 namespace steppe::detail {
 
-// Builds one view, with one node of history, from any number of selections and slices.
+// Builds one view, with one node of grad_fn, from any number of selections and slices.
 // Dimensions are those of the view so far, and in range.
 class Cut {
  public:

@@ -25,10 +25,10 @@ bool repeats_elements(const Tensor& tensor) {
 
 namespace {
 
-void check_history_can_change(const char* op, const Tensor& target) {
+void check_grad_fn_can_change(const char* op, const Tensor& target) {
   const Tensor base = base_of(target);
   const Tensor& root = base.defined() ? base : target;
-  if (root.requires_grad() && !history_of(root)) {
+  if (root.requires_grad() && !grad_fn_of(root)) {
     fail(op, base.defined() ? ": a view of a leaf" : ": a leaf",
          " tensor that requires grad is being used in an in-place operation");
   }
@@ -55,7 +55,7 @@ void check_writable(const char* op, const Tensor& target, bool recording) {
   if (impl.storage->is_read_only())
     fail(op, ": the target views read-only memory. Clone it first.");
   if (recording || (impl.base && impl.base->requires_grad && is_grad_enabled())) {
-    check_history_can_change(op, target);
+    check_grad_fn_can_change(op, target);
   }
 }
 
@@ -63,10 +63,10 @@ Tensor apart_from(const Tensor& target, const Tensor& source) {
   return may_overlap(target, source) ? clone(source) : source;
 }
 
-void rewrite_history(const Tensor& target) {
+void rewrite_grad_fn(const Tensor& target) {
   const Tensor base = base_of(target);
   if (!base.defined()) {
-    ++target.impl().history_epoch;
+    ++target.impl().grad_fn_epoch;
     return;
   }
   if (!target.requires_grad()) return;
@@ -80,7 +80,7 @@ void rewrite_history(const Tensor& target) {
            zero_(view_window(grad, sizes, window));
            b.give(0, std::move(grad));
          });
-  ++base.impl().history_epoch;
+  ++base.impl().grad_fn_epoch;
 }
 
 }  // namespace steppe::detail

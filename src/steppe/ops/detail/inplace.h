@@ -4,7 +4,7 @@
 
 // An in-place op calls check_writable, reads its sources through apart_from, launches, and then, if
 // it wants a gradient, calls `record` with the target as both output and input, and
-// rewrite_history.
+// rewrite_grad_fn.
 namespace steppe::detail {
 
 // Whether elements share memory. Strides that interleave without repeating an element are rare, and
@@ -18,7 +18,7 @@ void check_writable(const char* op, const Tensor& target, bool recording);
 // The source, or a copy of it if a write to the target could change it.
 Tensor apart_from(const Tensor& target, const Tensor& source);
 
-// Carries the target's new history to its base and its views.
-void rewrite_history(const Tensor& target);
+// Carries the target's new grad_fn to its base and its views.
+void rewrite_grad_fn(const Tensor& target);
 
 }  // namespace steppe::detail

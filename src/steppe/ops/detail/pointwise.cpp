@@ -172,7 +172,7 @@ Tensor Pointwise::into(const Tensor& target, TensorRefs arguments) const {
   launch<kernel::Elementwise>({formula, dtype}, {target}, {sources});
   if (reads) {
     record_call(*this, target, sources, *reads);
-    rewrite_history(target);
+    rewrite_grad_fn(target);
   }
   return target;
 }

@@ -55,7 +55,7 @@ Tensor ReducedDims::restore(const Tensor& result, IntList sizes) const {
 
 Tensor ReducedDims::spread(const Tensor& result, IntList sizes) const {
   if (wants_grad(result)) return expand(restore(result, sizes), sizes);
-  // With no history to keep, one alias does the work of both views.
+  // With no grad_fn to keep, one alias does the work of both views.
   Dims strides;
   const std::int64_t* next = result.strides().data();
   for (std::size_t dim = 0; dim < sizes.size(); ++dim) {

@@ -41,7 +41,7 @@ void add_overlapping(const Tensor& target, const Tensor& terms) {
 bool is_exclusive(const Tensor& tensor) {
   const TensorImpl& impl = tensor.impl();
   return impl.has_one_owner() && impl.storage->has_one_owner() && !impl.storage->is_borrowed() &&
-         impl.requires_grad == static_cast<bool>(impl.history) &&
+         impl.requires_grad == static_cast<bool>(impl.grad_fn) &&
          (!impl.requires_grad || is_grad_enabled()) &&
          (impl.contiguous || is_dense(impl.sizes, impl.strides));
 }

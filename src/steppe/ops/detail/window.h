@@ -2,7 +2,7 @@
 
 #include "steppe/graph/node.h"
 
-// Differentiable ops on strided parts of a gradient, for the history of views.
+// Differentiable ops on strided parts of a gradient, for the grad_fns of views.
 namespace steppe::detail {
 
 // Whether nothing else can see the tensor's memory, so that it may be overwritten.

@@ -105,7 +105,7 @@ Tensor write_through(const Addressing& how, Write write, Target kind, const Tens
              if (!b.wants(0)) return;
              b.give(0, write == Write::Add ? grad : without_indexed(how, grad, b.saved(0)));
            });
-    rewrite_history(target);
+    rewrite_grad_fn(target);
   }
   return target;
 }

@@ -83,7 +83,7 @@ Tensor triangle_of(const Tensor& x, TriangleParams triangle) {
   return where(triangle.unit_diagonal ? low < high : low <= high, x, 0);
 }
 
-// inverse(a) @ b, with no history. Right-hand sides that share a matrix become its columns.
+// inverse(a) @ b, with no grad_fn. Right-hand sides that share a matrix become its columns.
 Tensor substitute(const Tensor& a, TriangleParams triangle, const Tensor& b) {
   const NoGrad no_grad;
   const int64_t n = b.size(-2), k = b.size(-1);
@@ -147,7 +147,7 @@ Tensor solve_triangle(const Tensor& a, TriangleParams triangle, const Tensor& b)
   return x;
 }
 
-// The outputs of Kernel::factorize, with the input's batch dimensions and no history.
+// The outputs of Kernel::factorize, with the input's batch dimensions and no grad_fn.
 struct Factors {
   Tensor matrices, info, order, sign;
 };
@@ -221,7 +221,7 @@ Tensor solve_factored(const Tensor& a, const Tensor& lu, const Tensor& order, bo
   return x;
 }
 
-// The inverse of the matrices that have these LU factors, with no history.
+// The inverse of the matrices that have these LU factors, with no grad_fn.
 Tensor invert_factored(const Tensor& lu, const Tensor& order) {
   const Tensor permutation = order == arange(0, lu.size(-1), 1, {.device = lu.device()});
   return substitute(lu, {true, false}, substitute(lu, {false, true}, to(permutation, lu.dtype())));

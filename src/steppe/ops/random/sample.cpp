@@ -123,7 +123,7 @@ Tensor draw_bernoulli(const Tensor& probability, IntList sizes, DType dtype,
   return to(lt(rand(sizes, options, generator), probability), dtype);
 }
 
-// Lets `fill` work on a contiguous tensor of the compute type with no history, which is the target
+// Lets `fill` work on a contiguous tensor of the compute type with no grad_fn, which is the target
 // itself where that can be.
 template <class Fill>
 Tensor fill_reals(const char* op, const Tensor& target, const Fill& fill) {

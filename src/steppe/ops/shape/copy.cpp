@@ -32,7 +32,7 @@ Tensor write(const char* op, const char* node_name, const Tensor& target, const 
       if (b.wants(0)) b.give(0, zero_gradient(b.input_type(0)));
       b.give(1, b.grad());
     });
-    rewrite_history(target);
+    rewrite_grad_fn(target);
   }
   return target;
 }

@@ -16,7 +16,7 @@ Tensor unfold(const Tensor& input, std::int64_t dim, std::int64_t size, std::int
 Tensor as_strided(const Tensor& input, IntList sizes, IntList strides,
                   std::optional<std::int64_t> storage_offset = {});
 
-// The same bytes as another dtype, with no history. For another element size, the last dimension
+// The same bytes as another dtype, with no grad_fn. For another element size, the last dimension
 // must be contiguous, and its size changes.
 Tensor view_as_dtype(const Tensor& input, DType dtype);
 

@@ -34,7 +34,7 @@ std::vector<Tensor> split(const Tensor& input, std::int64_t size, std::int64_t d
 std::vector<Tensor> split_with_sizes(const Tensor& input, IntList sizes, std::int64_t dim = 0);
 std::vector<Tensor> chunk(const Tensor& input, std::int64_t chunks, std::int64_t dim = 0);
 
-// The same memory with no history.
+// The same memory with no grad_fn.
 Tensor detach(const Tensor& input);
 
 }  // namespace steppe

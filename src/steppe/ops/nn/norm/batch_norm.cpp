@@ -79,7 +79,7 @@ void batch_norm_backward(const BatchNormParams& params, Backward& b) {
   for (int i = 0; i < 3; ++i) b.give(i, std::move(grads[i]));
 }
 
-// The same in ordinary ops, for derivatives of any order. The saved statistics have no history, so
+// The same in ordinary ops, for derivatives of any order. The saved statistics have no grad_fn, so
 // the batch's are computed again.
 void differentiable_backward(const BatchNormParams& params, Backward& b) {
   const Saved saved(b);

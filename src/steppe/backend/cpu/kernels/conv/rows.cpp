@@ -264,7 +264,7 @@ class RowWorker {
 };
 
 template <class T>
-void forward_by_rows(const Convolution& conv) {
+void row_forward(const Convolution& conv) {
   const RowPlan<T> plan(conv);
   const int64_t all_filters = conv.groups * plan.filters;
   const Scratch<T> packed(all_filters * plan.taps), bias(all_filters);
@@ -304,7 +304,7 @@ void forward_by_rows(const Convolution& conv) {
 
 // The blocks are shared among a capped number of parts, by shape alone, each with its own sums.
 template <class T>
-void weight_gradient_by_rows(const Convolution& conv) {
+void row_weight_gradient(const Convolution& conv) {
   constexpr int64_t kWantedTasks = 32;
   const RowPlan<T> plan(conv);
   const int64_t blocks = plan.blocks.count();
@@ -346,13 +346,12 @@ bool suits_rows(const Convolution& conv) {
 }
 
 void convolve_by_rows(const Convolution& conv) {
-  conv.output.dtype == DType::Float64 ? forward_by_rows<double>(conv)
-                                      : forward_by_rows<float>(conv);
+  conv.output.dtype == DType::Float64 ? row_forward<double>(conv) : row_forward<float>(conv);
 }
 
 void weight_gradient_by_rows(const Convolution& conv) {
-  conv.weight.dtype == DType::Float64 ? weight_gradient_by_rows<double>(conv)
-                                      : weight_gradient_by_rows<float>(conv);
+  conv.weight.dtype == DType::Float64 ? row_weight_gradient<double>(conv)
+                                      : row_weight_gradient<float>(conv);
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD
