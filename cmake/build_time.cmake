@@ -19,6 +19,8 @@ endfunction()
 # Compiles the files of each folder as one unit, so that they instantiate their templates once.
 function(steppe_unite_folders target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${STEPPE_UNITY} UNITY_BUILD_MODE GROUP)
+  # GCC takes the included sources for headers, where a private type in a member is suspect.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "\\.cpp$")
   foreach(source IN LISTS sources)

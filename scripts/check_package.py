@@ -1,4 +1,6 @@
-"""Builds the wheel, checks what it holds, and runs the demo on it and on an install from git.
+"""Checks what a wheel holds, and runs the demo on it and on an install from git.
+
+usage: .venv/bin/python scripts/check_package.py WHEEL
 
 The install from git sees only what is committed.
 """
@@ -75,10 +77,10 @@ def check_contents(wheel):
 
 
 def main():
+    require(len(sys.argv) == 2, f"expected one wheel\n{__doc__}")
+    wheel = Path(sys.argv[1]).resolve()
     with tempfile.TemporaryDirectory() as folder:
         sandbox = Sandbox(Path(folder))
-        sandbox.pip("wheel", "--no-deps", "--wheel-dir", folder, ROOT)
-        (wheel,) = Path(folder).glob("*.whl")
         check_contents(wheel)
 
         sandbox.pip("install", "--no-compile", wheel)

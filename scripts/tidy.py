@@ -1,4 +1,4 @@
-"""Runs clang-tidy on the library, the bindings and the tests, or on the folders of the files named."""
+"""Runs clang-tidy on the library, the bindings and the tests, or on the named files' folders."""
 
 import json
 import os
@@ -47,7 +47,7 @@ def analyse(unit: Unit) -> subprocess.CompletedProcess[str]:
         source.writelines(f'#include "{file}"\n' for file in unit.files)
         source.flush()
         options = ["--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
-        command = ["clang-tidy", *options, source.name, "--", *unit.flags]
+        command = ["clang-tidy", *options, source.name, "--", *unit.flags, "-w"]
         return subprocess.run(command, cwd=ROOT / "build", capture_output=True, text=True)
 
 

@@ -15,7 +15,7 @@
 namespace steppe::detail {
 namespace {
 
-using DeviceRegion = Placement::Place::DeviceRegion;
+using Region = Placement::Place::Region;
 
 constexpr std::int64_t kTwinAlignment = 256;
 // Copying this much takes about as long as the launch that a graph saves.
@@ -112,9 +112,9 @@ class DeviceFrame final : public Frame {
         Operand& operand = operands_[index].emplace_back(operand_of(access, nullptr));
         if (!is_present(access)) continue;
         operand.on_host = is_on_host(trace_, access);
-        const DeviceRegion region = placement_.places[access.buffer].region;
-        varies |= operand.on_host && region != DeviceRegion::Constants;
-        if (operand.on_host || region != DeviceRegion::Caller) continue;
+        const Region region = placement_.places[access.buffer].region;
+        varies |= operand.on_host && region != Region::Constants;
+        if (operand.on_host || region != Region::Caller) continue;
         if (index < prologue_) {
           visits_[access.buffer].has_contents = true;
         } else {
@@ -128,10 +128,10 @@ class DeviceFrame final : public Frame {
   void* base_of(int buffer, void* const* addresses, bool in_graph) const {
     const auto [region, position] = placement_.places[buffer];
     switch (region) {
-      case DeviceRegion::Constants: return placement_.constants.get() + position;
-      case DeviceRegion::Arena: return scratch_.host + position;
-      case DeviceRegion::DeviceArena: return scratch_.device + position;
-      case DeviceRegion::Caller: break;
+      case Region::Constants: return placement_.constants.get() + position;
+      case Region::Arena: return scratch_.host + position;
+      case Region::DeviceArena: return scratch_.device + position;
+      case Region::Caller: break;
     }
     return in_graph && visits_[buffer].bytes() > 0 ? visits_[buffer].in_graph : addresses[position];
   }
