@@ -1,6 +1,7 @@
+#include "steppe/backend/calls/softmax.h"
+
 #include <cfloat>
 #include <cmath>
-#include "steppe/backend/calls/softmax.h"
 
 #include "steppe/backend/cuda/kernels/sweep.h"
 
@@ -9,30 +10,33 @@ namespace {
 
 template <class T>
 struct Forward : SweepDefaults<T> {
-  // `total` is the sum of exp(x - peak). Once finished, it is the reciprocal or the log of that.
+  // `rest` is the sum of exp(x - peak) without the peak's own 1, which would round each small term.
   struct Sum {
+    T peak, rest;
+  };
+  // `total` is the reciprocal or the log of the whole sum.
+  struct Context {
     T peak, total;
   };
-  using Context = Sum;
   static constexpr bool kEmits = true;
 
   STEPPE_DEVICE Context begin(const Offsets<kSlots>&) const { return {}; }
-  // A finite start, so that a masked entry gives exp(-inf), and not exp(-inf + inf).
-  STEPPE_DEVICE Sum empty() const { return {sizeof(T) == 4 ? T(-FLT_MAX) : T(-DBL_MAX), 0}; }
+  // A finite start, so that a masked entry gives exp(-inf), and not exp(-inf + inf). It is no
+  // entry, so its own 1 is taken back.
+  STEPPE_DEVICE Sum empty() const { return {sizeof(T) == 4 ? T(-FLT_MAX) : T(-DBL_MAX), -1}; }
   STEPPE_DEVICE Sum merge(Sum a, Sum b) const {
     const bool rises = b.peak > a.peak;
     const Sum high = rises ? b : a, low = rises ? a : b;
-    return {high.peak, high.total + low.total * std::exp(low.peak - high.peak)};
+    return {high.peak, std::fma(1 + low.rest, std::exp(low.peak - high.peak), high.rest)};
   }
   STEPPE_DEVICE T gather(Sum& row, const Context&, T x, T, int64_t) const {
     const T decay = std::exp(-std::fabs(x - row.peak));
-    row =
-        x > row.peak ? Sum{x, std::fma(row.total, decay, T{1})} : Sum{row.peak, row.total + decay};
+    row = x > row.peak ? Sum{x, std::fma(row.rest, decay, decay)} : Sum{row.peak, row.rest + decay};
     return x;
   }
   STEPPE_DEVICE void finish(Sum sum, Context& row, const Offsets<kSlots>&, bool) const {
     // An infinite entry, or a row that is all masked, makes the whole row NaN.
-    const T total = sum.total > 0 ? sum.total + (sum.peak - sum.peak) : T(NAN);
+    const T total = sum.rest > -1 ? 1 + sum.rest + (sum.peak - sum.peak) : T(NAN);
     row = {sum.peak, is_log ? std::log(total) : 1 / total};
   }
   STEPPE_DEVICE T emit(const Context& row, T x, T) const {
@@ -44,19 +48,29 @@ struct Forward : SweepDefaults<T> {
 
 template <class T>
 struct Backward : SweepDefaults<T> {
+  // `mass` is the sum of exp(y), for the logarithm. It differs from 1 by the rounding that all of y
+  // shares, so dividing by it takes that error out.
+  struct Sum {
+    T total, mass;
+  };
   using Context = T;
   static constexpr int kInputs = 2;
   static constexpr bool kEmits = true;
 
   STEPPE_DEVICE T begin(const Offsets<kSlots>&) const { return 0; }
-  STEPPE_DEVICE T gather(T& total, T, T y, T grad, int64_t) const {
-    return total += is_log || grad == 0 ? grad : grad * y;
+  STEPPE_DEVICE Sum empty() const { return {}; }
+  STEPPE_DEVICE Sum merge(Sum a, Sum b) const { return {a.total + b.total, a.mass + b.mass}; }
+  STEPPE_DEVICE T gather(Sum& row, T, T y, T grad, int64_t) const {
+    if (is_log) row.mass += std::exp(y);
+    return row.total += is_log || grad == 0 ? grad : grad * y;
   }
-  STEPPE_DEVICE void finish(T total, T& row, const Offsets<kSlots>&, bool) const { row = total; }
+  STEPPE_DEVICE void finish(Sum sum, T& row, const Offsets<kSlots>&, bool) const {
+    row = sum.mass > 0 ? sum.total / sum.mass : sum.total;
+  }
   STEPPE_DEVICE T emit(T total, T y, T grad) const {
     // A row that is all masked has NaN for its output. If nothing used that, its gradient is zero.
     if (total == 0 && grad == 0) return 0;
-    return is_log ? grad - std::exp(y) * total : y * (grad - total);
+    return is_log ? std::fma(std::exp(y), -total, grad) : y * (grad - total);
   }
 
   bool is_log;
