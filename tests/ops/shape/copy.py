@@ -19,6 +19,12 @@ def exact(name, call, samples, errors=(), dtypes=ALL, **options):
     return Op(name, call, samples, dtypes, errors, tolerance=0, **options)
 
 
+def to_cpu(_, x):
+    """Gives a clone, because the result is `x` itself only if that is on the CPU."""
+    moved = x.cpu()
+    return moved.clone(), moved.device.type, (moved is x) == (x.device.type == "cpu")
+
+
 OPS = [
     exact(
         "copy_",
@@ -98,5 +104,5 @@ OPS = [
     exact("item", method("item"), [normal(1, 1), normal()], [normal(2), normal(0)]),
     exact("tolist", method("tolist"), [normal(2, 3), normal(), normal(2, 0)]),
     exact("type_as", method("type_as"), [(IMAGES, normal(1, dtype="float64", grad=False))]),
-    exact("cpu", method("cpu"), [IMAGES]),
+    exact("cpu", to_cpu, [IMAGES]),
 ]
