@@ -81,6 +81,7 @@ _LAZY = {
     "doctor",
     "func",
     "linalg",
+    "profiler",
     "safetensors",
     "serialization",
     "special",

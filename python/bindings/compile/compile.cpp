@@ -295,10 +295,16 @@ PyObject* bind_instance(PyObject* self, PyObject* instance, PyObject* /*owner*/)
   return binds ? PyMethod_New(self, instance) : Py_NewRef(self);
 }
 
-PyObject* explain(PyObject* self, PyObject* /*unused*/) {
+PyObject* explain(PyObject* self, PyObject* args, PyObject* kwargs) {
+  static const char* const kNames[] = {"kernels", nullptr};
+  int kernels = 0;
+  if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|$p:explain", const_cast<char**>(kNames),
+                                   &kernels)) {
+    return nullptr;
+  }
   return guarded([&] {
     const PlanCache* cache = as_compiled(self).cache;
-    return PyUnicode_FromString(cache ? cache->explain().c_str() : "");
+    return PyUnicode_FromString(cache ? cache->explain(kernels != 0).c_str() : "");
   });
 }
 
@@ -311,8 +317,10 @@ nb::object create_compiled_type() {
   static PyGetSetDef attributes[] = {
       {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, nullptr, nullptr}, {}};
   static PyMethodDef methods[] = {
-      {"explain", explain, METH_NOARGS,
-       "What was fused, and why calls were recorded again or ran eagerly."},
+      {"explain", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(explain)),
+       METH_VARARGS | METH_KEYWORDS,
+       "What was fused, and why calls were recorded again or ran eagerly. With kernels=True it "
+       "lists each plan's kernels, and their times in the replays that the latest profile saw."},
       {}};
   PyType_Slot slots[] = {slot(Py_tp_new, construct),      slot(Py_tp_call, PyVectorcall_Call),
                          slot(Py_tp_traverse, traverse),  slot(Py_tp_clear, clear),

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "bindings/runtime/interpreter.h"
+#include "bindings/runtime/profiler.h"
 #include "bindings/runtime/tensor_object.h"
 #include "steppe/autograd/autograd.h"
 #include "steppe/ops/shape/copy.h"
@@ -23,7 +24,20 @@ struct Callable {
 
 Callable* as_callable(PyObject* self) { return reinterpret_cast<Callable*>(self); }
 
+[[gnu::cold, gnu::noinline]] PyObject* forward_in_span(PyObject* self, PyObject* const* args,
+                                                       size_t flags, PyObject* keywords) {
+  return guarded([&] {
+    const Callable& callable = *as_callable(self);
+    const Py_ssize_t count =
+        PyVectorcall_NARGS(flags) + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
+    const detail::ProfileSpan span(
+        op_event(PyUnicode_AsUTF8(callable.name), {args, static_cast<size_t>(count)}));
+    return PyObject_Vectorcall(callable.function, args, flags, keywords);
+  });
+}
+
 PyObject* forward(PyObject* self, PyObject* const* args, size_t flags, PyObject* keywords) {
+  if (detail::is_profiling()) return forward_in_span(self, args, flags, keywords);
   PyObject* function = as_callable(self)->function;
   return PyVectorcall_Function(function)(function, args, flags, keywords);
 }

@@ -2,6 +2,7 @@
 #include "bindings/io/data.h"
 #include "bindings/runtime/casters.h"
 #include "bindings/runtime/interpreter.h"
+#include "bindings/runtime/profiler.h"
 #include "bindings/runtime/user_warnings.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/linalg/matmul.h"
@@ -79,8 +80,11 @@ PyObject* multiply_matrices(PyObject* left, PyObject* right) {
 }
 
 PyObject* compare(PyObject* self, PyObject* other, int which) {
-  constexpr Binary kComparisons[] = {lt, le, eq, ne, gt, ge};  // in the order of Py_LT...
-  return apply(kComparisons[which], self, other);
+  // In the order of Py_LT and the rest.
+  static constexpr binaryfunc kComparisons[] = {
+      profiled<"lt", binary<lt>>, profiled<"le", binary<le>>, profiled<"eq", binary<eq>>,
+      profiled<"ne", binary<ne>>, profiled<"gt", binary<gt>>, profiled<"ge", binary<ge>>};
+  return kComparisons[which](self, other);
 }
 
 int to_bool(PyObject* self) {
@@ -128,40 +132,41 @@ PyObject* to_index(PyObject* self) {
 }  // namespace
 
 std::span<const PyType_Slot> operator_slots() {
-  static const PyType_Slot slots[] = {slot(Py_nb_add, binary<add>),
-                                      slot(Py_nb_subtract, binary<sub>),
-                                      slot(Py_nb_multiply, binary<mul>),
-                                      slot(Py_nb_true_divide, binary<div>),
-                                      slot(Py_nb_floor_divide, binary<floor_divide>),
-                                      slot(Py_nb_remainder, binary<remainder>),
-                                      slot(Py_nb_power, power<binary<pow>>),
-                                      slot(Py_nb_and, binary<bitwise_and>),
-                                      slot(Py_nb_or, binary<bitwise_or>),
-                                      slot(Py_nb_xor, binary<bitwise_xor>),
-                                      slot(Py_nb_lshift, binary<bitwise_left_shift>),
-                                      slot(Py_nb_rshift, binary<bitwise_right_shift>),
-                                      slot(Py_nb_inplace_lshift, in_place<bitwise_left_shift_>),
-                                      slot(Py_nb_inplace_rshift, in_place<bitwise_right_shift_>),
-                                      slot(Py_nb_inplace_add, in_place<add_>),
-                                      slot(Py_nb_inplace_subtract, in_place<sub_>),
-                                      slot(Py_nb_inplace_multiply, in_place<mul_>),
-                                      slot(Py_nb_inplace_true_divide, in_place<div_>),
-                                      slot(Py_nb_inplace_floor_divide, in_place<floor_divide_>),
-                                      slot(Py_nb_inplace_remainder, in_place<remainder_>),
-                                      slot(Py_nb_inplace_power, power<in_place<pow_>>),
-                                      slot(Py_nb_inplace_and, in_place<bitwise_and_>),
-                                      slot(Py_nb_inplace_or, in_place<bitwise_or_>),
-                                      slot(Py_nb_inplace_xor, in_place<bitwise_xor_>),
-                                      slot(Py_nb_matrix_multiply, multiply_matrices),
-                                      slot(Py_nb_negative, unary<neg>),
-                                      slot(Py_nb_positive, identity),
-                                      slot(Py_nb_absolute, unary<abs>),
-                                      slot(Py_nb_invert, unary<bitwise_not>),
-                                      slot(Py_tp_richcompare, compare),
-                                      slot(Py_nb_bool, to_bool),
-                                      slot(Py_nb_int, to_int),
-                                      slot(Py_nb_float, to_float),
-                                      slot(Py_nb_index, to_index)};
+  static const PyType_Slot slots[] = {
+      slot(Py_nb_add, profiled<"add", binary<add>>),
+      slot(Py_nb_subtract, profiled<"sub", binary<sub>>),
+      slot(Py_nb_multiply, profiled<"mul", binary<mul>>),
+      slot(Py_nb_true_divide, profiled<"div", binary<div>>),
+      slot(Py_nb_floor_divide, profiled<"floor_divide", binary<floor_divide>>),
+      slot(Py_nb_remainder, profiled<"remainder", binary<remainder>>),
+      slot(Py_nb_power, power<profiled<"pow", binary<pow>>>),
+      slot(Py_nb_and, profiled<"bitwise_and", binary<bitwise_and>>),
+      slot(Py_nb_or, profiled<"bitwise_or", binary<bitwise_or>>),
+      slot(Py_nb_xor, profiled<"bitwise_xor", binary<bitwise_xor>>),
+      slot(Py_nb_lshift, profiled<"bitwise_left_shift", binary<bitwise_left_shift>>),
+      slot(Py_nb_rshift, profiled<"bitwise_right_shift", binary<bitwise_right_shift>>),
+      slot(Py_nb_inplace_lshift, profiled<"bitwise_left_shift_", in_place<bitwise_left_shift_>>),
+      slot(Py_nb_inplace_rshift, profiled<"bitwise_right_shift_", in_place<bitwise_right_shift_>>),
+      slot(Py_nb_inplace_add, profiled<"add_", in_place<add_>>),
+      slot(Py_nb_inplace_subtract, profiled<"sub_", in_place<sub_>>),
+      slot(Py_nb_inplace_multiply, profiled<"mul_", in_place<mul_>>),
+      slot(Py_nb_inplace_true_divide, profiled<"div_", in_place<div_>>),
+      slot(Py_nb_inplace_floor_divide, profiled<"floor_divide_", in_place<floor_divide_>>),
+      slot(Py_nb_inplace_remainder, profiled<"remainder_", in_place<remainder_>>),
+      slot(Py_nb_inplace_power, power<profiled<"pow_", in_place<pow_>>>),
+      slot(Py_nb_inplace_and, profiled<"bitwise_and_", in_place<bitwise_and_>>),
+      slot(Py_nb_inplace_or, profiled<"bitwise_or_", in_place<bitwise_or_>>),
+      slot(Py_nb_inplace_xor, profiled<"bitwise_xor_", in_place<bitwise_xor_>>),
+      slot(Py_nb_matrix_multiply, profiled<"matmul", multiply_matrices>),
+      slot(Py_nb_negative, profiled<"neg", unary<neg>>),
+      slot(Py_nb_positive, identity),
+      slot(Py_nb_absolute, profiled<"abs", unary<abs>>),
+      slot(Py_nb_invert, profiled<"bitwise_not", unary<bitwise_not>>),
+      slot(Py_tp_richcompare, compare),
+      slot(Py_nb_bool, to_bool),
+      slot(Py_nb_int, to_int),
+      slot(Py_nb_float, to_float),
+      slot(Py_nb_index, to_index)};
   return slots;
 }
 

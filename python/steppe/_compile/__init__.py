@@ -56,9 +56,13 @@ class CompiledModule(Module):
         del vars(self)["training"]
         vars(self).update(_fullgraph=fullgraph, forward=_compiled(module, fullgraph))
 
-    def explain(self) -> str:
-        """What was fused, and why calls were recorded again or ran eagerly."""
-        text: str = vars(self)["forward"].explain()
+    def explain(self, *, kernels: bool = False) -> str:
+        """What was fused, and why calls were recorded again or ran eagerly.
+
+        With `kernels` it lists each plan's kernels, and their times in the replays that the latest
+        profile saw.
+        """
+        text: str = vars(self)["forward"].explain(kernels=kernels)
         return text
 
     def __getattr__(self, name: str) -> Any:

@@ -1,5 +1,6 @@
 """Automatic differentiation."""
 
+from importlib import import_module
 from typing import Any
 
 from steppe._C import Tensor, backward, grad
@@ -35,3 +36,9 @@ class _VariableType(type):
 
 class Variable(metaclass=_VariableType):
     """The old spelling of `data.detach().requires_grad_(requires_grad)`. Any tensor is one."""
+
+
+def __getattr__(name: str) -> Any:
+    if name == "profiler":  # imported on first use, which keeps `import steppe` quick
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,6 +6,7 @@
 #include "steppe/autograd/autograd.h"
 #include "steppe/dispatch/interrupt.h"
 #include "steppe/dispatch/observer.h"
+#include "steppe/dispatch/profiler.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/shape/factory.h"
 
@@ -59,6 +60,8 @@ class Pass final : public Backward {
   void discover();
   void prune();
   void deliver(const Task& task, Tensor* grads);
+  void evaluate(const Task& task, std::span<Tensor> grads);
+  void evaluate_in_span(const Task& task, std::span<Tensor> grads);
 
   const char* op_;
   bool keeps_graph_;
@@ -202,6 +205,29 @@ void Pass::deliver(const Task& task, Tensor* grads) {
   }
 }
 
+[[gnu::always_inline]] inline void Pass::evaluate(const Task& task, std::span<Tensor> grads) {
+  if (task.runs || task.first_request >= 0) deliver(task, grads.data());
+  if (task.runs && task.node->sequence > 0) {
+    node_ = task.node;
+    grads_ = grads.data();
+    targets_ = edge_targets_.data() + task.first_target;
+    node_->apply(*this);
+    if (!keeps_graph_) node_->release_saved();
+  }
+  for (Tensor& grad : grads) grad = {};
+}
+
+[[gnu::cold]] void Pass::evaluate_in_span(const Task& task, std::span<Tensor> grads) {
+  ProfileEvent event{.name = task.node->name};
+  if (records_shapes()) {
+    for (const Tensor& grad : grads) {
+      event.shapes.push_back(grad.defined() ? Dims(grad.sizes()) : Dims());
+    }
+  }
+  const ProfileSpan span(std::move(event));
+  evaluate(task, grads);
+}
+
 void Pass::run() {
   discover();
   if (restricted_) prune();
@@ -210,15 +236,7 @@ void Pass::run() {
     const std::span<Tensor> grads(&buffers_[task.first_buffer], task.node->outputs.size());
     if (std::ranges::none_of(grads, &Tensor::defined)) continue;
     if (check_for_interrupt) check_for_interrupt();
-    if (task.runs || task.first_request >= 0) deliver(task, grads.data());
-    if (task.runs && task.node->sequence > 0) {
-      node_ = task.node;
-      grads_ = grads.data();
-      targets_ = edge_targets_.data() + task.first_target;
-      node_->apply(*this);
-      if (!keeps_graph_) node_->release_saved();
-    }
-    for (Tensor& grad : grads) grad = {};
+    is_profiling() ? evaluate_in_span(task, grads) : evaluate(task, grads);
   }
 }
 

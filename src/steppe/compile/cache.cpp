@@ -171,7 +171,7 @@ std::vector<const HostState*> PlanCache::states() const {
   return found;
 }
 
-std::string PlanCache::explain() const {
+std::string PlanCache::explain(bool kernels) const {
   const std::shared_ptr<const Entries> entries = snapshot();
   std::string details;
   int plans = 0;
@@ -182,7 +182,7 @@ std::string PlanCache::explain() const {
     for (const TensorSpec& argument : (*entry)->call.arguments) {
       details += join({std::exchange(separator, ", "), argument.dtype, " ", argument.sizes});
     }
-    details += ":\n" + (*entry)->replay->describe();
+    details += ":\n" + (*entry)->replay->describe(kernels);
   }
   const std::lock_guard lock(mutex_);
   for (const std::string& event : events_) details += "\n" + event;

@@ -54,7 +54,7 @@ class PlanCache {
   explicit PlanCache(bool fullgraph);
 
   Outcome call(Invocation& invocation, Results& results);
-  std::string explain() const;
+  std::string explain(bool kernels = false) const;
   std::vector<const HostState*> states() const;
 
  private:

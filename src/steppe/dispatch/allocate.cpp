@@ -6,6 +6,7 @@
 #include "steppe/dispatch/host_storage.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/dispatch/observer.h"
+#include "steppe/dispatch/profiler.h"
 
 namespace steppe::detail {
 namespace {
@@ -13,6 +14,9 @@ namespace {
 Ref<Storage> noted(Ref<Storage> storage) {
   if (Observer* seen_by = observer()) [[unlikely]]
     seen_by->allocated(*storage);
+  if (is_profiling() && storage->device().is_cpu()) {
+    profile_allocation(storage->data(), storage->bytes());
+  }
   return storage;
 }
 
@@ -42,6 +46,7 @@ class InlineStorage final : public Storage {
   explicit InlineStorage(std::size_t bytes) : Storage(data_after(this, bytes), bytes, Device{}) {}
 
   void destroy() noexcept override {
+    if (is_profiling()) profile_release(data());
     const std::size_t size = block_bytes(bytes());
     this->~InlineStorage();
     pool_release(this, size);
@@ -54,7 +59,10 @@ class BackendStorage final : public Storage {
       : Storage(backend.allocate(bytes, device.index), bytes, device), backend_(backend) {}
 
  private:
-  ~BackendStorage() override { backend_.release(data(), bytes(), device().index); }
+  ~BackendStorage() override {
+    if (is_profiling()) profile_release(data());
+    backend_.release(data(), bytes(), device().index);
+  }
 
   Backend& backend_;
 };

@@ -3,6 +3,7 @@
 #include "steppe/backend/cpu/backend.h"
 #include "steppe/dispatch/cuda_loader.h"
 #include "steppe/dispatch/observer.h"
+#include "steppe/dispatch/profiler.h"
 
 namespace steppe::detail {
 namespace {
@@ -53,6 +54,13 @@ void check_devices(Kernel kernel, Device device, TensorRefs tensors, bool are_ou
     }
   }
   without_host_lock([&] { backend.run(call); });
+}
+
+[[gnu::cold, gnu::noinline]] void run_in_span(Backend& backend, const KernelCall& call,
+                                              Operands& operands, TensorRefs outputs,
+                                              TensorRefs inputs, bool is_long) {
+  const ProfileSpan span(event_of(call));
+  is_long ? run_unlocked(backend, call, operands, outputs, inputs) : backend.run(call);
 }
 
 }  // namespace
@@ -115,7 +123,9 @@ void launch_bytes(Kernel kernel, std::span<const std::byte> params, TensorRefs o
   const KernelCall call{kernel, device.index, params, all.first(outputs.size()),
                         all.subspan(outputs.size())};
   Backend& backend = backend_for(device.type);
-  if (is_long && host_lock.release) {
+  if (is_profiling()) {
+    run_in_span(backend, call, operands, outputs, inputs, is_long);
+  } else if (is_long && host_lock.release) {
     run_unlocked(backend, call, operands, outputs, inputs);
   } else {
     backend.run(call);

@@ -4,6 +4,7 @@
 #include "bindings/io/data.h"
 #include "bindings/runtime/casters.h"
 #include "bindings/runtime/interpreter.h"
+#include "bindings/runtime/profiler.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/view.h"
@@ -129,10 +130,12 @@ PyObject* iterate(PyObject* self) {
 }  // namespace
 
 std::span<const PyType_Slot> subscript_slots() {
-  static const PyType_Slot slots[] = {
-      slot(Py_mp_subscript, get_item), slot(Py_mp_ass_subscript, set_item),
-      slot(Py_mp_length, length),      slot(Py_sq_length, length),
-      slot(Py_sq_item, get_row),       slot(Py_tp_iter, iterate)};
+  static const PyType_Slot slots[] = {slot(Py_mp_subscript, profiled<"index", get_item>),
+                                      slot(Py_mp_ass_subscript, profiled<"index_put_", set_item>),
+                                      slot(Py_mp_length, length),
+                                      slot(Py_sq_length, length),
+                                      slot(Py_sq_item, get_row),
+                                      slot(Py_tp_iter, iterate)};
   return slots;
 }
 

@@ -109,7 +109,7 @@ void Plan::run(void* const* addresses) const {
   without_host_lock([&] { program_->run(addresses); });
 }
 
-std::string Plan::describe() const {
+std::string Plan::describe(bool kernels) const {
   const PlanSummary& summary = program_->summary;
   return join({"kernel calls: ", summary.recorded, " recorded, ", summary.folded, " folded, ",
                summary.dead, " dropped, ", program_->trace.calls.size(), " replayed\n"}) +
@@ -119,7 +119,7 @@ std::string Plan::describe() const {
                summary.epilogues.activations, " activations\n"}) +
          join({"in place: ", summary.in_place, " calls; ", program_->frame->describe(), "\n"}) +
          join({"arena: ", program_->placement.arena_bytes + program_->placement.device_arena_bytes,
-               " bytes"});
+               " bytes", kernels ? program_->frame->times.table(program_->trace) : ""});
 }
 
 }  // namespace steppe::detail

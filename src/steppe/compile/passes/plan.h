@@ -20,8 +20,8 @@ class Plan {
   // run one plan at once. It throws what the kernels throw, and can be run again afterwards.
   void run(void* const* addresses) const;
 
-  // A few lines on what was dropped, folded and fused.
-  std::string describe() const;
+  // A few lines on what was dropped, folded and fused, and with `kernels` one for each call.
+  std::string describe(bool kernels) const;
 
  private:
   struct Program;

@@ -169,11 +169,11 @@ Segment BackwardPlans::trace(Node& node, const Use& use) const {
   return builder.finish(std::move(recorder.calls), std::move(values));
 }
 
-std::string BackwardPlans::describe() const {
+std::string BackwardPlans::describe(bool kernels) const {
   std::string text;
   for (std::size_t i = 0, count = count_.load(); i < count; ++i) {
     const Plan* plan = entries_[i]->plan.get();
-    text += "\nIts backward: " + (plan ? plan->describe() : "op by op");
+    text += "\nIts backward: " + (plan ? plan->describe(kernels) : "op by op");
   }
   return text;
 }

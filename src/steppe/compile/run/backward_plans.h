@@ -40,7 +40,7 @@ class BackwardPlans {
   ~BackwardPlans();
 
   void run(ReplayNode& node, Backward& backward);
-  std::string describe() const;
+  std::string describe(bool kernels) const;
 
  private:
   struct Use;

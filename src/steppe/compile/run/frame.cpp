@@ -68,7 +68,8 @@ Placement::Placement(Trace& trace) {
   for (Buffer& buffer : trace.buffers) buffer.initial = std::vector<std::byte>();
 }
 
-HostFrame::HostFrame(const Trace& trace, const Placement& placement) : placement_(placement) {
+HostFrame::HostFrame(const Trace& trace, const Placement& placement)
+    : trace_(trace), placement_(placement) {
   std::size_t operand_count = 0;
   for (const Call& call : trace.calls) operand_count += call.outputs.size() + call.inputs.size();
   operands_.reserve(operand_count);
@@ -80,6 +81,7 @@ HostFrame::HostFrame(const Trace& trace, const Placement& placement) : placement
     } else {
       bind_kernel(call);
     }
+    step_ends_.push_back(steps_.size());
   }
 }
 
@@ -92,7 +94,19 @@ void HostFrame::run(void* const* addresses, Scratch scratch) {
   }
   cpu::stop_widening();
   const cpu::FlushScope mode(cpu::elementwise_flushes());
+  if (is_profiling()) return run_in_spans();
   for (const Step& step : steps_) step.run(step.out, step.in, step.count);
+}
+
+[[gnu::cold]] void HostFrame::run_in_spans() {
+  const ProfileSpan whole({.name = "steppe::replay"});
+  std::vector<std::int64_t> taken(trace_.calls.size());
+  for (std::size_t call = 0, i = 0; call < taken.size(); ++call) {
+    ProfileSpan span(event_of(trace_.calls[call]));
+    for (; i < step_ends_[call]; ++i) steps_[i].run(steps_[i].out, steps_[i].in, steps_[i].count);
+    taken[call] = span.end();
+  }
+  times.add(taken);
 }
 
 std::string HostFrame::describe() const {

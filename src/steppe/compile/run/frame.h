@@ -8,6 +8,7 @@
 
 #include "steppe/backend/cpu/block_library.h"
 #include "steppe/compile/passes/passes.h"
+#include "steppe/compile/run/kernel_times.h"
 
 namespace steppe::detail {
 
@@ -49,6 +50,8 @@ class Frame {
   virtual void run(void* const* addresses, Scratch scratch) = 0;
   // One line on how the calls are run.
   virtual std::string describe() const = 0;
+
+  KernelTimes times;
 };
 
 // For the CPU: a list of steps that already point into the arena.
@@ -87,6 +90,7 @@ class HostFrame final : public Frame {
     KernelFunction function;
   };
 
+  void run_in_spans();
   void point(void*& pointer, const Access& access);
   void point_at_block(void*& pointer, std::size_t block);
   Step& add_step(BlockFunction function, std::int64_t count);
@@ -99,6 +103,7 @@ class HostFrame final : public Frame {
   bool bind_validation(const Call& call);
 
   const cpu::BlockLibrary& library_ = cpu::block_library();
+  const Trace& trace_;
   const Placement& placement_;
   const std::byte* arena_ = nullptr;  // of the last replay
   // Patches and steps point into these, so they never grow past what was reserved.
@@ -107,7 +112,8 @@ class HostFrame final : public Frame {
   std::vector<Operand> operands_;
   std::vector<Patch> patches_;
   std::vector<ArenaPatch> arena_patches_;
-  int bare_calls_ = 0;  // those that need no kernel, only block functions
+  std::vector<std::size_t> step_ends_;  // for each call
+  int bare_calls_ = 0;                  // those that need no kernel, only block functions
 };
 
 }  // namespace steppe::detail

@@ -57,9 +57,9 @@ void Replay::add_graph(const KnownTensors& known, const SlotMemory& memory, Resu
   }
 }
 
-std::string Replay::describe() const {
-  std::string text = forward_.describe();
-  for (const BackwardPlans& plans : backward_) text += plans.describe();
+std::string Replay::describe(bool kernels) const {
+  std::string text = forward_.describe(kernels);
+  for (const BackwardPlans& plans : backward_) text += plans.describe(kernels);
   return text;
 }
 

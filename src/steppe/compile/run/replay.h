@@ -18,7 +18,7 @@ class Replay : public std::enable_shared_from_this<Replay> {
   // `known` is what the signature has bound.
   void run(const KnownTensors& known, Results& results) const;
 
-  std::string describe() const;
+  std::string describe(bool kernels) const;
 
  private:
   void add_graph(const KnownTensors& known, const SlotMemory& memory, Results& values) const;
