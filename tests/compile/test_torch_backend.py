@@ -221,6 +221,14 @@ def another_default_dtype(wrap):
 def numbers_out_of_range(wrap):
     pixels = torch.tensor([44, 255], dtype=torch.uint8)
     yield wrap(lambda x: (x == -1, x.ge(300), x > 100, x + 300))(pixels)
+    yield wrap(lambda x: (x // 300, x % 300, 300 // x, x.fmod(-3), x.max(-1)[0]))(pixels)
+    yield wrap(lambda x: (x.div(300, rounding_mode="floor"), x.bitwise_left_shift(257)))(pixels)
+    with_scalar = wrap(lambda x, n: (x == n, x // n, x.maximum(n), x.clamp(max=n), x**n))
+    for n in (2, 300):
+        yield with_scalar(pixels, torch.tensor(n))
+    with_symbol = wrap(lambda x, n: (x < n, x % n))
+    for n in (2, 3, 300):
+        yield with_symbol(pixels, n)
 
 
 @pytest.mark.parametrize(

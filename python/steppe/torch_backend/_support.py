@@ -22,7 +22,13 @@ _TRANSFORMS = {"_enter_dual_level": 1, "_exit_dual_level": -1} | {
     for transform in ("vmap", "grad", "jvp")
     for way, change in (("increment", 1), ("decrement", -1))
 }
-_COMPARISONS = "eq ne lt le gt ge not_equal less less_equal greater greater_equal".split()
+# PyTorch wraps an integer scalar into the tensor's range first, which changes the results of these.
+_FEEL_WRAPPING = """
+    eq ne lt le gt ge not_equal less less_equal greater greater_equal
+    max min maximum minimum fmax fmin clamp clamp_max clamp_min clip
+    div divide floor_divide floordiv rfloordiv remainder fmod mod rmod pow rpow
+    bitwise_left_shift bitwise_right_shift
+""".split()
 _SEE_GRADIENTS = ("output", "register_hook", "retain_grad", "grad")
 
 
@@ -159,8 +165,8 @@ class _Examiner:
             return str(error)
         if _takes_another_default_dtype(leaves(call)):
             return "it mixes integers with a float, and the default dtypes differ"
-        if _wraps_a_number(op, leaves(call)):
-            return "PyTorch wraps its number into the tensor's range"
+        if _may_wrap_a_scalar(op, node):
+            return "PyTorch wraps a scalar into the tensor's range"
         key = f"{op} {call} {expected}"
         if key not in self._verdicts:
             self._verdicts[key] = _try(op, call, expected)
@@ -176,12 +182,21 @@ def _takes_another_default_dtype(arguments: list[Any]) -> bool:
     )
 
 
-def _wraps_a_number(op: Op, arguments: list[Any]) -> bool:
-    if op.name.strip("_") not in _COMPARISONS:
+def _may_wrap_a_scalar(op: Op, node: Any) -> bool:
+    name = op.name.strip("_")
+    if name not in _FEEL_WRAPPING:
         return False
-    dtypes = (x.dtype for x in arguments if isinstance(x, _Layout))
-    ranges = [steppe.iinfo(d) for d in dtypes if not d.is_floating_point and d != steppe.bool]
-    return any(type(x) is int and not r.min <= x <= r.max for r in ranges for x in arguments)
+    operands = leaves(torch.fx.node.map_arg((node.args, node.kwargs), example))
+    tensors = [x for x in operands if isinstance(x, torch.Tensor)]
+    if any(x.is_floating_point() for x in tensors):
+        return False
+    ranges = [(x.ndim, torch.iinfo(x.dtype)) for x in tensors if x.dtype != torch.bool]
+    # The value of a symbol or of a 0-d tensor is not known yet, so its extremes stand for it.
+    scalars = [bound for ndim, r in ranges if ndim == 0 for bound in (r.min, r.max)]
+    if name not in ("max", "min"):  # whose number is a dimension
+        scalars += [x for x in operands if type(x) is int]
+        scalars += [-(2**63) for x in operands if isinstance(x, torch.SymInt)]
+    return any(not r.min <= x <= r.max for _, r in ranges for x in scalars)
 
 
 def _try(op: Op, call: Any, expected: str) -> str | None:
