@@ -1,5 +1,6 @@
 """Pytrees: values inside nested tuples, lists, dicts and slices."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -17,7 +18,11 @@ def map_leaves(function: Callable[[Any], Any], nest: Any, plain: bool = False) -
         return type(nest)(*items) if hasattr(nest, "_fields") else type(nest)(items)
     if isinstance(nest, dict):
         entries = {key: map_leaves(function, item, plain) for key, item in nest.items()}
-        return entries if plain else type(nest)(entries)
+        if plain:
+            return entries
+        if isinstance(nest, defaultdict):
+            return type(nest)(nest.default_factory, entries)
+        return type(nest)(entries)
     if isinstance(nest, slice):
         return slice(*map_leaves(function, (nest.start, nest.stop, nest.step), plain))
     return function(nest)
@@ -28,6 +33,11 @@ def leaves(nest: Any, kind: type = object) -> list[Any]:
     found: list[Any] = []
     map_leaves(found.append, nest, plain=True)
     return [leaf for leaf in found if isinstance(leaf, kind)]
+
+
+def structure(nest: Any) -> str:
+    """The same for two nests only if their leaves correspond, in order."""
+    return repr(map_leaves(lambda _: "*", nest, plain=True))
 
 
 def with_leaves(nest: Any, new_leaves: Iterable[Any]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 import steppe
 from steppe import _C, Tensor
-from steppe._nests import leaves, map_leaves, with_leaves
+from steppe._nests import leaves, map_leaves, structure, with_leaves
 from steppe.autograd._products import differentiable, jacobians, pull_back
 from steppe.nn import Module
 
@@ -100,6 +100,8 @@ def vjp(func: _Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...
     call = _Evaluation("vjp", func, tuple(range(len(primals))), has_aux, primals, {})
 
     def multiply(cotangents: Any) -> Any:
+        if (given := structure(cotangents)) != (expected := structure(call.value)):
+            raise RuntimeError(f"vjp: expected cotangents nested as {expected}, but got {given}")
         vectors = leaves(cotangents)
         wanted = call.keeps_history or any(vector.requires_grad for vector in vectors)
         products = pull_back(

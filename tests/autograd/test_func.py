@@ -1,5 +1,7 @@
 """`func` and `autograd.functional` against PyTorch's."""
 
+from collections import defaultdict
+
 import numpy as np
 import pytest
 import torch
@@ -63,6 +65,9 @@ CASES = {
     "jacrev": lambda t: t.func.jacrev(pair, (0, 1))(*inputs(t)),
     "func_hessian": lambda t: t.func.hessian(scalar, (0, 1))(*inputs(t)),
     "func_vjp": lambda t: t.func.vjp(pair, *inputs(t))[1]((data(t, 3), data(t))),
+    "defaultdict": lambda t: t.func.grad(lambda p: scalar(**p))(
+        defaultdict(list, zip("xy", inputs(t)))
+    ),
     "functional_call": with_other_weights,
     "jacobian": lambda t: t.autograd.functional.jacobian(pair, inputs(t)),
     "hessian": lambda t: t.autograd.functional.hessian(scalar, inputs(t)),
@@ -94,6 +99,10 @@ def test_derivatives_match(name):
         lambda t: t.func.grad(t.sum, 1)(data(t, 3)),
         lambda t: t.func.grad(t.sum, has_aux=True)(data(t, 3)),
         lambda t: t.func.grad(t.sum)(t.arange(3)),
+        lambda t: t.func.vjp(lambda x: {"a": x, "b": -x}, x := data(t, 3))[1]({"b": x, "a": x}),
+        lambda t: t.func.vjp(lambda x: {"a": x}, x := data(t, 3))[1]({"b": x}),
+        lambda t: t.func.vjp(lambda x: (x, (x, -x)), x := data(t, 3))[1](((x, x), x)),
+        lambda t: t.func.vjp(t.sin, data(t, 3))[1](data(t, 1)),
         lambda t: t.autograd.functional.hessian(t.sin, data(t, 3)),
         lambda t: t.autograd.functional.vjp(t.sin, data(t, 3)),
         lambda t: t.autograd.functional.jvp(t.sin, data(t, 3), data(t, 2)),
