@@ -8,7 +8,6 @@ from steppe._C._functions import get_default_dtype
 
 # The bits of the exponent and of the fraction.
 _FLOATS = {_C.float16: (5, 10), _C.bfloat16: (8, 7), _C.float32: (8, 23), _C.float64: (11, 52)}
-_INTEGERS = {_C.uint8: 8, _C.int8: 8, _C.int16: 16, _C.int32: 32, _C.int64: 64}
 
 
 def _name(dtype: _C.dtype) -> str:
@@ -41,11 +40,11 @@ class iinfo:
     """The range of an integer dtype."""
 
     def __init__(self, type: _C.dtype) -> None:
-        if type not in _INTEGERS:
+        if not isinstance(type, _C.dtype) or type.is_floating_point or type is _C.bool:
             raise TypeError(f"iinfo: expected an integer dtype, but got {type!r}. Use finfo.")
         self.dtype = _name(type)
-        self.bits = _INTEGERS[type]
-        self.min = 0 if type is _C.uint8 else -(1 << (self.bits - 1))
+        self.bits = 8 * type.itemsize
+        self.min = -(1 << (self.bits - 1)) if type.is_signed else 0
         self.max = self.min + (1 << self.bits) - 1
 
     def __repr__(self) -> str:

@@ -11,20 +11,6 @@ euler_constant = 0.5772156649015329
 
 _Value = TypeVar("_Value")
 
-# The gap above 1, and the smallest normal number.
-_EPSILON = {
-    steppe.float16: 2.0**-10,
-    steppe.bfloat16: 2.0**-7,
-    steppe.float32: 2.0**-23,
-    steppe.float64: 2.0**-52,
-}
-_TINY = {
-    steppe.float16: 2.0**-14,
-    steppe.bfloat16: 2.0**-126,
-    steppe.float32: 2.0**-126,
-    steppe.float64: 2.0**-1022,
-}
-
 
 class lazy_property(Generic[_Value]):
     """A property that is worked out on first use and kept, with its history even under no_grad."""
@@ -92,7 +78,7 @@ def _sum_rightmost(value: Tensor, dim: int) -> Tensor:
 
 def clamp_probs(probs: Tensor) -> Tensor:
     """Keeps probabilities one rounding step away from 0 and 1."""
-    epsilon = _EPSILON[probs.dtype]
+    epsilon = steppe.finfo(probs.dtype).eps
     return probs.clamp(epsilon, 1 - epsilon)
 
 

@@ -289,7 +289,7 @@ def _arguments(args: Any) -> tuple[Any, ...]:
     return args
 
 
-class Survey(Interpreter):
+class StorageScanner(Interpreter):
     """Goes through a pickle only for its references to storages, and calls nothing."""
 
     def _resolve(self, module: str, name: str) -> Any:

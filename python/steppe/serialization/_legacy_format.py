@@ -11,7 +11,7 @@ from typing import IO, Any
 from steppe import _C
 from steppe.serialization import _index, _storages
 from steppe.serialization._index import LEGACY_COUNT_BYTES, LEGACY_MAGIC, LEGACY_VERSION
-from steppe.serialization._interpreter import Interpreter, LoadError, Options, Survey
+from steppe.serialization._interpreter import Interpreter, LoadError, Options, StorageScanner
 from steppe.serialization._pickler import Pickler
 from steppe.serialization._storages import Reference
 from steppe.serialization._streams import Sink
@@ -63,7 +63,7 @@ def read(stream: IO[bytes], end: int, options: Options) -> Any:
         if not _is_module_class(saved):
             _storages.note(references, Reference.parse(saved))
 
-    Survey(options, note).run(stream, end)
+    StorageScanner(options, note).run(stream, end)
     sizes = {key: reference.nbytes for key, reference in references.items()}
     starts, finish = _index.legacy_starts(stream, end, options, sizes)
 
