@@ -6,6 +6,7 @@
 #include "steppe/autograd/function.h"
 #include "steppe/autograd/reshape_in_place.h"
 #include "steppe/compile/compile.h"
+#include "steppe/core/matmul_precision.h"
 #include "steppe/core/tensor.h"
 #include "steppe/dispatch/grad_mode.h"
 #include "steppe/dispatch/settings.h"

@@ -22,7 +22,8 @@ SPACES = {
 # What the table cannot judge, by the reason.
 EXEMPT = {
     "settings": """get_default_dtype set_default_dtype get_num_threads set_num_threads
-        set_flush_denormal is_grad_enabled""",
+        set_flush_denormal is_grad_enabled get_float32_matmul_precision
+        set_float32_matmul_precision""",
     "they read a tensor's description, and not its values": """dim ndimension nelement size stride
         is_complex is_floating_point promote_types result_type""",
     "they act on the graph, which tests/autograd checks": """backward detach_ register_hook

@@ -8,7 +8,8 @@ namespace steppe::detail {
 Modes Modes::current() {
   return {.grad_enabled = is_grad_enabled(),
           .flushes_subnormals = cpu::elementwise_flushes(),
-          .default_dtype = steppe::default_dtype()};
+          .default_dtype = steppe::default_dtype(),
+          .matmul_precision = get_float32_matmul_precision()};
 }
 
 }  // namespace steppe::detail

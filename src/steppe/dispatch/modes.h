@@ -1,6 +1,7 @@
 #pragma once
 
 #include "steppe/core/dtype.h"
+#include "steppe/core/matmul_precision.h"
 
 namespace steppe::detail {
 
@@ -13,6 +14,7 @@ struct Modes {
   bool grad_enabled;
   bool flushes_subnormals;  // in elementwise kernels
   DType default_dtype;
+  MatmulPrecision matmul_precision;
 };
 
 }  // namespace steppe::detail

@@ -2,12 +2,14 @@
 
 #include "steppe/backend/calls/activation.h"
 #include "steppe/backend/kernel.h"
+#include "steppe/core/matmul_precision.h"
 
 namespace steppe::detail {
 
 struct MatmulParams {
   bool transpose_a = false;  // a is given as (..., K, M), which saves the op from making a view
   bool transpose_b = false;
+  MatmulPrecision precision = MatmulPrecision::Highest;
   double alpha = 1;
   double beta = 1;
   Activation activation = {};

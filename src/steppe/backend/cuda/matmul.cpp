@@ -58,7 +58,7 @@ void multiply_batches(Gemm gemm, const Axis* first, const Axis* end) {
 
 // The result's rows are contiguous.
 void multiply_floats(const View& result, const View& given_a, const View& given_b, double alpha,
-                     double beta) {
+                     double beta, bool tf32) {
   // Past this many calls it is cheaper to spell out a broadcast than to launch them.
   constexpr int64_t kMostCalls = 8;
   Staged a = as_blas(given_a) ? Staged(given_a) : row_major(given_a);
@@ -81,7 +81,7 @@ void multiply_floats(const View& result, const View& given_a, const View& given_
   const int last = result.ndim() - 1;
   // Column-major, the product is result^T = b^T @ a^T.
   multiply_batches({result.dtype, 1, result.sizes[last], result.sizes[last - 1], a.sizes.back(),
-                    *as_blas(b), *as_blas(a), *as_blas(result), alpha, beta},
+                    *as_blas(b), *as_blas(a), *as_blas(result), alpha, beta, tf32},
                    axes.begin(), axes.end());
 }
 
@@ -99,6 +99,7 @@ void entry::matmul(const CallOf<kernel::Matmul>& call) {
   const View b = params.transpose_b ? flipped(call.in.b) : call.in.b;
   const bool adds = call.in.addend.data && params.beta != 0;
   const double beta = adds ? params.beta : 0;
+  const bool tf32 = allows_tf32() || params.precision != MatmulPrecision::Highest;
 
   if (a.sizes.back() == 0) {
     return adds ? apply(Formula::mul, target, call.in.addend, host_number(beta))
@@ -111,9 +112,9 @@ void entry::matmul(const CallOf<kernel::Matmul>& call) {
     multiply_integer_matrices(result, over_batch(a, result), over_batch(b, result), params.alpha,
                               beta);
   } else if (as_blas(result)->transposed) {
-    multiply_floats(flipped(result), flipped(b), flipped(a), params.alpha, beta);
+    multiply_floats(flipped(result), flipped(b), flipped(a), params.alpha, beta, tf32);
   } else {
-    multiply_floats(result, a, b, params.alpha, beta);
+    multiply_floats(result, a, b, params.alpha, beta, tf32);
   }
   write_back(target, result);
 }

@@ -97,7 +97,8 @@ struct FactorForm {
 
 Tensor multiply_into(const char* node, Tensor result, Factor a, Factor b, const Tensor& addend,
                      Scaling scaling) {
-  const MatmulParams params{a.transposed, b.transposed, scaling.alpha, scaling.beta};
+  const MatmulParams params{a.transposed, b.transposed, get_float32_matmul_precision(),
+                            scaling.alpha, scaling.beta};
   launch<kernel::Matmul>(
       params, {result},
       {.a = a.tensor, .b = b.tensor, .addend = saved_if(scaling.beta != 0, addend)});

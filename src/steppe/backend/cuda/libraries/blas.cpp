@@ -50,10 +50,10 @@ cudaDataType element_type(DType dtype) {
   }
 }
 
-cublasComputeType_t arithmetic(DType dtype) {
-  if (dtype == DType::Float64) return CUBLAS_COMPUTE_64F;
-  return dtype == DType::Float32 && allows_tf32() ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                  : CUBLAS_COMPUTE_32F;
+cublasComputeType_t arithmetic(const Gemm& gemm) {
+  if (gemm.dtype == DType::Float64) return CUBLAS_COMPUTE_64F;
+  return gemm.dtype == DType::Float32 && gemm.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                   : CUBLAS_COMPUTE_32F;
 }
 
 cublasOperation_t operation(const BlasMatrices& matrices) {
@@ -67,14 +67,13 @@ cublasStatus_t multiply(cublasHandle_t handle, const Gemm& g) {
   if (g.batch == 1) {
     return cublasGemmEx_64(handle, operation(g.a), operation(g.b), g.m, g.n, g.k, &alpha, g.a.data,
                            type, g.a.leading_stride, g.b.data, type, g.b.leading_stride, &beta,
-                           g.c.data, type, g.c.leading_stride, arithmetic(g.dtype),
-                           CUBLAS_GEMM_DEFAULT);
+                           g.c.data, type, g.c.leading_stride, arithmetic(g), CUBLAS_GEMM_DEFAULT);
   }
   return cublasGemmStridedBatchedEx_64(handle, operation(g.a), operation(g.b), g.m, g.n, g.k,
                                        &alpha, g.a.data, type, g.a.leading_stride, g.a.batch_stride,
                                        g.b.data, type, g.b.leading_stride, g.b.batch_stride, &beta,
                                        g.c.data, type, g.c.leading_stride, g.c.batch_stride,
-                                       g.batch, arithmetic(g.dtype), CUBLAS_GEMM_DEFAULT);
+                                       g.batch, arithmetic(g), CUBLAS_GEMM_DEFAULT);
 }
 
 }  // namespace

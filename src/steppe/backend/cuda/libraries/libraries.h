@@ -22,6 +22,7 @@ struct Gemm {
   int64_t batch, m, n, k;
   BlasMatrices a, b, c;
   double alpha, beta;
+  bool tf32;  // whether float32 factors may be rounded to it
 };
 
 void blas_multiply(const Gemm& gemm);

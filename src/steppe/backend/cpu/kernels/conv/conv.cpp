@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "steppe/backend/cpu/kernels/bfloat16/convolve.h"
 #include "steppe/backend/cpu/kernels/conv/convolution.h"
 #include "steppe/backend/cpu/kernels/conv/volume_search.h"
 #include "steppe/backend/cpu/kernels/gemm/subnormals.h"
@@ -21,6 +22,7 @@ void convolve(const Convolution& conv) {
     return convolve_depthwise(conv);
   }
   if (suits_pointwise(conv)) return convolve_pointwise(conv);
+  if (convolve_by_pairs(conv)) return;
   if (suits_winograd(conv)) return convolve_by_winograd(conv);
   if (suits_rows(conv)) return convolve_by_rows(conv);
   convolve_by_gemm(conv);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "steppe/backend/cpu/kernels/bfloat16/product.h"
+#include "steppe/backend/cpu/kernels/gemm/narrow.h"
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
 #include "steppe/backend/cpu/kernels/gemm/subnormals.h"
 #include "steppe/backend/cpu/kernels/gemm/thin.h"
@@ -352,13 +354,6 @@ class GemmPlan {
 template <class T>
 using Workspace = Scratch<T, 16384>;
 
-Product batch_item(Product p, const BatchAxes& batch, int64_t index) {
-  for (std::size_t i = batch.size(); i-- > 0; index /= batch[i].size) {
-    advance(p, batch[i], index % batch[i].size);
-  }
-  return p;
-}
-
 // Calls run(first product, run of the innermost axis) for each thread's share of the batch.
 void split_batch(const Product& p, const BatchAxes& batch, int64_t count, double cycles,
                  FunctionRef<void(const Product&, const BatchAxis&)> run) {
@@ -544,6 +539,13 @@ void gemm_in(Product& p, BatchAxes& batch) {
 
 }  // namespace
 
+Product batch_item(Product first, const BatchAxes& batch, int64_t index) {
+  for (std::size_t i = batch.size(); i-- > 0; index /= batch[i].size) {
+    advance(first, batch[i], index % batch[i].size);
+  }
+  return first;
+}
+
 void gemm(Product& product, BatchAxes& batch) {
   if (!batch.empty()) {
     for (int side = 0; side < 2; ++side) {
@@ -553,6 +555,7 @@ void gemm(Product& product, BatchAxes& batch) {
     merge_axes(batch);
   }
   relax_strides(product);
+  if (multiply_by_pairs(product, batch) || multiply_few_narrow_rows(product, batch)) return;
   switch (compute_type(product.c.dtype)) {
     case DType::Float32: return gemm_in<float>(product, batch);
     case DType::Float64: return gemm_in<double>(product, batch);

@@ -4,6 +4,7 @@
 
 #include "steppe/backend/cpu/kernels/elementwise/activator.h"
 #include "steppe/backend/cpu/kernels/gemm/matrix.h"
+#include "steppe/core/matmul_precision.h"
 #include "steppe/core/small_vector.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
@@ -28,6 +29,7 @@ struct Product {
   double alpha = 1;
   double beta = 1;
   const Activator* activator = nullptr;
+  MatmulPrecision precision = MatmulPrecision::Highest;
 };
 
 // One dimension of a batch of products, with each operand's stride along it.
@@ -35,6 +37,8 @@ struct BatchAxis {
   int64_t size, c, a, b, addend;
 };
 using BatchAxes = SmallVector<BatchAxis, 4>;
+
+Product batch_item(Product first, const BatchAxes& batch, int64_t index);
 
 // Plans, packs and threads. The bits of the result do not depend on the number of threads. Both
 // arguments are rewritten. Called from a worker, it stays on that thread.

@@ -42,6 +42,7 @@ void multiply(const MatmulParams& params, const ProductOperands& operands,
     batch.push_back({size, broadcast_stride(c, from_end), broadcast_stride(a, from_end),
                      broadcast_stride(b, from_end), broadcast_stride(addend, from_end)});
   }
+  product.precision = params.precision;
   gemm(product, batch);
 }
 

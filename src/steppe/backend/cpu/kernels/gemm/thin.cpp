@@ -4,6 +4,7 @@
 
 #include "steppe/backend/cpu/kernels/gemm/subnormals.h"
 #include "steppe/backend/cpu/runtime/allocator.h"
+#include "steppe/backend/cpu/runtime/parallel.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
@@ -91,6 +92,19 @@ void multiply_across_batch(const Product& p, const BatchAxis& along) {
     copy_items(p.c.shifted(item * along.c), along.c, c, 1, p.rows, p.columns, count);
     stop_at_slow_subnormals();
   }
+}
+
+void for_each_item(const Product& p, const BatchAxes& batch, double cycles,
+                   FunctionRef<void(const Product&)> body) {
+  int64_t count = 1;
+  for (const BatchAxis& axis : batch) count *= axis.size;
+  const int64_t threads = thread_count();
+  const bool divides =
+      cycles < 2 * kCyclesPerThread || count % threads == 0 || count >= 8 * threads;
+  const int64_t grain = divides ? static_cast<int64_t>(kCyclesPerThread / cycles) + 1 : count;
+  parallel_for(count, grain, [&](int64_t index, int64_t end) {
+    for (; index < end; ++index) body(batch_item(p, batch, index));
+  });
 }
 
 template void sweep_row(const PanelProduct<float>&);

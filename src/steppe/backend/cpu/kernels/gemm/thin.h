@@ -2,6 +2,7 @@
 
 #include "steppe/backend/cpu/kernels/gemm/gemm.h"
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
+#include "steppe/core/function_ref.h"
 
 // Kernels for floating products that are too thin or too small to fill a register tile.
 namespace steppe::detail::cpu::STEPPE_SIMD {
@@ -25,5 +26,10 @@ double cycles_across_batch(const Product& p) {
 // `p` is the first of `along.size` tiny products. Each lane of a vector serves one of them.
 template <class T>
 void multiply_across_batch(const Product& p, const BatchAxis& along);
+
+// Calls the body for each product of a batch, which takes about `cycles`. Threads share the batch
+// if it divides well, and are otherwise left to the body.
+void for_each_item(const Product& p, const BatchAxes& batch, double cycles,
+                   FunctionRef<void(const Product&)> body);
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD
