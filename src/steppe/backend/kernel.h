@@ -53,6 +53,8 @@ namespace steppe::detail {
   X(batch_norm_backward, BatchNormBackward)   \
   X(softmax_forward, SoftmaxForward)          \
   X(softmax_backward, SoftmaxBackward)        \
+  X(attention_forward, AttentionForward)      \
+  X(attention_backward, AttentionBackward)    \
   X(class_loss_forward, ClassLossForward)     \
   X(class_loss_backward, ClassLossBackward)   \
   X(density_forward, DensityForward)          \

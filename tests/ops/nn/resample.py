@@ -1,8 +1,6 @@
-"""Interpolation, pixel shuffles and attention."""
+"""Interpolation and pixel shuffles."""
 
-import numpy as np
-
-from ops import ALL, Op, functional, mask, normal, sample, values
+from ops import ALL, Op, functional, normal, sample
 
 LINE, IMAGE, VOLUME = normal(2, 3, 7), normal(2, 3, 5, 7), normal(2, 2, 3, 4, 5)
 RESIZES = [
@@ -25,8 +23,6 @@ def interpolation(mode, *inputs, variants=({},), **options):
 
 
 CORNERS = ({}, {"align_corners": True})
-HEADS = (normal(2, 4, 5, 8), normal(2, 4, 7, 8), normal(2, 4, 7, 3))
-ONE_BLIND_QUERY = values(np.arange(5)[:, None] > np.arange(7), dtype="bool")
 
 OPS = [
     interpolation(
@@ -86,24 +82,5 @@ OPS = [
         [(normal(1, 2, 3, 4), 2)],
         skip=["degenerate"],  # as above
         tolerance=0,
-    ),
-    Op(
-        "scaled_dot_product_attention",
-        functional("scaled_dot_product_attention"),
-        [
-            HEADS,
-            sample(*HEADS, is_causal=True, scale=0.5),
-            (*HEADS, mask(2, 1, 5, 7)),
-            (*HEADS, ONE_BLIND_QUERY),
-            (*HEADS, normal(5, 7)),
-            sample(HEADS[0], normal(2, 2, 7, 8), normal(2, 2, 7, 3), enable_gqa=True),
-            (normal(5, 8), normal(7, 8), normal(7, 3)),
-        ],
-        errors=[
-            (normal(5, 8), normal(7, 4), normal(7, 3)),
-            (normal(5, 8), normal(7, 8, dtype="float64"), normal(7, 3)),
-            (*HEADS, mask(5, 6)),
-            sample(*HEADS, mask(5, 7), is_causal=True),
-        ],
     ),
 ]

@@ -1,6 +1,7 @@
 #pragma once
 
 // Every kernel's struct, for the tables that follow from them.
+#include "steppe/backend/calls/attention.h"
 #include "steppe/backend/calls/batch_norm.h"
 #include "steppe/backend/calls/conv.h"
 #include "steppe/backend/calls/density.h"

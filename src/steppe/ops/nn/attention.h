@@ -15,7 +15,7 @@ struct AttentionOptions {
 };
 
 // softmax(scale * query @ key^T + mask) @ value, for shapes (..., L, E), (..., S, E) and
-// (..., S, V). A query that may see no key gives zeros. All L * S scores are held in memory.
+// (..., S, V). A query that may see no key gives zeros.
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options = {});
 

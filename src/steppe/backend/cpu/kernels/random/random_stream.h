@@ -41,8 +41,8 @@ HWY_INLINE Vec<double> open_unit(Words bits) {
 
 inline constexpr int64_t kUniformChunk = 512;
 
-// Elements of Kernel::random's draw from [0, 1). `first` is a multiple of kUniformChunk, and `out`
-// has room for that many, which `count` may not exceed.
+// Elements of Kernel::random's draw from [0, 1). `first` starts a group of kGroupWords words, and
+// `out` has room for whole groups. `count` may not exceed kUniformChunk.
 template <class T>
 void fill_uniform(RandomStream stream, int64_t first, int64_t count, T* out);
 
