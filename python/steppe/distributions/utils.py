@@ -11,6 +11,13 @@ euler_constant = 0.5772156649015329
 
 _Value = TypeVar("_Value")
 
+# Making a finfo takes as long as several small ops.
+_EPSILON = {
+    dtype: steppe.finfo(dtype).eps
+    for dtype in vars(steppe).values()
+    if isinstance(dtype, steppe.dtype) and dtype.is_floating_point
+}
+
 
 class lazy_property(Generic[_Value]):
     """A property that is worked out on first use and kept, with its history even under no_grad."""
@@ -78,7 +85,7 @@ def _sum_rightmost(value: Tensor, dim: int) -> Tensor:
 
 def clamp_probs(probs: Tensor) -> Tensor:
     """Keeps probabilities one rounding step away from 0 and 1."""
-    epsilon = steppe.finfo(probs.dtype).eps
+    epsilon = _EPSILON[probs.dtype]
     return probs.clamp(epsilon, 1 - epsilon)
 
 
