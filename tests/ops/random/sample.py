@@ -1,4 +1,4 @@
-"""Samplers and dropout, where their values are certain. test_samplers.py checks the rest."""
+"""Samplers and dropout, where their values are certain. test_sample.py checks the rest."""
 
 from ops import (
     ALL,

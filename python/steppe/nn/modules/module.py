@@ -102,7 +102,7 @@ class Module:
         vars(self).update(state)
         _members.complete(self)
 
-    # bindings/modules.cpp has shortcuts for `__call__` and `__getattr__`, which must agree.
+    # bindings/nn/modules.cpp has shortcuts for `__call__` and `__getattr__`, which must agree.
 
     def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
         if (
