@@ -9,14 +9,14 @@
 #include "steppe/backend/cpu/kernels/gemm/subnormals.h"
 #include "steppe/backend/cpu/kernels/gemm/thin.h"
 #include "steppe/backend/cpu/runtime/allocator.h"
+#include "steppe/backend/cpu/runtime/features.h"
 #include "steppe/backend/cpu/runtime/parallel.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
 
+// The least of any CPU. Choices that bear on a result's bits take this, and not the CPU's own.
 constexpr int64_t kL1Bytes = 32768;
-// The panels that are packed together. They take at most half of L2 on CPUs with such vectors.
-constexpr int64_t kGroupBytes = kLanes<float> * (kLanes<float> < 16 ? 16384 : 32768);
 constexpr int64_t kMostGroupColumns = 512;
 // Rounding error grows with the number of blocks added in a row, so longer sums are cut into spans.
 constexpr int64_t kBlocksPerSpan = 256;
@@ -197,7 +197,8 @@ class GemmPlan {
     if (pack_b_ || overruns(p.columns, p.b, p.depth)) {
       const int64_t width = dots_ ? p.columns : round_up(p.columns, kLanes<T>);
       if (pack_b_ && !dots_ && p.columns > kPanelColumns<T>) {
-        group_ *= std::max<int64_t>(kGroupBytes / (group_ * depth_block_ * kBytes), 1);
+        // The panels that are packed together take at most half of L2.
+        group_ *= std::max<int64_t>(cache_sizes().l2 / 2 / (group_ * depth_block_ * kBytes), 1);
         group_ = std::min(group_, kMostGroupColumns);
       }
       b_size_ = round_up(std::min(width, group_) * depth_block_, kLanes<T>);
@@ -446,7 +447,7 @@ class StagedBatch {
   }
 
   StagedBatch(const Product& p, const BatchAxis& along)
-      : items_(std::min(along.size, std::max<int64_t>(kL1Bytes / sizeof(T) / elements_of(p),
+      : items_(std::min(along.size, std::max<int64_t>(cache_sizes().l1 / sizeof(T) / elements_of(p),
                                                       along.a == 1 || along.b == 1 ? 16 : 1))),
         memory_(items_ * (elements_of(p) + p.rows * p.columns)),
         free_(memory_.data()) {}
