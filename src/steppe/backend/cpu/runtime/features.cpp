@@ -20,6 +20,8 @@ constexpr std::string_view kUnitNames[] = {"none", "avx512", "amx", "amx_model"}
 
 #ifdef __x86_64__
 bool has_avx512_bfloat16() { return __builtin_cpu_supports("avx512bf16"); }
+// On Sapphire Rapids, the instructions peak at half the speed of float32's multiply-add.
+bool gains_from_avx512_bfloat16() { return has_avx512_bfloat16() && !__builtin_cpu_is("intel"); }
 
 // Linux lets a process use the tiles only once it has asked, as they enlarge every signal frame.
 bool request_amx() {
@@ -34,6 +36,7 @@ bool request_amx() {
 }
 #else
 bool has_avx512_bfloat16() { return false; }
+bool gains_from_avx512_bfloat16() { return false; }
 bool request_amx() { return false; }
 #endif
 
@@ -45,7 +48,9 @@ bool can_run(Bfloat16Unit unit) {
 
 std::atomic<Bfloat16Unit>& chosen_unit() {
   using enum Bfloat16Unit;
-  static std::atomic<Bfloat16Unit> unit{can_run(Amx) ? Amx : can_run(Avx512) ? Avx512 : None};
+  static std::atomic<Bfloat16Unit> unit{can_run(Amx)                   ? Amx
+                                        : gains_from_avx512_bfloat16() ? Avx512
+                                                                       : None};
   return unit;
 }
 

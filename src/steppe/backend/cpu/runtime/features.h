@@ -11,7 +11,7 @@ namespace steppe::detail::cpu {
 // What multiplies bfloat16 matrices. AmxModel is a software model of AMX's tiles, for tests.
 enum class Bfloat16Unit : std::uint8_t { None, Avx512, Amx, AmxModel };
 
-// AMX if the CPU has it and the environment variable STEPPE_AMX is 1, or else the best other.
+// AMX if the CPU has it and the environment variable STEPPE_AMX is 1, or else the fastest other.
 Bfloat16Unit bfloat16_unit();
 
 // For tests: the names of the units that can run here, and a switch that returns the last choice.
