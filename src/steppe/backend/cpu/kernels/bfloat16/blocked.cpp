@@ -1,6 +1,7 @@
 #include "steppe/backend/cpu/kernels/bfloat16/blocked.h"
 
 #include <mutex>
+#include <utility>
 
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
 #include "steppe/backend/cpu/kernels/loops/convert.h"
@@ -24,7 +25,7 @@ class PairBlocks {
     const int64_t cache_pairs = cache_sizes().l2 / int64_t{sizeof(Pair)};
     // Tall blocks repay fetching the panels, if those do not stay in L2 themselves.
     const bool b_stays = p_.columns * column_size_ <= cache_pairs / 2;
-    const int64_t strips = b_stays ? 1 : cache_pairs / 2 / (kStripRows * a_stride_);
+    const int64_t strips = b_stays ? 1 : cache_pairs / 4 / (kStripRows * a_stride_);
     row_block_ = kStripRows * std::max<int64_t>(strips, 1);
     if (p_.rows <= 3 * kStripRows) row_block_ = p_.rows;
     constexpr int64_t kMostPackedPairs = int64_t{4} << 20;
@@ -137,29 +138,41 @@ class PairBlocks {
           p_.kernel.multiply(job);
         }
         const SumBlock block{sums, part.row + i, job.rows, part.column + j, job.columns};
-        ranges.least_sum = std::min(ranges.least_sum, least_of(block));
-        p_.finish(block);
+        ranges.least_sum = std::min(ranges.least_sum, scale_and_add(block));
+        p_.store(block);
       }
     }
   }
 
-  static std::uint32_t least_of(const SumBlock& block) {
-    const Tag<std::uint32_t> d;
-    const auto none = hn::Set(d, Magnitudes::kInfinite);
+  // Returns the least magnitude that the sums had.
+  HWY_NOINLINE std::uint32_t scale_and_add(const SumBlock block) const {
+    const Tag<float> d;
+    const Tag<std::uint32_t> bits;
+    const bool adds = p_.addend.data != nullptr;
+    const int64_t step = p_.addend.row_stride != 0 ? kPairColumns : 0;
+    alignas(64) float terms[kStripRows * kPairColumns];
+    if (adds) {
+      copy_matrix(Matrix(terms, kPairColumns), p_.addend.from(block.row, block.column),
+                  step == 0 ? 1 : block.rows, block.columns);
+    }
+    const auto alpha = hn::Set(d, p_.alpha), beta = hn::Set(d, p_.beta);
+    const auto none = hn::Set(bits, Magnitudes::kInfinite);
     auto least = none;
     for (int64_t j = 0; j < block.columns; j += kLanes<float>) {
-      auto even = none, odd = none;
-      const auto load = [&](int64_t i) {
-        return hn::BitCast(d, hn::Abs(hn::Load(Tag<float>(), block.sums + i * kPairColumns + j)));
-      };
-      for (int64_t i = 0; i < block.rows; i += 2) {
-        even = hn::Min(even, load(i));
-        odd = hn::Min(odd, load(std::min(i + 1, block.rows - 1)));
+      const int64_t lanes = std::min(kLanes<float>, block.columns - j);
+      auto even = none, odd = none;  // two chains hide the latency
+      float* sums = block.sums + j;
+#pragma GCC unroll 2
+      for (int64_t i = 0; i < block.rows; ++i, sums += kPairColumns) {
+        auto sum = hn::Load(d, sums);
+        even = std::exchange(odd, hn::Min(even, hn::BitCast(bits, hn::Abs(sum))));
+        sum = hn::Mul(sum, alpha);
+        if (adds) sum = hn::MulAdd(load_first(d, terms + i * step + j, lanes), beta, sum);
+        hn::Store(sum, d, sums);
       }
-      const auto inside = hn::FirstN(d, std::min(kLanes<float>, block.columns - j));
-      least = hn::Min(least, hn::IfThenElse(inside, hn::Min(even, odd), none));
+      least = hn::Min(least, hn::IfThenElse(hn::FirstN(bits, lanes), hn::Min(even, odd), none));
     }
-    return hn::GetLane(hn::MinOfLanes(d, least));
+    return hn::GetLane(hn::MinOfLanes(bits, least));
   }
 
   const BlockedProduct& p_;
@@ -222,24 +235,6 @@ bool PairRanges::are_safe(DType source, int64_t depth) const {
 }
 
 PairRanges multiply_blocked(const BlockedProduct& product) { return PairBlocks(product).run(); }
-
-void scale_and_add(const SumBlock& block, float alpha, float beta, const Matrix& addend) {
-  const bool adds = addend.data != nullptr;
-  if (!adds && alpha == 1) return;
-  const Tag<float> d;
-  const int64_t rows = block.rows, step = adds && addend.row_stride != 0 ? kPairColumns : 0;
-  alignas(64) float terms[kStripRows * kPairColumns];
-  if (adds) copy_matrix(Matrix(terms, kPairColumns), addend, step == 0 ? 1 : rows, block.columns);
-  for (int64_t j = 0; j < block.columns; j += kLanes<float>) {
-    const int64_t lanes = std::min(kLanes<float>, block.columns - j);
-    float* sums = block.sums + j;
-    for (int64_t i = 0; i < rows; ++i, sums += kPairColumns) {
-      auto sum = hn::Mul(hn::Load(d, sums), hn::Set(d, alpha));
-      if (adds) sum = hn::MulAdd(load_first(d, terms + i * step + j, lanes), hn::Set(d, beta), sum);
-      hn::Store(sum, d, sums);
-    }
-  }
-}
 
 void store_sums(const Matrix& target, float* sums, int64_t rows, int64_t columns) {
   const Matrix source(sums, kPairColumns);

@@ -33,14 +33,13 @@ struct BlockedProduct {
   // vector after each row.
   FunctionRef<Magnitudes(Pair* target, int64_t stride, int64_t row, int64_t rows)> pack_a;
   FunctionRef<Magnitudes(Pair* target, int64_t column, int64_t columns)> pack_b;
-  // Scales, adds, activates and stores. It may overwrite the sums.
-  FunctionRef<void(const SumBlock&)> finish;
+  // Takes a finished block of alpha * a @ b + beta * addend.
+  FunctionRef<void(const SumBlock&)> store;
+  Matrix addend;  // absent if it has no data
+  float alpha = 1, beta = 1;
 };
 
 PairRanges multiply_blocked(const BlockedProduct& product);
-
-// sums = alpha * sums + beta * addend, where the addend starts at the block and may have no data.
-void scale_and_add(const SumBlock& block, float alpha, float beta, const Matrix& addend);
 
 // Rounds rows of sums, all from one block, and writes them to `target`.
 void store_sums(const Matrix& target, float* sums, int64_t rows, int64_t columns);

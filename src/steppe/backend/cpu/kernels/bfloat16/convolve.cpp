@@ -98,9 +98,11 @@ class PairConvolution {
     const auto pack_b = [&](Pair* target, int64_t column, int64_t columns) {
       return pack_filters(target, conv_.weight.in_group(group), column, columns);
     };
-    const auto finish = [&](const SumBlock& block) { store(block, output, group); };
+    const auto store = [&](const SumBlock& block) { store_pixels(block, output); };
+    const Volume bias = conv_.bias.in_group(group);
     const int64_t pixels = output.sizes[0] * output.area();
-    return multiply_blocked({kernel_, layout_, pixels, output.sizes[1], pack_a, pack_b, finish})
+    return multiply_blocked({kernel_, layout_, pixels, output.sizes[1], pack_a, pack_b, store,
+                             Matrix(bias.data, bias.dtype, 0, bias.strides[1])})
         .are_safe(input.dtype, layout_.depth);
   }
 
@@ -182,12 +184,7 @@ class PairConvolution {
     return range;
   }
 
-  void store(const SumBlock& block, const Volume& output, int64_t group) const {
-    if (conv_.bias.data != nullptr) {
-      const Volume bias = conv_.bias.in_group(group);
-      const Matrix addend(bias.data, bias.dtype, 0, bias.strides[1]);
-      scale_and_add(block, 1, 1, addend.from(0, block.column));
-    }
+  void store_pixels(const SumBlock& block, const Volume& output) const {
     if (conv_.activator)
       conv_.activator->apply(block.sums, block.rows, block.columns, kPairColumns);
     const Matrix pixels(output.data, output.dtype, output.strides[4], output.strides[1]);

@@ -39,13 +39,12 @@ bool multiply_item(const Product& p, const PairKernel& kernel, int parts) {
   const auto pack_b = [&](Pair* target, int64_t column, int64_t columns) {
     return pack_columns(target, p.b.from(0, column), columns, layout);
   };
-  const auto finish = [&](const SumBlock& block) {
-    scale_and_add(block, static_cast<float>(p.alpha), static_cast<float>(p.beta),
-                  p.addend.from(block.row, block.column));
+  const auto store = [&](const SumBlock& block) {
     if (p.activator) p.activator->apply(block.sums, block.rows, block.columns, kPairColumns);
     store_sums(p.c.from(block.row, block.column), block.sums, block.rows, block.columns);
   };
-  return multiply_blocked({kernel, layout, p.rows, p.columns, pack_a, pack_b, finish})
+  return multiply_blocked({kernel, layout, p.rows, p.columns, pack_a, pack_b, store, p.addend,
+                           static_cast<float>(p.alpha), static_cast<float>(p.beta)})
       .are_safe(p.a.dtype, p.depth);
 }
 
