@@ -26,7 +26,7 @@ def conv_and_gradients(library, make, shapes, options):
 def check(shapes, options, dtypes, layout_sets):
     torch = pytest.importorskip("torch")
     with warnings.catch_warnings(action="ignore"):  # PyTorch remarks on uneven "same" padding
-        exact = conv_and_gradients(torch, lambda x, _: torch.tensor(x).float(), shapes, options)
+        exact = conv_and_gradients(torch, lambda x, _: torch.tensor(x), shapes, options)
     for dtype in dtypes:
         for layouts in layout_sets:
 
@@ -63,7 +63,35 @@ def geometries(draw, groups, channels, filters, most_spare_columns=7):
     return shapes, {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
 
 
+@st.composite
+def extreme_geometries(draw, kind):
+    """Strides about as long as the kernel, or kernels much longer than the input."""
+    dims = draw(st.integers(1, 3))
+    longest = {"strides": (40, 11, 5), "overhang": (400, 30, 9)}[kind][dims - 1]
+    axes = []
+    for _ in range(dims):
+        k = draw(st.integers(1, longest) | st.integers(longest // 2, longest))
+        if kind == "strides":
+            s, d, p = draw(st.integers(1, k + 2)), 1, draw(st.integers(0, k))
+            size = max(1, k - 2 * p) + draw(st.integers(0, 5 * s))
+        else:
+            s, d = (draw(st.sampled_from([1, 1, 2, 3])) for _ in range(2))
+            p, size = draw(st.integers(k * d // 2, k * d + 1)), draw(st.integers(1, k // 4 + 1))
+        axes.append((size, k, s, p, d))
+    size, kernel, stride, padding, dilation = zip(*axes, strict=True)
+    groups, channels, filters = draw(
+        st.sampled_from([(1, 1, 1), (1, 3, 20), (2, 2, 3), (9, 1, 1), (1, 18, 5)])
+    )
+    shapes = (
+        (draw(st.integers(1, 3)), groups * channels, *size),
+        (groups * filters, channels, *kernel),
+    )
+    return shapes, {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+
+
 FAMILIES = {
+    "long_strides": (100, extreme_geometries("strides")),
+    "overhang": (60, extreme_geometries("overhang")),
     "general": (200, geometries([1, 2, 3], [1, 2, 3, 5, 17], [1, 3, 16, 20, 35, 70])),
     "narrow_groups": (100, geometries([1, 2, 7], [1, 2, 4], [1, 2, 3, 4, 7], 70)),
     "depthwise": (100, geometries([8, 16, 19, 40], [1], [1], 24)),
@@ -94,6 +122,9 @@ CASES = {
     "large_weights": ((1, 131, 7, 7), (150, 131, 2, 5), {"padding": 1}),
     "large_weights_many_pixels": ((3, 120, 29, 28), (130, 120, 2, 5), {"padding": 1}),
     "long_kernel": ((1, 2, 1500), (3, 2, 1100), {}),
+    "kernel_longer_than_input": ((2, 4, 30), (5, 4, 900), {"padding": 899}),
+    "frames": ((2, 1, 8240), (50, 1, 400), {"stride": 160}),
+    "patches_of_many_images": ((9, 3, 210, 200), (4, 3, 8, 8), {"stride": 8}),
     "strided": ((4, 20, 31, 30), (24, 20, 3, 3), {"stride": 2, "padding": 1}),
     "taps_far_apart": ((2, 4, 30, 31), (8, 4, 3, 3), {"dilation": 24, "padding": 24}),
     "pointwise": ((3, 40, 13, 12), (70, 20, 1, 1), {"groups": 2}),
@@ -162,6 +193,8 @@ PADDED_CASES = {
     "implicit_gemm": ((2, 20, 9, 8), (24, 20, 2, 5), {"padding": 2}),
     "strided": ((2, 20, 11, 10), (24, 20, 3, 3), {"stride": 2, "padding": 1}),
     "taps_far_apart": ((2, 4, 9, 9), (8, 4, 3, 3), {"dilation": 12, "padding": 12}),
+    "long_stride": ((2, 2, 23, 22), (6, 2, 7, 6), {"stride": 4, "padding": 2}),
+    "kernel_longer_than_input": ((2, 8, 5), (16, 8, 301), {"padding": 300}),
     "one_tap": ((2, 20, 12, 12), (24, 20, 1, 1), {"padding": 1}),
     "depthwise": ((2, 24, 5, 4), (24, 1, 3, 3), {"padding": 1, "groups": 24}),
     "rows": ((2, 2, 10, 37), (3, 2, 3, 3), {"padding": 1}),

@@ -7,6 +7,8 @@
 
 #include "steppe/backend/cpu/kernels/bfloat16/convolve.h"
 #include "steppe/backend/cpu/kernels/conv/convolution.h"
+#include "steppe/backend/cpu/kernels/conv/overhang.h"
+#include "steppe/backend/cpu/kernels/conv/subpixel.h"
 #include "steppe/backend/cpu/kernels/conv/volume_search.h"
 #include "steppe/backend/cpu/kernels/gemm/subnormals.h"
 #include "steppe/backend/cpu/kernels/loops/dense_copy.h"
@@ -161,7 +163,7 @@ void select_phase(Convolution& gradient, const Convolution& conv, int axis, int6
 
 void convolve_phases(const Convolution& gradient, const Convolution& conv, int axis) {
   if (gradient.weight.numel() == 0) return fill(gradient.output, gradient.groups);
-  if (axis == 3) return convolve(gradient);
+  if (axis == 3) return convolve_without_overhang(gradient, convolve);
   const int64_t phases = std::min(conv.stride[axis], conv.input.sizes[2 + axis]);
   for (int64_t phase = 0; phase < phases; ++phase) {
     Convolution part = gradient;
@@ -185,7 +187,7 @@ void compute_output(const ConvParams& params, const ProductOperands& operands,
   }
   if (conv.input.numel() == 0) return fill(conv.output, conv.groups, conv.bias);
   conv.activator = activator;
-  convolve(conv);
+  convolve_without_overhang(conv, convolve);
 }
 
 void compute_input_gradient(const ConvParams& params, const Operand& input_grad,
@@ -208,7 +210,12 @@ void compute_input_gradient(const ConvParams& params, const Operand& input_grad,
                        .flipped = true};
   std::swap(gradient.weight.sizes[0], gradient.weight.sizes[1]);
   std::swap(gradient.weight.strides[0], gradient.weight.strides[1]);
-  convolve_phases(gradient, conv, 0);
+  if (suits_subpixel(conv)) {
+    if (!reaches_all_phases(conv)) fill(conv.input, conv.groups);
+    input_gradient_by_subpixel(conv, convolve);
+  } else {
+    convolve_phases(gradient, conv, 0);
+  }
   confine_special_weights(conv);
 }
 
@@ -217,7 +224,7 @@ void compute_weight_gradient(const ConvParams& params, const Operand& weight_gra
   const Images grad(output_grad, images), input(images, output_grad);
   const Convolution conv = describe(params, input.operand(), weight_grad, grad.operand());
   if (conv.input.numel() == 0 || conv.output.numel() == 0) return fill(conv.weight, conv.groups);
-  weight_gradient(conv);
+  weight_gradient_without_overhang(conv, weight_gradient);
 }
 
 bool may_take_winograd(const Operand& weight) {

@@ -403,8 +403,10 @@ bool suits_depthwise(const Convolution& conv) {
   const int64_t lanes = weight.dtype == DType::Float64 ? kLanes<double> : kLanes<float>;
   if (2 * conv.groups < lanes) return false;
   if (is_in_place(conv.input) && is_in_place(conv.output)) return true;
-  // Rows this short would leave vectors along them half empty.
-  return conv.output.sizes[4] <= lanes / 2 && conv.groups >= lanes &&
+  // Rows this short would leave vectors along them half empty, or mostly meet padding.
+  const bool has_short_rows =
+      conv.output.sizes[4] <= lanes / 2 || conv.input.sizes[4] < weight.sizes[4];
+  return has_short_rows && conv.groups >= lanes &&
          std::max(conv.input.area(), conv.output.area()) <= kMostTransposedPixels;
 }
 
