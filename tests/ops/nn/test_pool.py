@@ -142,6 +142,12 @@ def test_lp_windows(data, shape, layouts, p):
         ((3, 112, 2, 3), (2, 3), 1, 0),
         ((2, 131, 5), 5, 1, 0),
         ((3, 21, 600), 5, 2, 2),
+        ((1, 2, 30_000), 501, 1, 250),
+        ((1, 2, 30_000), 400, 8, 100),
+        ((1, 19, 150, 140), 13, 1, 6),
+        ((1, 2, 9, 700), (1, 200), (4, 1), 0),
+        ((1, 16, 20, 45), 3, 2, 1),
+        ((2, 48, 12, 37), 3, 1, 1),
     ],
     ids=str,
 )
@@ -150,6 +156,38 @@ def test_large_inputs_and_windows(method, shape, kernel, stride, padding):
     options = {"kernel_size": kernel, "stride": stride, "padding": padding}
     for layout in LAYOUTS[:2]:
         check(f"{method}_pool{len(shape) - 2}d", shape, options, (layout, layout), "float32")
+
+
+@settings(seeded, max_examples=120)
+@given(st.data(), st.sampled_from(["max", "avg"]), st.integers(1, 3), layout_pairs, dtypes)
+def test_windows_that_overlap_much(data, method, rank, layouts, dtype):
+    widest = {1: 300, 2: 26, 3: 9}[rank]
+    kernel = data.draw(per_axis(rank, widest // 3, widest) | per_axis(rank, 1, widest))
+    dilation = data.draw(per_axis(rank, 1, 3 if method == "max" and rank < 3 else 1))
+    size = [(k - 1) * d + data.draw(st.integers(1, 2 * widest)) for k, d in zip(kernel, dilation)]
+    options = {
+        "kernel_size": kernel,
+        "stride": data.draw(per_axis(rank, 1, 1) | per_axis(rank, 1, 3)),
+        "padding": tuple(data.draw(st.sampled_from([k // 2, k // 5, 0])) for k in kernel),
+        "ceil_mode": data.draw(st.booleans()),
+    }
+    if method == "max":
+        options["dilation"] = dilation
+    else:
+        options["count_include_pad"] = data.draw(st.booleans())
+        if rank > 1:
+            options["divisor_override"] = data.draw(st.sampled_from([None, None, 3]))
+    planes = data.draw(st.sampled_from([(1, 1), (2, 3), (1, 19)]))
+    check(f"{method}_pool{rank}d", (*planes, *size), options, layouts, dtype)
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan, 1e30])
+def test_a_wide_average_keeps_an_outlier_in_its_windows(value):
+    x = np.ones((1, 1, 3000))
+    x[..., 1000] = value
+    y = to_numpy(F.avg_pool1d(tensor(steppe, x, dtype="float32"), 301, 1))[0, 0]
+    np.testing.assert_allclose(y[700:1001], value / 301, rtol=1e-6)
+    np.testing.assert_array_equal(np.delete(y, np.s_[700:1001]), 1)
 
 
 @pytest.mark.parametrize("layouts", [LAYOUTS[:2], LAYOUTS[1::-1], LAYOUTS[2:4]], ids=str)

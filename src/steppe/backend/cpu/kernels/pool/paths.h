@@ -22,6 +22,10 @@ bool suits_wide_path(const Problem& problem);
 void wide_forward(const Problem& problem);
 void wide_average_backward(const Problem& problem);
 
+// Windows that overlap much.
+bool suits_doubling(const Problem& problem, bool backward);
+void pool_by_doubling(const Problem& problem, bool backward);
+
 // Dense rows of float32 or float64, without winners. These do nothing and return false if the path
 // does not suit.
 bool try_separable_forward(const Problem& problem);

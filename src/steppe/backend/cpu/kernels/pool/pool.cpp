@@ -86,6 +86,13 @@ bool is_global(const Problem& problem) {
   });
 }
 
+// Whether shuffling each tap of a row costs less than staging the row for doubling.
+bool has_narrow_windows(const Problem& problem) {
+  const int64_t most = problem.method == PoolMethod::Max ? 9 : 20;
+  return !problem.input.has_channels_last() &&
+         std::ranges::all_of(problem.axes, [&](const Axis& axis) { return axis.kernel <= most; });
+}
+
 Grid with_batch_as_channels(Grid grid) {
   std::swap(grid.size[kBatch], grid.size[kChannel]);
   std::swap(grid.stride[kBatch], grid.stride[kChannel]);
@@ -123,12 +130,20 @@ void run_across_batch(const Problem& problem) {
 void run_forward(const Problem& problem) {
   if (is_global(problem)) return global_forward(problem);
   if (problem.input.has_batch_last()) return run_across_batch(problem);
+  if (suits_doubling(problem, false)) {
+    if (has_narrow_windows(problem) && try_separable_forward(problem)) return;
+    return pool_by_doubling(problem, false);
+  }
   if (suits_wide_path(problem)) return wide_forward(problem);
   if (!try_separable_forward(problem)) tiled_forward(problem);
 }
 
 void run_average_backward(const Problem& problem) {
   if (is_global(problem)) return global_average_backward(problem);
+  if (suits_doubling(problem, true)) {
+    if (has_narrow_windows(problem) && try_separable_average_backward(problem)) return;
+    return pool_by_doubling(problem, true);
+  }
   if (suits_wide_path(problem)) return wide_average_backward(problem);
   if (!try_separable_average_backward(problem)) tiled_average_backward(problem);
 }

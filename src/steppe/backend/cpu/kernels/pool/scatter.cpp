@@ -9,6 +9,8 @@ namespace {
 
 constexpr int64_t kOutputsPerChunk = 1024;
 constexpr int64_t kInputsPerChunk = 4096;
+constexpr int64_t kLongRun = 48;
+constexpr int64_t kNowhere = std::numeric_limits<int64_t>::min();
 
 // A task owns whole planes of the input's gradient, which it sees as dense. It walks their outputs
 // in chunks, in memory order, and clears the gradient just ahead of what a chunk can reach.
@@ -124,10 +126,28 @@ class Scatter {
     if (!in_place) copy_grid(result, Grid::dense(target, dtype_of<T>, task.size, channels_last_));
   }
 
+  // Wide windows share a winner with many neighbours. Their gradients are summed in a register,
+  // since each addition to memory would wait for the one before.
+  template <class Place>
+  static void add_runs(T* target, const T* grad, int64_t count, const Place& place_of) {
+    for (int64_t i = 0; i < count;) {
+      const int64_t place = place_of(i);
+      T sum = grad[i];
+      while (++i < count && place_of(i) == place) sum += grad[i];
+      if (place != kNowhere) target[place] += sum;
+    }
+  }
+
   HWY_NOINLINE void add(T* target, const int64_t* origins, const T* grad, const void* winners,
                         int64_t count) const {
+    const Axis& width = problem_.axis(kWidth);
+    const bool has_runs = !channels_last_ && width.kernel >= kLongRun * width.stride;
     if (problem_.has_compact_winners()) {
       const auto* taps = static_cast<const std::uint8_t*>(winners);
+      if (has_runs) {
+        return add_runs(target, grad, count,
+                        [&](int64_t i) { return origins[i] + tap_offsets_[taps[i]]; });
+      }
       constexpr int kBatchOfAddresses = 8;  // found first, so that no load waits behind a store
       int64_t i = 0;
       for (; i + kBatchOfAddresses <= count; i += kBatchOfAddresses) {
@@ -145,6 +165,11 @@ class Scatter {
     const auto* positions = static_cast<const std::uint64_t*>(winners);
     const std::uint64_t plane = problem_.winner_stride(kDepth) * problem_.axis(kDepth).inputs;
     const int64_t pixel = stride_[kWidth];
+    if (has_runs) {
+      return add_runs(target, grad, count, [&](int64_t i) {
+        return positions[i] < plane ? origins[i] + static_cast<int64_t>(positions[i]) : kNowhere;
+      });
+    }
     for (int64_t i = 0; i < count; ++i) {
       if (positions[i] < plane) target[origins[i] + positions[i] * pixel] += grad[i];
     }

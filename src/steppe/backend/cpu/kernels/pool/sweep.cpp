@@ -22,12 +22,13 @@ struct Slice {
   int64_t source_step;
   int64_t target_step;
   int64_t winners_step;
+  Winner<T> name_step;
   Window<T> depth;
   int64_t first_lane;
   int64_t end_lane;
   bool divides;
   const std::byte* upcoming;
-  int64_t upcoming_per_row;  // in bytes
+  int64_t upcoming_per_pixel;  // in bytes
 };
 
 // Way i takes vector i % kVectors of group i / kVectors.
@@ -103,7 +104,9 @@ HWY_INLINE void sweep_pixel(const Sweep<T>& s, const Slice<T>& slice, const Wind
   if constexpr (Accumulator::kHasWinner) {
     const Names first_name = slice.depth.winner + h.winner + w.winner;
     store_ways<kVectors>(winners + lane, slice.winners_step, lanes, [&](int i) {
-      return ways[i].winner + first_name + Names::load(way<kVectors>(s.lane_winners + lane, i, 0));
+      const Names group_name = static_cast<Winner<T>>(i / kVectors * slice.name_step);
+      return ways[i].winner + first_name + group_name +
+             Names::load(way<kVectors>(s.lane_winners + lane, i, 0));
     });
   }
 }
@@ -112,16 +115,17 @@ template <class Accumulator, int kVectors, class T>
 [[gnu::flatten]] void sweep_slice(const Sweep<T>& s, Slice<T>& slice) {
   T* target_row = slice.target;
   Winner<T>* winner_row = slice.winners;
+  const std::byte* upcoming = slice.upcoming;
+  const int64_t upcoming_per_pixel = slice.upcoming_per_pixel;
   for (const Window<T>& h : s.windows[1]) {
-    const std::byte* line = std::exchange(slice.upcoming, slice.upcoming + slice.upcoming_per_row);
-    for (; line != slice.upcoming; line += 2 * kCacheLine) {
-      __builtin_prefetch(line, 0, 2);
-      __builtin_prefetch(line + kCacheLine, 0, 2);
-    }
     const T* row = slice.source + h.first * s.source.stride[2];
     T* target = target_row;
     Winner<T>* winners = winner_row;
     for (const Window<T>& w : s.windows[2]) {
+      for (const std::byte* end = upcoming + upcoming_per_pixel; upcoming != end;
+           upcoming += kCacheLine) {
+        prefetch_ahead(upcoming, 0);
+      }
       const T* source = row + w.first * s.source.stride[3];
       int64_t lane = slice.first_lane;
       do {
@@ -134,6 +138,7 @@ template <class Accumulator, int kVectors, class T>
     target_row += s.target.stride[2];
     winner_row += s.winners.stride[2];
   }
+  slice.upcoming = upcoming;
 }
 
 #undef STEPPE_FOR_EACH_WAY
@@ -160,7 +165,7 @@ auto slice_sweeper(Combination combination, bool lacks_nan, int vectors) {
 // for by a bundle of groups. The last bundle overlaps the one before, or repeats a single group.
 template <class T>
 void sweep_lanes(Combination combination, const Sweep<T>& s, int vectors, int64_t first_lane,
-                 int64_t end_lane) {
+                 int64_t end_lane, Winner<T> name_step = 0) {
   const auto sweeper = slice_sweeper<T>(combination, s.source_lacks_nan, vectors);
   const int64_t bundle = s.groups * vectors >= kWays ? kWays / vectors : 1;
   const int64_t slices = std::ssize(s.windows[0]);
@@ -170,13 +175,15 @@ void sweep_lanes(Combination combination, const Sweep<T>& s, int vectors, int64_
     slice.target_step = s.target.stride[0];
     slice.winners_step = s.winners.stride[0];
   }
+  slice.name_step = name_step;
   slice.first_lane = first_lane;
   slice.end_lane = end_lane;
   slice.divides = combination == Combination::Average;
   if (first_lane == 0 && !s.upcoming.empty()) {
     const int64_t rows = ceil_div(s.groups, bundle) * slices * std::ssize(s.windows[1]);
     slice.upcoming = s.upcoming.data();
-    slice.upcoming_per_row = round_up(std::ssize(s.upcoming) / rows, 2 * kCacheLine);
+    const int64_t bytes = std::ssize(s.upcoming) / (rows * std::ssize(s.windows[2]));
+    slice.upcoming_per_pixel = round_up(bytes, kCacheLine);
   }
   for (int64_t next = 0; next < s.groups; next += bundle) {
     const int64_t group = std::min(next, s.groups - bundle);
@@ -191,6 +198,60 @@ void sweep_lanes(Combination combination, const Sweep<T>& s, int vectors, int64_
   }
 }
 
+// Whether each window is the one `shift` before it, moved by one and the same distance.
+template <class T>
+bool repeats(std::span<const Window<T>> windows, std::size_t shift) {
+  for (std::size_t i = shift; i < windows.size(); ++i) {
+    const Window<T>&now = windows[i], &before = windows[i - shift];
+    if (now.taps != before.taps || now.divisor != before.divisor ||
+        now.first - before.first != windows[shift].first - windows[0].first ||
+        now.winner - before.winner != windows[shift].winner - windows[0].winner) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// With too few groups for a bundle, equal stretches of a row stand in for them. Returns false,
+// having done nothing, if a row has none.
+template <class T>
+bool sweep_in_stretches(Combination combination, const Sweep<T>& s, int vectors, int64_t first_lane,
+                        int64_t end_lane) {
+  const std::span<const Window<T>> row = s.windows[2];
+  const int64_t stretches = kWays / vectors, width = std::ssize(row);
+  int64_t margin = 0, length = 0;
+  for (;; ++margin) {
+    length = (width - 2 * margin) / stretches / 2 * 2;  // a gradient's windows may alternate
+    if (length < 2 || margin > 8) return false;
+    if (repeats(row.subspan(margin, stretches * length), length)) break;
+  }
+  const auto columns = [&](int64_t group, int64_t first, int64_t count) {
+    Sweep<T> part = s;
+    part.groups = 1;
+    part.upcoming = {};
+    part.windows[2] = row.subspan(first, count);
+    part.source.data += group * s.source.stride[0];
+    part.target.data += group * s.target.stride[0] + first * s.target.stride[3];
+    part.winners.data += group * s.winners.stride[0] + first * s.winners.stride[3];
+    return part;
+  };
+  const Window<T>&first = row[margin], &second = row[margin + length];
+  const int64_t end = margin + stretches * length;
+  for (int64_t group = 0; group < s.groups; ++group) {
+    Sweep<T> middle = columns(group, margin, length);
+    middle.groups = stretches;
+    if (group == 0) middle.upcoming = s.upcoming;
+    middle.source.stride[0] = (second.first - first.first) * s.source.stride[3];
+    middle.target.stride[0] = length * s.target.stride[3];
+    middle.winners.stride[0] = length * s.winners.stride[3];
+    sweep_lanes(combination, middle, vectors, first_lane, end_lane, second.winner - first.winner);
+    for (const Sweep<T>& edge : {columns(group, 0, margin), columns(group, end, width - end)}) {
+      sweep_lanes(combination, edge, vectors, first_lane, end_lane);
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 template <class T>
@@ -199,7 +260,11 @@ void run_sweep(Combination combination, const Sweep<T>& sweep) {
   int64_t lane = 0;
   for (int vectors = kWays; lane < sweep.lanes; vectors /= 2) {
     const int64_t end = std::min((all_vectors & -vectors) * kLanes<T>, sweep.lanes);
-    if (end > lane) sweep_lanes(combination, sweep, vectors, lane, end);
+    if (end == lane) continue;
+    if (sweep.groups * vectors >= kWays ||
+        !sweep_in_stretches(combination, sweep, vectors, lane, end)) {
+      sweep_lanes(combination, sweep, vectors, lane, end);
+    }
     lane = end;
   }
 }

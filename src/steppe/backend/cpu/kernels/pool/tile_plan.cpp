@@ -8,7 +8,8 @@ namespace steppe::detail::cpu::STEPPE_SIMD::pooling {
 namespace {
 
 constexpr int64_t kStagedTileBytes = 32768;
-constexpr int64_t kDirectTileBytes = 131072;  // nothing is copied, so the tile need not fit L1
+constexpr int64_t kDirectTileBytes = 131072;      // nothing is copied, so the tile need not fit L1
+constexpr int64_t kFarBytes = int64_t{16} << 20;  // likely to come from memory
 constexpr int64_t kMaxChannelsPerTile = 512;
 
 bool prefers_columns(const Problem& problem, int64_t lanes) {
@@ -37,7 +38,8 @@ TilePlan::TilePlan(const Problem& problem_to_run, bool is_backward, DType comput
   lanes_are_columns = prefers_columns(problem, lanes);
   const Grid& input = problem.input;
   const bool direct = !lanes_are_columns && input.has_channels_last();
-  stages_input = !direct || input.dtype != compute_dtype;
+  const bool stages_input = !direct || input.dtype != compute_dtype;
+  prefetches = stages_input || volume(input.size) * element_size(input.dtype) >= kFarBytes;
   const int64_t bytes = stages_input ? kStagedTileBytes : kDirectTileBytes;
   const int64_t budget = bytes / element_size(compute_dtype);
 

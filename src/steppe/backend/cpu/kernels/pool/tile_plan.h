@@ -22,8 +22,8 @@ struct TilePlan {
   const Grid& source;
   const Grid& target;
   bool lanes_are_columns;
-  bool stages_input;  // or its gradient
-  Tiling tiling;      // of the target
+  bool prefetches;  // the input or its gradient
+  Tiling tiling;    // of the target
 };
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD::pooling

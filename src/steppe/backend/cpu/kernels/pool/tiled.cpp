@@ -216,7 +216,7 @@ class Forward {
 
   void run(const Region& tile, const Region& next) {
     const Region region = plan_.source_of(tile);
-    if (plan_.stages_input) tables_.sweep.upcoming = input_.bytes_of(plan_.source_of(next));
+    if (plan_.prefetches) tables_.sweep.upcoming = input_.bytes_of(plan_.source_of(next));
     for (int a = kDepth; a <= kWidth; ++a) {
       if (!tables_.moves_to(a, tile.along(a))) continue;
       if (a == kWidth && columns_) {
@@ -317,7 +317,7 @@ class AverageBackward {
 
   void run(const Region& tile, const Region& /*next*/) {
     const Region region = plan_.source_of(tile);
-    if (plan_.stages_input) adding_.sweep.upcoming = input_grad_.bytes_of(tile);
+    if (plan_.prefetches) adding_.sweep.upcoming = input_grad_.bytes_of(tile);
     for (int a = kDepth; a <= kWidth; ++a) {
       if (!adding_.moves_to(a, tile.along(a))) continue;
       if (a == kWidth && columns_) {
