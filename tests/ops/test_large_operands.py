@@ -48,6 +48,33 @@ def assert_agrees(case):
         Expected(case, torch).check(Trial(case, steppe).outcome())
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64"])
+def test_short_rows_that_are_broadcast_or_have_gaps(dtype):
+    values = (np.arange(9000) * 7 % 101).astype(dtype)
+    for width, rows, outer in itertools.product([2, 3, 5, 8], [2, 7, 50, 401], [1, 2, 19]):
+        if outer * rows * (width + 3) > len(values):
+            continue
+        shape = (outer, rows, width)
+        steps = [
+            (width, 0, 1),
+            (rows, 1, 0),
+            (1, 0, 0),
+            (0, 1, 2),
+            (rows * (width + 1), width + 1, 1),
+        ]
+        for strides in steps:
+            # The view ends where its memory does.
+            memory = values[: sum((n - 1) * s for n, s in zip(shape, strides, strict=True)) + 1]
+            want = np.lib.stride_tricks.as_strided(
+                memory, shape, np.array(strides) * memory.itemsize
+            )
+            x = steppe.tensor(memory).as_strided(shape, strides)
+            with noting(shape, strides):
+                np.testing.assert_array_equal(x.contiguous().numpy(), want)
+                np.testing.assert_array_equal((x.new_ones(shape) + x).numpy(), want + 1)
+                np.testing.assert_array_equal(x.amax((1, 2)).numpy(), want.max((1, 2)))
+
+
 @pytest.mark.parametrize(("name", "arguments"), CASES, ids=[name for name, _ in CASES])
 def test_every_layout(name, arguments):
     op = OPS[name]

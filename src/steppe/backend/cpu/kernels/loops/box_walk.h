@@ -28,4 +28,8 @@ void for_each_position(const Box::Axis* axes, int rank, const Body& body) {
 // done nothing, for any other box.
 bool transpose_runs(void* target, const void* source, const Box& box, int64_t element_bytes);
 
+// Makes several short rows of a dense target with each shuffle, if the source has them close
+// together or repeats them. Returns false, having done nothing, for any other box.
+bool shuffle_short_rows(void* target, const void* source, const Box& box, int64_t element_bytes);
+
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

@@ -213,6 +213,7 @@ void move_box(void* target, const void* source, const Box& box, int64_t element_
     const Axis line = box.rank == 1 ? axes[0] : Axis{1, 1, 1};
     return move_line(to, line.target_stride, from, line.source_stride, line.size, element_bytes);
   }
+  if (shuffle_short_rows(target, source, box, element_bytes)) return;
   int columns = 0;
   for (int axis = 1; axis < box.rank; ++axis) {
     if (axes[axis].target_stride < axes[columns].target_stride) columns = axis;
