@@ -29,6 +29,15 @@ COMPOUND = {
     "covariance": lambda d, p: d.MultivariateNormal(p(2, 3), covariance(p(3, 5))),
     "precision": lambda d, p: d.MultivariateNormal(p(3), None, covariance(p(2, 3, 5))),
     "scale_tril": lambda d, p: d.MultivariateNormal(p(2, 3), scale_tril=p(4, 1, 3, 3).tril()),
+    "shared_factors": lambda d, p: d.MultivariateNormal(
+        p(2, 4, 5, 3), scale_tril=p(1, 4, 1, 3, 3).tril()
+    ),
+    "expanded_covariance": lambda d, p: d.MultivariateNormal(
+        p(3), covariance(p(2, 1, 3, 5)).expand(2, 4, 3, 3)
+    ),
+    "expanded_constant": lambda d, p: d.MultivariateNormal(
+        p(3), covariance(p(2, 1, 3, 5)).detach().expand(2, 4, 3, 3)
+    ),
     "independent": lambda d, p: d.Independent(d.Normal(p(2, 3), p(3)), 1),
     "transformed": lambda d, p: d.TransformedDistribution(
         d.Normal(p(3), p(3)), [d.AffineTransform(p(2, 1), -p(3)), d.ExpTransform()]

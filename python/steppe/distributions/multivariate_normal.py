@@ -1,11 +1,11 @@
 """The normal distribution of vectors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import steppe
-from steppe import Size, Tensor
+from steppe import Tensor
 from steppe._C import _require
 from steppe.distributions import constraints
 from steppe.distributions.distribution import Distribution
@@ -16,18 +16,43 @@ def _log_determinant(factor: Tensor) -> Tensor:
     return factor.diagonal(0, -2, -1).log().sum(-1)
 
 
-def _as_columns(factor: Tensor, vectors: Tensor) -> tuple[Tensor, Size]:
-    """Makes the vectors that share a factor the columns of one matrix. Also gives their shape."""
+def _without_repeats(matrices: Tensor) -> Tensor:
+    """Undoes an `expand` of the batch, unless each repeat may be asked for its own gradient."""
+    if matrices.ndim == 2 or (matrices.requires_grad and steppe.is_grad_enabled()):
+        return matrices
+    for dim, stride in enumerate(matrices.stride()[:-2]):
+        if stride == 0 and matrices.size(dim) > 1:
+            matrices = matrices.narrow(dim, 0, 1)
+    return matrices
+
+
+def _on_columns(
+    function: Callable[[Tensor, Tensor], Tensor], factor: Tensor, vectors: Tensor
+) -> Tensor:
+    """Calls `function` with the vectors that share a factor as the columns of one matrix."""
+    if factor.ndim == 2:
+        rows = function(factor, vectors.reshape(vectors.shape[:-1].numel(), factor.size(0)).t()).t()
+        return rows.reshape((*vectors.shape[:-1], rows.size(1)))
     shape = _broadcast_shapes(vectors.shape, factor.shape[:-1])
-    shared = len(shape) - factor.ndim + 1
-    rows = vectors.expand(shape).reshape((shape[:shared].numel(), *shape[shared:]))
-    return rows.movedim(0, -1), shape
+    batch = (1,) * (len(shape) - factor.ndim + 1) + tuple(factor.shape[:-2])
+    own = [dim for dim, size in enumerate(batch) if size != 1]
+    shared = [dim for dim, size in enumerate(batch) if size == 1]
+    own_sizes, shared_sizes = [shape[dim] for dim in own], [shape[dim] for dim in shared]
+    order = [*own, *shared, len(batch)]
+    rows = vectors.expand(shape).permute(order)
+    rows = rows.reshape((*own_sizes, math.prod(shared_sizes), shape[-1]))
+    rows = function(factor.reshape((*own_sizes, *factor.shape[-2:])), rows.mT).mT
+    rows = rows.reshape((*own_sizes, *shared_sizes, rows.size(-1)))
+    return rows.permute([order.index(dim) for dim in range(len(order))])
+
+
+def _whitened_squares(factor: Tensor, columns: Tensor) -> Tensor:
+    whitened: Tensor = steppe.linalg.solve_triangular(factor, columns, upper=False)
+    return whitened.square().sum(-2, keepdim=True)
 
 
 def _squared_distance(factor: Tensor, offsets: Tensor) -> Tensor:
-    columns, shape = _as_columns(factor, offsets)
-    whitened: Tensor = steppe.linalg.solve_triangular(factor, columns, upper=False)
-    return whitened.square().sum(-2).movedim(-1, 0).reshape(shape[:-1])
+    return _on_columns(_whitened_squares, factor, offsets).squeeze(-1).contiguous()
 
 
 def _lower_inverse(factor: Tensor) -> Tensor:
@@ -79,7 +104,7 @@ class MultivariateNormal(Distribution):
         if validates:
             _require(loc == loc, "MultivariateNormal: expected a loc without NaN")
         # Never expanded, so a batch that shares a matrix takes one solve.
-        self._factor = self._factorise(name, matrix, validates)
+        self._factor = self._factorise(name, _without_repeats(matrix), validates)
         self.loc = loc.expand((*self._batch_shape, -1))
         setattr(self, name, self._for_batch(matrix))
         if checks_own:
@@ -149,8 +174,7 @@ class MultivariateNormal(Distribution):
         )
         if self._factor.ndim == 2:
             return self.loc + noise @ self._factor.t()
-        columns, shape = _as_columns(self._factor, noise)
-        return self.loc + (self._factor @ columns).movedim(-1, 0).reshape(shape).contiguous()
+        return self.loc + _on_columns(steppe.matmul, self._factor, noise).contiguous()
 
     def _log_normaliser(self) -> Tensor:
         return _log_determinant(self._factor) + 0.5 * math.log(2 * math.pi) * self._event_shape[0]
