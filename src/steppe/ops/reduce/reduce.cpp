@@ -54,6 +54,10 @@ Tensor sum_of_numbers(const Tensor& input, ReducedDims over, DType dtype) {
 Tensor product_of_others(const Tensor& x, IntList dims) {
   const Tensor is_zero = eq(x, 0);
   const Tensor factors = where(is_zero, 1, x);
+  if (!wants_grad(x)) {
+    const Tensor product = prod(factors, dims, true), zeros = sum(is_zero, dims, true, x.dtype());
+    return div_(where(is_zero, product * (zeros == 1), product * (zeros == 0)), factors);
+  }
   const Tensor without_zeros = prod(factors, dims, true) / factors;
   const Tensor other_zero_count = sum(is_zero, dims, true) - to(is_zero, DType::Int64);
   // Its value is zero, but it carries the second derivative with respect to a lone other zero.
