@@ -1,5 +1,7 @@
 """Helpers for the tests of matrix products and convolutions."""
 
+import contextlib
+
 import numpy as np
 
 import steppe
@@ -27,3 +29,13 @@ def on_threads(work):
             yield work()
     finally:
         steppe.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def on_unit(name):
+    """Chooses what multiplies bfloat16."""
+    before = steppe._C._set_bfloat16_unit(name)
+    try:
+        yield
+    finally:
+        steppe._C._set_bfloat16_unit(before)

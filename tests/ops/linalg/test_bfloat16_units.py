@@ -14,20 +14,11 @@ from hypothesis import strategies as st
 import steppe
 from steppe.nn import functional as F
 from support.harness import SIMD_TARGETS, noting, to_numpy
-from support.products import LAYOUTS, on_threads, tensor_of, whole_numbers
+from support.products import LAYOUTS, on_threads, on_unit, tensor_of, whole_numbers
 
 UNITS = steppe._C._bfloat16_units()
 TILE_UNITS = [name for name in UNITS if name.startswith("amx")]
 needs_avx512 = pytest.mark.skipif("avx512" not in SIMD_TARGETS, reason="needs AVX-512")
-
-
-@contextlib.contextmanager
-def on_unit(name):
-    before = steppe._C._set_bfloat16_unit(name)
-    try:
-        yield
-    finally:
-        steppe._C._set_bfloat16_unit(before)
 
 
 @contextlib.contextmanager

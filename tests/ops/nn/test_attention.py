@@ -10,11 +10,12 @@ from steppe.nn.functional import scaled_dot_product_attention as attention
 from support.compiling import assert_replays
 from support.harness import noting, to_numpy
 from support.oracle import ROUNDING
-from support.products import on_threads, tensor_of
+from support.products import on_threads, on_unit, tensor_of
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.usefixtures("simd_target")
 
+UNITS = steppe._C._bfloat16_units()
 DTYPES = ["float32", "float64", "bfloat16", "float16"]
 # Heads, heads of keys, queries, keys, and the sizes of a key and of a value.
 SHAPES = [
@@ -28,7 +29,15 @@ SHAPES = [
     (16, 2, 1, 1030, 33, 16),
     (2, 1, 2, 9, 80, 1),
     (1, 1, 67, 1153, 1, 8),
+    (1, 1, 70, 75, 100, 150),
 ]
+
+
+@pytest.fixture(autouse=True)
+def _no_bfloat16_unit():
+    """A unit rounds the weights, and has tests of its own."""
+    with on_unit("none"):
+        yield
 
 
 def operands(shape, batch=2, seed=0):
@@ -122,6 +131,37 @@ def test_specials_reach_the_same_results(queries, special, operand):
             arrays[operand][0, 1, place % arrays[operand].shape[2], 3] = special
             (ours, *_), (exact, *_) = ours_and_exact([*arrays, *masks])
             np.testing.assert_allclose(ours, exact, atol=1e-5)
+
+
+@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("shape", [*SHAPES[:4], (2, 1, 40, 33, 130, 130), SHAPES[9]], ids=str)
+def test_a_bfloat16_unit_rounds_only_the_weights(unit, shape):
+    arrays = operands(shape, batch=1)
+    seen = np.random.default_rng(1).random(shape[2:4]) < 0.7
+    for masks, options in [([], {}), ([], {"is_causal": True}), ([seen], {})]:
+        with on_unit(unit):
+            ours, exact = ours_and_exact([*arrays, *masks], "bfloat16", **options)
+        sizes = [*arrays[:2], np.abs(arrays[2]), arrays[3], *masks]
+        terms = ours_and_exact(sizes, "bfloat16", **options)[1][0]
+        rounding = ROUNDING["bfloat16"]
+        assert (np.abs(ours[0] - exact[0]) <= rounding * (terms + np.abs(exact[0]))).all()
+        for got, want in zip(ours[1:], exact[1:], strict=True):
+            assert np.linalg.norm(got - want) <= rounding * np.linalg.norm(want)
+
+
+@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize(
+    "sizes",
+    [(1, 1, 1e-39), (1e-39, 1e38, 1), (1e38, 1e-39, 1), (1, 1, 1e30), (1e5, 1e5, 1)],
+    ids=str,
+)
+def test_a_bfloat16_unit_leaves_extremes_to_float32(unit, sizes):
+    arrays = [np.tanh(x) * size for x, size in zip(operands((1, 1, 64, 64, 8, 8)), [*sizes, 1])]
+    want = results(steppe, *(tensor_of(x, "bfloat16") for x in arrays))
+    with on_unit(unit):
+        got = results(steppe, *(tensor_of(x, "bfloat16") for x in arrays))
+    np.testing.assert_equal(got, want)
+    assert want[0].any()
 
 
 def test_a_later_nan_key_is_hidden():

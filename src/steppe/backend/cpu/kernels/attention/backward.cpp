@@ -55,10 +55,10 @@ class BackwardWorker {
       if (p_.params.is_causal && panel.query + panel.queries <= task.first_key) continue;
       start(panel, wants_key, wants_value);
       p_.for_each_block(panel, task.first_key, task.end_key, [&](const Block& block) {
-        const Matrix keys = stage_block(staged_keys_, all_keys, block, depth);
+        const Matrix keys = stage_block(staged_keys_, all_keys, panel, block, depth);
         scorer_.score(weights_, keys, block);
-        multiply_keys(slopes_, stage_block(staged_values_, all_values, block, value_depth), grads_,
-                      panel, block, value_depth);
+        multiply_keys(slopes_, stage_block(staged_values_, all_values, panel, block, value_depth),
+                      grads_, panel, block, value_depth);
         differentiate(panel, block);
         const int64_t at = block.key - task.first_key;
         if (wants_value) {
@@ -91,7 +91,6 @@ class BackwardWorker {
     if (wants_key) {
       read_rows(Matrix(query_rows_, p_.depth), p_.rows_of(p_.query, panel), panel, p_.depth);
     }
-    if (panel.is_thin()) std::fill_n(query_sums_, sheet_size<T>(panel, p_.depth), T(0));
     find_means(panel);
     const T* statistics = call_.in.statistics.template as<T>() + 2 * panel.first_row;
     const int64_t period = panel.is_thin() ? panel.width - 1 : -1;

@@ -1,6 +1,7 @@
 #include <atomic>
 #include <functional>
 
+#include "steppe/backend/cpu/kernels/attention/paired.h"
 #include "steppe/backend/cpu/kernels/attention/scores.h"
 #include "steppe/backend/cpu/runtime/parallel.h"
 
@@ -161,8 +162,9 @@ class RunningSoftmax {
 template <class T>
 class ForwardWorker {
  public:
-  ForwardWorker(const Problem& problem, T boost)
+  ForwardWorker(const Problem& problem, const PackedKeys& packed, T boost)
       : problem_(problem),
+        paired_(packed),
         room_(problem),
         staged_size_(room_.keys * std::max(problem.depth, problem.value_depth)),
         parts_(Scorer<T>::room_for(problem) + RunningSoftmax<T>::room_for(problem) + room_.scores +
@@ -178,15 +180,29 @@ class ForwardWorker {
   void attend(RunningSoftmax<T>& softmax, int64_t group, const Panel& panel, int64_t begin,
               int64_t end) {
     const Problem& p = problem_;
-    const Matrix keys = p.keys_of(p.key, group), values = p.keys_of(p.value, group);
-    softmax.clear();
-    scorer_.start(panel);
-    p.for_each_block(panel, begin, end, [&](const Block& block) {
-      scorer_.score(scores_, stage_block(staged_, keys, block, p.depth), block);
+    const auto weigh = [&](const Block& block) {
       softmax.weigh(scores_, block, exponential_);
       if (p.state.present()) drop(panel, block);
+    };
+    softmax.clear();
+    if constexpr (std::is_same_v<T, float>) {
+      if (paired_.start(group, panel)) {
+        scorer_.start_without_queries(panel);
+        return p.for_each_block(panel, begin, end, [&](const Block& block) {
+          paired_.score(scores_, block);
+          scorer_.hide(scores_, block);
+          weigh(block);
+          paired_.sum_values(softmax.sums(), block.key > begin, scores_, block);
+        });
+      }
+    }
+    const Matrix keys = p.keys_of(p.key, group), values = p.keys_of(p.value, group);
+    scorer_.start(panel);
+    p.for_each_block(panel, begin, end, [&](const Block& block) {
+      scorer_.score(scores_, stage_block(staged_, keys, panel, block, p.depth), block);
+      weigh(block);
       sum_keys(softmax.sums(), block.key > begin,
-               stage_block(staged_, values, block, p.value_depth), scores_, panel, block,
+               stage_block(staged_, values, panel, block, p.value_depth), scores_, panel, block,
                p.value_depth);
     });
   }
@@ -200,6 +216,7 @@ class ForwardWorker {
   }
 
   const Problem& problem_;
+  PairedPanel paired_;
   Room<T> room_;
   int64_t staged_size_;
   Parts<T> parts_;
@@ -217,7 +234,7 @@ int64_t keys_in_a_part(const Problem& problem) {
 
 // Tells whether all the results are finite.
 template <class T>
-bool forward_with(T boost, const Problem& problem, T* statistics) {
+bool forward_with(T boost, const Problem& problem, const PackedKeys& packed, T* statistics) {
   const int64_t panels = problem.groups * problem.panels, columns = problem.value_depth;
   const int64_t part_keys = keys_in_a_part(problem), parts = ceil_div(problem.seen_keys, part_keys);
   const int64_t room = RunningSoftmax<T>::room_for(problem);
@@ -236,7 +253,7 @@ bool forward_with(T boost, const Problem& problem, T* statistics) {
   };
 
   parallel_for(panels * parts, problem.grain(panels * parts, 2), [&](int64_t begin, int64_t end) {
-    ForwardWorker<T> worker(problem, boost);
+    ForwardWorker<T> worker(problem, packed, boost);
     for (int64_t task = begin; task < end; ++task) {
       const int64_t index = task / parts, first_key = task % parts * part_keys;
       const Panel panel = panel_at(index);
@@ -265,7 +282,9 @@ bool forward_with(T boost, const Problem& problem, T* statistics) {
 
 template <class T>
 void forward(const Problem& problem, T* statistics) {
-  if (!forward_with(kBoost<T>, problem, statistics)) forward_with(T(1), problem, statistics);
+  const PackedKeys packed(problem);
+  if (forward_with(kBoost<T>, problem, packed, statistics)) return;
+  forward_with(T(1), problem, packed, statistics);
 }
 
 }  // namespace

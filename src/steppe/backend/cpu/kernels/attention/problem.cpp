@@ -5,17 +5,6 @@
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD::attention {
-namespace {
-
-// Axes count from the last, which is 1. Those that are missing are broadcast.
-int64_t size_at(const Operand& operand, int back) {
-  return back <= operand.ndim ? operand.sizes[operand.ndim - back] : 1;
-}
-int64_t stride_at(const Operand& operand, int back) {
-  return size_at(operand, back) == 1 ? 0 : operand.strides[operand.ndim - back];
-}
-
-}  // namespace
 
 void Problem::measure() {
   heads = size_at(output, 3);
@@ -47,31 +36,10 @@ Panel Problem::panel(int64_t group, int64_t number) const {
   p.rows = p.heads * p.queries;
   p.first_row = (p.item * heads + p.head) * queries + p.query;
   p.line = (p.rows + lanes_ - 1) & -lanes_;
-  const bool is_thin = p.rows <= std::min<int64_t>(4, lanes_ / 2);
+  const bool is_thin = p.rows <= lanes_ / 2;
   p.width = is_thin ? static_cast<int64_t>(std::bit_ceil<std::uint64_t>(p.rows)) : p.line;
   p.keys_a_line = is_thin ? lanes_ / p.width : 1;
   return p;
-}
-
-Heads Problem::heads_of(const Operand& operand, int64_t item, int64_t head) const {
-  const int64_t step = stride_at(operand, 3);
-  int64_t offset = head * step;
-  for (int back = 4; item > 0; ++back) {
-    const int64_t size = size_at(output, back);
-    offset += item % size * stride_at(operand, back);
-    item /= size;
-  }
-  const Matrix first(operand.data, operand.dtype, stride_at(operand, 2), stride_at(operand, 1));
-  return {first.shifted(offset), step};
-}
-
-Heads Problem::rows_of(const Operand& operand, const Panel& panel) const {
-  const Heads all = heads_of(operand, panel.item, panel.head);
-  return {all.matrix.from(panel.query, 0), all.step};
-}
-
-Matrix Problem::keys_of(const Operand& operand, int64_t group) const {
-  return heads_of(operand, group / key_heads, group % key_heads).matrix;
 }
 
 int64_t Problem::grain(int64_t tasks, int products) const {

@@ -39,6 +39,14 @@ struct Heads {
   int64_t step;
 };
 
+// Axes count from the last, which is 1. Those that are missing are broadcast.
+inline int64_t size_at(const Operand& operand, int back) {
+  return back <= operand.ndim ? operand.sizes[operand.ndim - back] : 1;
+}
+inline int64_t stride_at(const Operand& operand, int back) {
+  return size_at(operand, back) == 1 ? 0 : operand.strides[operand.ndim - back];
+}
+
 struct Problem {
   template <class Inputs>
   Problem(const AttentionParams& given, const Inputs& in, const Operand& result)
@@ -56,8 +64,12 @@ struct Problem {
   Panel panel(int64_t group, int64_t number) const;
 
   // Of an operand that has a row for each query, or for each key.
-  Heads rows_of(const Operand& operand, const Panel& panel) const;
-  Matrix keys_of(const Operand& operand, int64_t group) const;
+  Heads rows_of(const Operand& operand, const Panel& panel) const {
+    return {matrix_at(operand, panel.item, panel.head, panel.query), stride_at(operand, 3)};
+  }
+  Matrix keys_of(const Operand& operand, int64_t group) const {
+    return matrix_at(operand, group / key_heads, group % key_heads, 0);
+  }
 
   // Calls body(block) for the keys in [begin, end) that the panel may see.
   template <class Body>
@@ -97,7 +109,16 @@ struct Problem {
 
  private:
   void measure();
-  Heads heads_of(const Operand& operand, int64_t item, int64_t head) const;
+  Matrix matrix_at(const Operand& operand, int64_t item, int64_t head, int64_t row) const {
+    int64_t offset = head * stride_at(operand, 3) + row * stride_at(operand, 2);
+    int back = 4;
+    for (; back < output.ndim; item /= size_at(output, back++)) {
+      offset += item % size_at(output, back) * stride_at(operand, back);
+    }
+    offset += item * stride_at(operand, back);
+    return {operand.as<std::byte>() + offset * element_size(operand.dtype), operand.dtype,
+            stride_at(operand, 2), stride_at(operand, 1)};
+  }
 
   int64_t lanes_ = 0;
 };

@@ -1,5 +1,6 @@
 #include "steppe/backend/cpu/kernels/attention/scores.h"
 
+#include "steppe/backend/cpu/kernels/attention/thin.h"
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
 #include "steppe/backend/cpu/kernels/random/random_stream.h"
 
@@ -64,9 +65,10 @@ bool scale_values(T* values, int64_t count, T first, T second) {
 }
 
 template <class T>
-Matrix stage_block(T* room, const Matrix& all, const Block& block, int64_t columns) {
+Matrix stage_block(T* room, const Matrix& all, const Panel& panel, const Block& block,
+                   int64_t columns) {
   const Matrix rows = all.from(block.key, 0);
-  if (rows.has_rows_of<T>() && rows.row_stride >= columns) return rows;
+  if (rows.column_stride == 1 && (rows.dtype == dtype_of<T> || panel.is_thin())) return rows;
   copy_matrix(Matrix(room, columns), rows, block.keys, columns);
   return Matrix(room, columns);
 }
@@ -74,34 +76,27 @@ Matrix stage_block(T* room, const Matrix& all, const Block& block, int64_t colum
 template <class T>
 void multiply_keys(T* products, const Matrix& keys, const T* sheet, const Panel& panel,
                    const Block& block, int64_t columns) {
-  const PanelProduct<T> product{.rows = block.keys,
-                                .columns = panel.width - block.first_lane,
-                                .depth = columns,
-                                .a = keys.as<T>(),
-                                .a_row_stride = keys.row_stride,
-                                .a_depth_stride = 1,
-                                .b = sheet + block.first_lane,
-                                .b_stride = panel.is_thin() ? columns : panel.width,
-                                .c = products + block.first_lane,
-                                .c_stride = panel.width};
-  panel.is_thin() ? multiply_by_dots(product) : multiply_across(product, false);
+  if (panel.is_thin())
+    return multiply_thin(products, keys, sheet, panel.width, block.keys, columns);
+  multiply_across<T>({.rows = block.keys,
+                      .columns = panel.width - block.first_lane,
+                      .depth = columns,
+                      .a = keys.as<T>(),
+                      .a_row_stride = keys.row_stride,
+                      .a_depth_stride = 1,
+                      .b = sheet + block.first_lane,
+                      .b_stride = panel.width,
+                      .c = products + block.first_lane,
+                      .c_stride = panel.width},
+                     false);
 }
 
 template <class T>
 void sum_keys(T* sheet, bool adds, const Matrix& keys, const T* weights, const Panel& panel,
               const Block& block, int64_t columns) {
   if (panel.is_thin()) {
-    return multiply_across<T>({.rows = panel.rows,
-                               .columns = columns,
-                               .depth = block.keys,
-                               .a = weights,
-                               .a_row_stride = 1,
-                               .a_depth_stride = panel.width,
-                               .b = keys.as<T>(),
-                               .b_stride = keys.row_stride,
-                               .c = sheet,
-                               .c_stride = columns},
-                              adds);
+    if (!adds) std::fill_n(sheet, sheet_size<T>(panel, columns), T(0));
+    return sum_thin(sheet, keys, weights, panel.width, block.keys, columns);
   }
   multiply_across<T>({.rows = columns,
                       .columns = panel.width - block.first_lane,
@@ -148,15 +143,25 @@ Scorer<T>::Scorer(const Problem& problem, Parts<T>& parts) : problem_(problem) {
 
 template <class T>
 void Scorer<T>::start(const Panel& panel) {
-  panel_ = panel;
+  start_without_queries(panel);
   read_sheet(queries_, problem_.rows_of(problem_.query, panel), panel, problem_.depth);
   scale_values<T>(queries_, sheet_size<T>(panel, problem_.depth), problem_.params.scale);
+}
+
+template <class T>
+void Scorer<T>::start_without_queries(const Panel& panel) {
+  panel_ = panel;
   if (problem_.mask.present()) mask_ = problem_.rows_of(problem_.mask, panel);
 }
 
 template <class T>
 void Scorer<T>::score(T* scores, const Matrix& keys, const Block& block) {
   multiply_keys(scores, keys, queries_, panel_, block, problem_.depth);
+  hide(scores, block);
+}
+
+template <class T>
+void Scorer<T>::hide(T* scores, const Block& block) {
   std::fill(scores + block.keys * panel_.width, scores + lines_of(panel_, block) * panel_.line,
             -kInfinity<T>);
   if (problem_.mask.present()) add_mask(scores, block);
@@ -236,7 +241,7 @@ const T* Scorer<T>::dropout_factors(const Block& block) {
 #define STEPPE_INSTANTIATE(T)                                                                     \
   template void read_sheet(T*, const Heads&, const Panel&, int64_t);                              \
   template bool scale_values(T*, int64_t, T, T);                                                  \
-  template Matrix stage_block(T*, const Matrix&, const Block&, int64_t);                          \
+  template Matrix stage_block(T*, const Matrix&, const Panel&, const Block&, int64_t);            \
   template void multiply_keys(T*, const Matrix&, const T*, const Panel&, const Block&, int64_t);  \
   template void sum_keys(T*, bool, const Matrix&, const T*, const Panel&, const Block&, int64_t); \
   template void add_to_keys(T*, const T*, const T*, const Panel&, const Block&, int64_t);         \

@@ -68,7 +68,8 @@ bool scale_values(T* values, int64_t count, T first, T second = 1);
 
 // A block's rows of keys or values, in place if the products can read them there.
 template <class T>
-Matrix stage_block(T* room, const Matrix& all, const Block& block, int64_t columns);
+Matrix stage_block(T* room, const Matrix& all, const Panel& panel, const Block& block,
+                   int64_t columns);
 
 // products(key, row) = the dot product of the key's columns with the row's.
 template <class T>
@@ -93,8 +94,12 @@ class Scorer {
   Scorer(const Problem& problem, Parts<T>& parts);
 
   void start(const Panel& panel);
-  // What is hidden, and the padding of the last lines, is minus infinity.
+  // For a caller that finds the scaled products itself, and needs only `hide`.
+  void start_without_queries(const Panel& panel);
+
   void score(T* scores, const Matrix& keys, const Block& block);
+  // Adds the mask. What is hidden, and the padding of the last lines, becomes minus infinity.
+  void hide(T* scores, const Block& block);
   // 0 for what is dropped and 1 / (1 - p) for the rest, until the next call of any function here.
   const T* dropout_factors(const Block& block);
 
