@@ -34,9 +34,6 @@ OPS = [
             (*HEADS, mask(5, 6)),
             sample(*HEADS, mask(5, 7), is_causal=True),
         ],
-        # Equal keys cancel the query's gradient whatever their value, so no nudge shows the size of
-        # its terms. test_attention.py has this layout.
-        skip=["expanded"],
     ),
     Op(
         "scaled_dot_product_attention.fused",  # in PyTorch too, which changes the result's strides

@@ -1,11 +1,13 @@
 #include <atomic>
+#include <functional>
 
 #include "steppe/backend/cpu/kernels/attention/scores.h"
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
 #include "steppe/backend/cpu/runtime/parallel.h"
 
 // The weights are computed again, a block at a time. With dW = grad @ value^T, the scores' gradient
-// is W * (dW - mean), where `mean` is the dot product of a query's grad with its output.
+// is W * (dW - mean), where `mean` is the sum of W * dW over a query's keys. If those take several
+// blocks, it is found beforehand, as the dot product of the query's grad with its output.
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace attention {
 namespace {
@@ -91,7 +93,7 @@ class BackwardWorker {
     if (wants_key) {
       read_rows(Matrix(query_rows_, p_.depth), p_.rows_of(p_.query, panel), panel, p_.depth);
     }
-    find_means(panel);
+    if (!p_.has_one_block(panel)) find_means(panel);
     const T* statistics = call_.in.statistics.template as<T>() + 2 * panel.first_row;
     const int64_t period = panel.is_thin() ? panel.width - 1 : -1;
     for (int64_t lane = 0; lane < panel.line; ++lane) {
@@ -129,11 +131,15 @@ class BackwardWorker {
     std::fill(slopes + block.keys * panel.width, slopes + count, T(0));
     const T* factors = p_.state.present() ? scorer_.dropout_factors(block) : nullptr;
     const Exponential<T> exponential(boost_);
+    const bool has_all_keys = p_.has_one_block(panel);
+    const auto dropped = [factors](Vec<T> x, int64_t at) {
+      return factors != nullptr ? x * Vec<T>::load(factors + at) : x;
+    };
     for (int64_t lane = block.first_lane; lane < line; lane += kLanes<T>) {
-      const Vec<T> offset = Vec<T>::load(maxima_ + lane), mean = Vec<T>::load(means_ + lane);
-      const Vec<T> inverse = Vec<T>::load(inverses_ + lane);
+      const Vec<T> offset = Vec<T>::load(maxima_ + lane), inverse = Vec<T>::load(inverses_ + lane);
+      Vec<T> sum = T(0);
       for (int64_t first = lane; first < count; first += kLinesInStep * line) {
-        Vec<T> x[kLinesInStep];
+        Vec<T> x[kLinesInStep], part = T(0);
 #pragma GCC unroll 4
         for (int i = 0; i < kLinesInStep; ++i) {
           x[i] = Vec<T>::load(weights + first + i * line) - offset;
@@ -143,14 +149,18 @@ class BackwardWorker {
         for (int i = 0; i < kLinesInStep; ++i) {
           const int64_t at = first + i * line;
           const Vec<T> weight = x[i] * inverse;
-          Vec<T> kept = weight, slope = Vec<T>::load(slopes + at);
-          if (factors != nullptr) {
-            kept = kept * Vec<T>::load(factors + at);
-            slope = slope * Vec<T>::load(factors + at);
-          }
-          kept.store(weights + at);
-          (weight * (slope - mean)).store(slopes + at);
+          weight.store(weights + at);
+          if (has_all_keys) part = fma(weight, dropped(Vec<T>::load(slopes + at), at), part);
         }
+        sum = sum + part;
+      }
+      const Vec<T> mean = has_all_keys ? across_keys(panel, sum, std::plus()) * (1 / boost_)
+                                       : Vec<T>::load(means_ + lane);
+#pragma GCC unroll 2
+      for (int64_t at = lane; at < count; at += line) {
+        const Vec<T> weight = Vec<T>::load(weights + at);
+        (weight * (dropped(Vec<T>::load(slopes + at), at) - mean)).store(slopes + at);
+        if (factors != nullptr) dropped(weight, at).store(weights + at);
       }
     }
   }

@@ -70,7 +70,7 @@ class RunningSoftmax {
   bool finish(T boost, T* statistics) {
     Vec<T> faults = T(0);
     for (int64_t lane = 0; lane < panel_.line; lane += kLanes<T>) {
-      const Vec<T> total = across_keys(Vec<T>::load(totals_ + lane), std::plus());
+      const Vec<T> total = across_keys(panel_, Vec<T>::load(totals_ + lane), std::plus());
       const Vec<T> inverse = select(total == 0, 0, 1 / total);
       update_sums(lane, inverse, [&](Vec<T> sum, Vec<T> factor) {
         faults = faults | (sum - sum);
@@ -90,18 +90,6 @@ class RunningSoftmax {
   // A query that has seen no key has weights of zero.
   static Vec<T> offset_for(Vec<T> maximum) { return select(maximum == -kInfinity<T>, 0, maximum); }
 
-  // Combines the lanes of a thin panel that belong to one row.
-  template <class Combine>
-  HWY_INLINE Vec<T> across_keys(Vec<T> x, const Combine& combine) const {
-    using Index = hwy::MakeSigned<T>;
-    for (int64_t distance = panel_.width; distance < kLanes<T>; distance *= 2) {
-      const Vec<Index> others =
-          Vec<Index>(hn::Iota(Tag<Index>(), 0)) ^ static_cast<Index>(distance);
-      x = combine(x, Vec<T>(hn::TableLookupLanes(x.raw, hn::IndicesFromVec(Tag<T>(), others.raw))));
-    }
-    return x;
-  }
-
   // It may miss a NaN, whose weight spoils the row in any case.
   HWY_INLINE Vec<T> largest_of(const T* scores, int64_t count) const {
     const auto larger = [](Vec<T> a, Vec<T> b) { return max_of_numbers(a, b); };
@@ -113,7 +101,7 @@ class RunningSoftmax {
       if constexpr (kLinesInStep == 4) x = larger(x, larger(at(2), at(3)));
       largest = larger(x, largest);
     }
-    return across_keys(largest, larger);
+    return across_keys(panel_, largest, larger);
   }
 
   // Replaces the sums of one vector of rows by update(sum, that row's factor).

@@ -88,6 +88,12 @@ struct Problem {
     }
   }
 
+  bool has_one_block(const Panel& panel) const {
+    int blocks = 0;
+    for_each_block(panel, 0, std::min(keys, kBlockKeys + 1), [&](const Block&) { ++blocks; });
+    return blocks == 1;
+  }
+
   // Causal work grows along a head, so items are taken from both of its ends in turn. Any range of
   // them then costs about the same.
   int64_t balanced(int64_t turn, int64_t count) const {

@@ -54,6 +54,17 @@ inline int64_t lines_of(const Panel& panel, const Block& block) {
                   kLinesInStep);
 }
 
+// Combines the lanes of a thin panel that belong to one row.
+template <class T, class Combine>
+HWY_INLINE Vec<T> across_keys(const Panel& panel, Vec<T> x, const Combine& combine) {
+  using Index = hwy::MakeSigned<T>;
+  for (int64_t distance = panel.width; distance < kLanes<T>; distance *= 2) {
+    const Vec<Index> others = Vec<Index>(hn::Iota(Tag<Index>(), 0)) ^ static_cast<Index>(distance);
+    x = combine(x, Vec<T>(hn::TableLookupLanes(x.raw, hn::IndicesFromVec(Tag<T>(), others.raw))));
+  }
+  return x;
+}
+
 // Copy a panel's rows from and to an operand.
 void read_rows(const Matrix& target, const Heads& source, const Panel& panel, int64_t columns);
 void write_rows(const Heads& target, const Matrix& source, const Panel& panel, int64_t columns);
