@@ -63,7 +63,7 @@ def check_addmm(rows, depth, columns, layouts, dtype, addend_shape):
 
 
 def test_sums_of_whole_numbers_are_exact(unit):
-    sizes = st.one_of(st.integers(5, 70), st.sampled_from([97, 130, 301]))
+    sizes = st.one_of(st.integers(32, 70), st.sampled_from([9, 15, 17, 97, 130, 301]))
 
     @settings(max_examples=60, derandomize=True, deadline=None, database=None)
     @given(sizes, sizes, sizes, st.tuples(*[st.sampled_from(LAYOUTS)] * 3), st.data())
@@ -76,7 +76,7 @@ def test_sums_of_whole_numbers_are_exact(unit):
     check()
 
 
-@pytest.mark.parametrize("shape", [(700, 1101, 330), (40, 2501, 700), (300, 67, 5)], ids=str)
+@pytest.mark.parametrize("shape", [(700, 1101, 330), (40, 2501, 700), (300, 67, 11)], ids=str)
 @pytest.mark.parametrize("layout", ["contiguous", "transposed"])
 def test_products_of_several_blocks_are_exact(shape, layout, unit):
     check_addmm(*shape, [layout] * 3, "bfloat16", shape[2:])
@@ -202,13 +202,13 @@ def test_amx_is_off_unless_it_is_asked_for():
 
 CONVOLUTIONS = [
     ((3, 3, 37, 41), (70, 3, 7, 7), {"stride": 2, "padding": 3}),
-    ((2, 33, 7, 7), (40, 33, 3, 3), {"padding": 1}),
-    ((2, 32, 15, 14), (48, 32, 3, 3), {"stride": 2, "padding": 1}),
-    ((4, 50, 9, 9), (48, 50, 1, 1), {"stride": 2, "padding": 1}),
-    ((2, 30, 12, 13), (64, 15, 2, 3), {"dilation": (3, 2), "padding": (4, 0), "groups": 2}),
-    ((3, 17, 200), (19, 17, 5), {"stride": 3, "padding": 7}),
-    ((2, 16, 5, 6, 7), (32, 16, 3, 2, 3), {"stride": (2, 1, 2), "padding": (1, 0, 2)}),
-    ((3, 16, 260, 260), (16, 16, 2, 2), {"stride": 2}),
+    ((2, 63, 7, 7), (70, 63, 3, 3), {"padding": 1}),
+    ((6, 65, 17, 18), (80, 65, 3, 3), {"stride": 2, "padding": 1}),
+    ((4, 50, 29, 29), (48, 50, 1, 1), {"stride": 2, "padding": 1}),
+    ((3, 66, 15, 17), (80, 33, 2, 3), {"dilation": (3, 2), "padding": (4, 0), "groups": 2}),
+    ((3, 17, 900), (33, 17, 5), {"stride": 3, "padding": 7}),
+    ((4, 16, 7, 6, 9), (32, 16, 3, 2, 3), {"stride": (2, 1, 2), "padding": (1, 0, 2)}),
+    ((3, 16, 230, 230), (32, 16, 2, 2), {"stride": 2}),
     ((1, 130, 15, 15), (129, 130, 2, 2), {}),
 ]
 
@@ -232,7 +232,7 @@ def test_convolutions_of_whole_numbers_are_exact(images, filters, options, layou
 
 @pytest.mark.parametrize(("first", "second"), TINY)
 def test_a_flush_never_shows_in_a_convolution(first, second, unit):
-    x, weight = whole_numbers((2, 16, 12, 12), 0), whole_numbers((32, 16, 2, 2), 1) * 2.0**second
+    x, weight = whole_numbers((2, 16, 25, 25), 0), whole_numbers((32, 16, 2, 2), 1) * 2.0**second
     x[-1] *= 2.0**first
     want = torch.nn.functional.conv2d(torch.tensor(x), torch.tensor(weight)).numpy()
     got = F.conv2d(tensor_of(x, "bfloat16"), tensor_of(weight, "bfloat16"))

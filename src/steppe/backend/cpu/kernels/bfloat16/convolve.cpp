@@ -234,7 +234,12 @@ int parts_for(const Convolution& conv, const PairKernel& kernel) {
   // Winograd's algorithm saves more than half, unless there are too few pixels to repay its
   // weights.
   if (kernel.speedup <= 2 && pixels > 128 && suits_winograd(conv)) return 0;
-  return pixels >= 8 && pixels * depth * weight.sizes[0] >= 1 << 16 ? 1 : 0;
+  // Copying a window must be repaid by its filters, and reordering a filter by its pixels.
+  const int64_t weights = weight.sizes[0] * depth;
+  const bool repays =
+      (weight.sizes[0] >= 32 || depth >= 256) && (pixels >= 96 || weights >= 1 << 18);
+  // Groups run in turn, so each must keep the threads busy.
+  return repays && pixels >= 8 && pixels * weights >= (conv.groups > 1 ? 2 : 1) << 21 ? 1 : 0;
 }
 
 }  // namespace

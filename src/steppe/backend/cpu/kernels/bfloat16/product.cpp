@@ -51,7 +51,7 @@ bool multiply_item(const Product& p, const PairKernel& kernel, int parts) {
 }  // namespace
 
 bool multiply_by_pairs(const Product& product, const BatchAxes& batch) {
-  if (product.depth < 8) return false;
+  if (product.depth < 32) return false;
   const PairKernel* kernel = pair_kernel();
   if (kernel == nullptr) return false;
   // Vectors run along the result's contiguous side, unless that is far too short.

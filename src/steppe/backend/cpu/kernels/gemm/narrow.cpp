@@ -204,8 +204,7 @@ bool multiply_few_narrow_rows(const Product& product, const BatchAxes& batch) {
   if (dtype != DType::Float16 && dtype != DType::BFloat16) return false;
   Product p = product;
   if (turned) p.transpose();
-  const bool has_runs =
-      p.b.row_stride == 1 ? p.depth >= 32 : p.b.column_stride == 1 && p.columns >= 32;
+  const bool has_runs = p.b.row_stride == 1 ? p.depth >= 32 : p.b.column_stride == 1;
   if (!has_runs || p.rows > kMostNarrowRows || p.columns < 16 || p.columns * p.depth < 2048) {
     return false;
   }
