@@ -159,6 +159,13 @@ def test_angles_that_cancel_most(name, dtype):
     assert_accurate(run(name, x), REFERENCES[name](widened(x)), x)
 
 
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
+def test_large_angles_of_float32(name):
+    right_angles = np.arange(2**19, 2**24, 97) * (np.pi / 2)
+    x = np.concatenate([right_angles, right_angles + np.pi / 4]).astype(np.float32)
+    assert_accurate(run(name, x), REFERENCES[name](widened(x)), x)
+
+
 @each_float
 @pytest.mark.parametrize("name", ["sin", "cos", "exp", "log"])
 def test_result_does_not_depend_on_neighbours(name, dtype):

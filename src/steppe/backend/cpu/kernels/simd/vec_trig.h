@@ -39,6 +39,35 @@ HWY_INLINE Angle<T> reduce_near_angle(Vec<T> x) {
   return {quadrant, fnma(n, kStep * kHalfPi[2], fnma(n, kStep * kHalfPi[1], head))};
 }
 
+// Below this, a size needs no table. Floats can count its quadrants exactly.
+template <class T>
+inline constexpr T kHugeAngle = per_type<T>(0x1p24, kFarAngle<T>);
+
+// Gives what reduce_near_angle does below kFarAngle. Beyond it, one part of 2 / pi would miscount
+// the quadrants, and pi / 2 needs a fourth.
+template <int kStep>
+HWY_INLINE Angle<float> reduce_size(Vec<float> size) {
+  constexpr auto& kHalfPi = Tables<float>::kHalfPi;
+  constexpr auto& kWide = Tables<double>::kHalfPi;
+  constexpr auto kFourthPart =
+      static_cast<float>(kWide[0] - kHalfPi[0] - kHalfPi[1] - kHalfPi[2] + kWide[1]);
+  constexpr double kInverse = 1 / (kStep * kWide[0]);
+  constexpr auto kHigh = static_cast<float>(kInverse), kLow = static_cast<float>(kInverse - kHigh);
+  const Mask<float> is_far = size >= kFarAngle<float>;
+  const Vec<float> guess = fma(size, kHigh, kRounder<float>) - kRounder<float>;
+  const Vec<float> miscount = rint(fma(size, kLow, fma(size, kHigh, -guess)));
+  const Vec<float> n = select(is_far, guess + miscount, guess);
+  const Vec<float> head = fnma(n, kStep * kHalfPi[0], size);
+  const Vec<float> r = fnma(n, kStep * kHalfPi[2], fnma(n, kStep * kHalfPi[1], head));
+  const Vec<std::int32_t> quadrant = hn::NearestInt(n.raw);
+  return {quadrant.as<float>(), select(is_far, fnma(n, kStep * kFourthPart, r), r)};
+}
+
+template <int kStep>
+HWY_INLINE Angle<double> reduce_size(Vec<double> size) {
+  return reduce_near_angle<kStep>(size);
+}
+
 // Payne and Hanek's reduction: the leading bits of 2 / pi only add whole turns to a large x, so a
 // table has 2 / pi without them, for each run of 16 exponents. This is one part of it for each x.
 template <class T>
@@ -115,10 +144,10 @@ template <int kStep, bool kOdd, class T, class Finish>
 HWY_INLINE Vec<T> of_reduced_angle(Vec<T> x, Finish finish) {
   if (HWY_LIKELY(all_ordinary_angles(x))) return finish(reduce_near_angle<kStep>(x));
   const Vec<T> size = select(is_tiny(x), 0, abs(x));
-  Angle<T> angle = reduce_near_angle<kStep>(size);
-  if (any(size >= kFarAngle<T>)) {
+  Angle<T> angle = reduce_size<kStep>(size);
+  if (any(size >= kHugeAngle<T>)) {
     const Angle<T> far = reduce_far_angle(size * (T(1) / kStep));
-    const Mask<T> is_far = (size >= kFarAngle<T>)&(size < kInfinity<T>);
+    const Mask<T> is_far = (size >= kHugeAngle<T>)&(size < kInfinity<T>);
     angle = {select(is_far, far.quadrant, angle.quadrant),
              select(is_far, far.r * T(kStep), angle.r)};
   }
