@@ -18,7 +18,7 @@ from steppe._C._functions import empty
 
 def storage_key(data: Tensor) -> tuple[Any, ...]:
     """What tells one storage's bytes from another's, while both are alive."""
-    return data.device, data.data_ptr(), data.numel()
+    return data.device, _C._address(data), data.numel()
 
 
 def _is_dense(tensor: Tensor) -> bool:

@@ -286,7 +286,8 @@ def test_every_algorithm_applies_the_activation(entry, dtype, activation, simd_t
                 x.view(-1)[x.numel() // 2] = 1e4  # Winograd redoes what is near an outlier
             yield run(x, w / w.numel() ** 0.5, bias)
 
-    assert "1 biases, 1 activations" in assert_replays(scenario, tolerance=1e-4).explanation
+    explanation = assert_replays(scenario, tolerance=1e-4).explanation
+    assert "1 biases" in explanation and "1 activations" in explanation
 
 
 def test_a_product_that_is_used_before_its_activation_too():

@@ -36,7 +36,7 @@ Tensor block_of(nb::handle item) {
   if (!is_numpy_scalar(item.ptr())) return {};
   // In memory of its own, which a compiled function can keep as a constant.
   const Tensor borrowed = array_values(item);
-  return from_values(borrowed.data_ptr(), 1, borrowed.dtype(), {});
+  return from_values(borrowed.impl().data(), 1, borrowed.dtype(), {});
 }
 
 bool is_nested(nb::handle item) {

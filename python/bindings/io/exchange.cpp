@@ -36,13 +36,17 @@ template <class... Annotations>
 nb::object export_as(const Tensor& tensor) {
   detail::note_unrepeatable("shares a tensor's values with another library");
   // An alias, so that the array keeps the memory alive and not the tensor's grad_fn.
-  const nb::capsule owner(new Tensor(detach(tensor)),
-                          [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const nb::capsule owner(new Tensor(detach(tensor)), [](void* held) noexcept {
+    const std::unique_ptr<Tensor> exported(static_cast<Tensor*>(held));
+    exported->impl().storage->end_export();
+  });
+  tensor.impl().storage->begin_export();
   const Device device = tensor.device();
   const nb::ndarray<Annotations...> array(
-      tensor.data_ptr(), tensor.dim(), reinterpret_cast<const std::size_t*>(tensor.sizes().data()),
-      owner, tensor.strides().data(), dlpack_dtype(tensor.dtype()),
-      detail::device_type_info(device.type).dlpack_code, device.is_cpu() ? 0 : device.index);
+      tensor.impl().data(), tensor.dim(),
+      reinterpret_cast<const std::size_t*>(tensor.sizes().data()), owner, tensor.strides().data(),
+      dlpack_dtype(tensor.dtype()), detail::device_type_info(device.type).dlpack_code,
+      device.is_cpu() ? 0 : device.index);
   return nb::cast(array, nb::rv_policy::reference);
 }
 
@@ -90,7 +94,7 @@ std::uint8_t union_of_bytes(const std::uint8_t* data, IntList sizes, IntList str
 bool has_other_truth_values(const Tensor& shared) {
   if (shared.dtype() != DType::Bool || !shared.device().is_cpu() || shared.numel() == 0)
     return false;
-  const auto* bytes = static_cast<const std::uint8_t*>(shared.data_ptr());
+  const auto* bytes = reinterpret_cast<const std::uint8_t*>(shared.impl().data());
   return union_of_bytes(bytes, shared.sizes(), shared.strides()) > 1;
 }
 

@@ -41,6 +41,9 @@ Tensor storage_bytes(const Tensor& source) {
 STEPPE_BINDINGS(bind) {
   bind.root().def("_view_storage", view_storage, "source"_a, "dtype"_a, "sizes"_a, "strides"_a,
                   "offset"_a, "The source's storage in another dtype and geometry, as a new leaf.");
+  bind.root().def(
+      "_address", [](const Tensor& t) { return reinterpret_cast<std::intptr_t>(t.impl().data()); },
+      "As data_ptr, but only to tell tensors apart: nothing may be written through it.");
   bind.root().def("_storage_bytes", storage_bytes, "source"_a,
                   "All of the source's storage, as a uint8 tensor.");
 }

@@ -78,7 +78,7 @@ bool selects(PyObject* self) {
 bool surely_overlap(const Tensor& a, const Tensor& b) {
   if (a.is_same(b)) return true;
   return detail::may_overlap(a, b) &&
-         (a.data_ptr() == b.data_ptr() || (a.is_contiguous() && b.is_contiguous()));
+         (a.impl().data() == b.impl().data() || (a.is_contiguous() && b.is_contiguous()));
 }
 
 void check_out(const char* op, nb::handle out, nb::handle result, bool may_cast) {

@@ -11,6 +11,7 @@ class AliasStorage final : public Storage {
   explicit AliasStorage(Ref<Storage> source)
       : Storage(source->data(), source->bytes(), source->device()), original(std::move(source)) {
     mark_borrowed();
+    share_changes_with(*original);
     if (original->is_read_only()) mark_read_only();
   }
 

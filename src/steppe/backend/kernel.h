@@ -73,6 +73,8 @@ namespace steppe::detail {
   X(sgd_step, SgdStep)                        \
   X(adam_step, AdamStep)                      \
   X(fused, Fused)                             \
+  X(fused_matmul, FusedMatmul)                \
+  X(fused_conv, FusedConv)                    \
   X(chain, Chain)                             \
   X(moves, Moves)
 

@@ -28,15 +28,42 @@ class Storage : public RefCounted {
   // Counts writes, so that backward can refuse a saved tensor that has changed. Writes that race
   // may count as one, which still changes the number.
   std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
-  void count_write() { version_.store(version() + 1, std::memory_order_relaxed); }
+  void count_write() {
+    version_.store(version() + 1, std::memory_order_relaxed);
+    count_change();
+  }
+
+  // Unlike the version, this also counts writes through `.data`, and those that may have happened.
+  // It tells whether the contents are as before, unless the memory is exposed.
+  std::uint64_t changes() const { return owner_->changes_.load(std::memory_order_relaxed); }
+  void count_change() { owner_->changes_.store(changes() + 1, std::memory_order_relaxed); }
+
+  // Whether something other than a kernel can write the memory. An export lasts until it is ended,
+  // and an address that was given out lasts for ever.
+  bool is_exposed() const {
+    return owner_->borrowed_ || owner_->addressed_ || owner_->exports_ > 0;
+  }
+  void mark_addressed() { owner_->addressed_.store(true, std::memory_order_relaxed); }
+  void begin_export() { ++owner_->exports_; }
+  void end_export() {
+    count_change();
+    --owner_->exports_;
+  }
+
+ protected:
+  // For a second name of memory, with a version of its own. The subclass keeps `owner` alive.
+  void share_changes_with(Storage& owner) { owner_ = &owner; }
 
  private:
   Device device_;
   bool borrowed_ = false;
   bool read_only_ = false;
+  std::atomic<bool> addressed_ = false;
+  std::atomic<int> exports_ = 0;
+  Storage* owner_ = this;
   std::byte* data_;
   std::size_t bytes_;
-  std::atomic<std::uint64_t> version_{0};
+  std::atomic<std::uint64_t> version_{0}, changes_{0};
 };
 
 }  // namespace steppe::detail

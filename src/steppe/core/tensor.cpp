@@ -44,7 +44,9 @@ Tensor alias(const Tensor& source) {
 
 // By address and not by storage, since borrowed memory can have several storages.
 bool may_overlap(const Tensor& a, const Tensor& b) {
-  const auto begin = [](const Tensor& t) { return reinterpret_cast<std::uintptr_t>(t.data_ptr()); };
+  const auto begin = [](const Tensor& t) {
+    return reinterpret_cast<std::uintptr_t>(t.impl().data());
+  };
   const auto end = [&](const Tensor& t) {
     const std::int64_t span = t.is_contiguous() ? t.numel() : extent(t.sizes(), t.strides());
     return begin(t) + span * element_size(t.dtype());
@@ -54,7 +56,7 @@ bool may_overlap(const Tensor& a, const Tensor& b) {
 }
 
 bool same_elements(const Tensor& a, const Tensor& b) {
-  return a.data_ptr() == b.data_ptr() && a.dtype() == b.dtype() && a.device() == b.device() &&
+  return a.impl().data() == b.impl().data() && a.dtype() == b.dtype() && a.device() == b.device() &&
          a.sizes() == b.sizes() && a.strides() == b.strides();
 }
 

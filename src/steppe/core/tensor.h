@@ -86,8 +86,12 @@ class Tensor {
                                   self.view_kind != detail::ViewKind::MadeWithoutGrad);
   }
 
-  // The first element, in the memory of the tensor's device.
-  void* data_ptr() const { return impl().data(); }
+  // The first element, in the memory of the tensor's device. Since writes through it go unseen, no
+  // compiled function keeps a packed copy of the tensor afterwards.
+  void* data_ptr() const {
+    impl().storage->mark_addressed();
+    return impl().data();
+  }
   template <class T>
   T* data() const {
     if (dtype() != detail::dtype_of<T>) {

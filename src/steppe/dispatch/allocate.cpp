@@ -143,7 +143,7 @@ Tensor number_as(const char* op, Scalar value, DType dtype) {
 Tensor host_values(const void* values, std::int64_t count, DType dtype) {
   Tensor result = allocate({count}, dtype, Device{});
   result.impl().is_number = true;
-  std::memcpy(result.data_ptr(), values, count * element_size(dtype));
+  std::memcpy(result.impl().data(), values, count * element_size(dtype));
   return result;
 }
 

@@ -103,9 +103,11 @@ void launch_bytes(Kernel kernel, std::span<const std::byte> params, TensorRefs o
   };
   for (const Tensor& output : outputs) {
     add(output);
-    if (output.defined() && output.impl().storage->is_read_only()) {
+    if (!output.defined()) continue;
+    if (output.impl().storage->is_read_only()) {
       fail(kernel_name(kernel), ": cannot write to a tensor that views read-only memory");
     }
+    output.impl().storage->count_change();  // the kernel may throw halfway
   }
   for (const Tensor& input : inputs) add(input);
   if (!device.is_cpu()) {

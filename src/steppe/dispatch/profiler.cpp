@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "steppe/backend/calls/elementwise.h"
-#include "steppe/backend/calls/matmul.h"
+#include "steppe/backend/calls/fused_product.h"
 #include "steppe/backend/typed_call.h"
 #include "steppe/core/error.h"
 
@@ -45,6 +45,12 @@ void count_bytes(Profile& profile, std::int64_t bytes) {
 }
 
 // `maps` has one element for each sum, in the forward direction.
+double product_flops(const KernelCall& call, const MatmulParams& params) {
+  const Operand& a = call.inputs[0];
+  const std::int64_t depth = a.sizes[a.ndim - (params.transpose_a ? 2 : 1)];
+  return 2 * static_cast<double>(call.outputs[0].numel) * static_cast<double>(depth);
+}
+
 double convolution_flops(const Operand& maps, const Operand& weight) {
   if (weight.ndim < 1 || weight.numel == 0) return 0;
   const std::int64_t taps = weight.numel / weight.sizes[0];
@@ -106,12 +112,10 @@ const char* name_of_call(const KernelCall& call) {
 
 double flops_of(const KernelCall& call) {
   switch (call.kernel) {
-    case Kernel::matmul: {
-      const CallOf<kernel::Matmul> product = typed_call<kernel::Matmul>(call);
-      const Operand& a = product.in.a;
-      const std::int64_t depth = a.sizes[a.ndim - (product.params.transpose_a ? 2 : 1)];
-      return 2 * static_cast<double>(product.out.result.numel) * static_cast<double>(depth);
-    }
+    case Kernel::matmul: return product_flops(call, typed_call<kernel::Matmul>(call).params);
+    case Kernel::fused_matmul:
+      return product_flops(call, typed_call<kernel::FusedMatmul>(call).params.matmul);
+    case Kernel::fused_conv:
     case Kernel::conv_forward: return convolution_flops(call.outputs[0], call.inputs[1]);
     case Kernel::conv_backward_input: return convolution_flops(call.inputs[0], call.inputs[1]);
     case Kernel::conv_backward_weight: return convolution_flops(call.inputs[0], call.outputs[0]);

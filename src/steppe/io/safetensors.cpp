@@ -25,7 +25,7 @@ static_assert(std::endian::native == std::endian::little, "the format is little-
 
 std::span<std::byte> bytes_of(const Tensor& packed) {
   detail::note_unrepeatable("reads or writes a file");
-  return {static_cast<std::byte*>(packed.data_ptr()),
+  return {packed.impl().data(),
           static_cast<std::size_t>(packed.numel() * element_size(packed.dtype()))};
 }
 

@@ -7,6 +7,7 @@
 #include "steppe/backend/calls/density.h"
 #include "steppe/backend/calls/elementwise.h"
 #include "steppe/backend/calls/fused.h"
+#include "steppe/backend/calls/fused_product.h"
 #include "steppe/backend/calls/index.h"
 #include "steppe/backend/calls/linalg.h"
 #include "steppe/backend/calls/matmul.h"

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 
-#include "steppe/backend/calls/activation.h"
 #include "steppe/backend/kernel.h"
 
 namespace steppe::detail {
@@ -17,7 +16,6 @@ struct ConvParams {
   std::int64_t pad_before[3];
   std::int64_t dilation[3];
   std::int64_t groups;
-  Activation activation = {};  // of conv_forward
 };
 
 namespace kernel {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "steppe/backend/calls/activation.h"
 #include "steppe/backend/kernel.h"
 #include "steppe/core/matmul_precision.h"
 
@@ -12,7 +11,6 @@ struct MatmulParams {
   MatmulPrecision precision = MatmulPrecision::Highest;
   double alpha = 1;
   double beta = 1;
-  Activation activation = {};
 };
 
 namespace kernel {

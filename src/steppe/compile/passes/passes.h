@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "steppe/backend/cpu/runtime/kept_forms.h"
 #include "steppe/compile/passes/effects.h"
 
 // The steps from a trace to a plan, in their order. Each takes time in proportion to the trace.
@@ -25,11 +26,19 @@ void forward_copies(Trace& trace);
 // Drops the calls whose outputs nothing reads, except to validate. Returns how many.
 int drop_dead_calls(Trace& trace);
 
-struct EpilogueCounts {
-  int biases = 0, activations = 0;
+// Lays the images between convolutions out with their channels last. Returns how many.
+int choose_layouts(Trace& trace);
+
+// Where a kernel may keep what it makes from the accesses that are present. Null if one may change.
+using KeptFormsOf = FunctionRef<cpu::KeptForms*(const std::vector<Access>&)>;
+
+struct ProductCounts {
+  int biases = 0, norms = 0, residuals = 0, activations = 0;
+  std::vector<cpu::KeptForms*> kept_weights;
 };
-// Moves a bias and an activation into the product or the convolution that they directly follow.
-EpilogueCounts fuse_epilogues(Trace& trace);
+// Moves a bias, a batch norm, a residual sum and an activation into the product or the convolution
+// that they directly follow, and lets it keep its weight packed.
+ProductCounts fuse_products(Trace& trace, KeptFormsOf kept_forms_of);
 
 struct FusionCounts {
   int calls = 0, loops = 0, sums = 0;

@@ -14,8 +14,8 @@ namespace steppe::detail {
 
 struct PlanSummary {
   std::size_t recorded = 0, prologue = 0;
-  int folded = 0, dead = 0, in_place = 0;
-  EpilogueCounts epilogues;
+  int folded = 0, dead = 0, in_place = 0, channels_last = 0;
+  ProductCounts products;
   FusionCounts fused;
 };
 
@@ -25,7 +25,7 @@ namespace {
 constexpr std::int64_t kLongCallElements = 32768;
 constexpr std::size_t kLargeArenaBytes = std::size_t{4} << 20;
 
-PlanSummary optimize(Trace& trace) {
+PlanSummary optimize(Trace& trace, KeptFormsOf kept_forms_of) {
   PlanSummary summary;
   summary.recorded = trace.calls.size();
   summary.folded = fold_constants(trace);
@@ -37,7 +37,8 @@ PlanSummary optimize(Trace& trace) {
     summary.prologue = hoist_host_calls(trace);
     return summary;
   }
-  summary.epilogues = fuse_epilogues(trace);
+  summary.channels_last = choose_layouts(trace);
+  summary.products = fuse_products(trace, kept_forms_of);
   summary.fused = fuse_chains(trace);
   summary.in_place = work_in_place(trace);
   spread_constants(trace);
@@ -56,10 +57,10 @@ bool has_long_call(const Trace& trace) {
 }  // namespace
 
 struct Plan::Program {
-  Program(Trace recorded, std::shared_ptr<Workspace> shared)
+  Program(Trace recorded, std::shared_ptr<Workspace> shared, std::span<const Ref<Storage>> weights)
       : workspace(std::move(shared)),
         trace(std::move(recorded)),
-        summary(optimize(trace)),
+        summary(optimize_keeping(weights)),
         is_long(has_long_call(trace)),
         placement(trace),
         frame(make_frame()) {
@@ -67,6 +68,23 @@ struct Plan::Program {
     Workspace::Lease(*workspace).lane().scratch_for(placement);
     // The plan's many small blocks keep the heap from shrinking past what the recordings freed.
     if (placement.arena_bytes >= kLargeArenaBytes) cpu::trim_heap();
+  }
+
+  PlanSummary optimize_keeping(std::span<const Ref<Storage>> weights) {
+    std::vector<Storage*> storages(trace.buffers.size());  // of each buffer that is a weight
+    for (std::size_t buffer = 0, address = 0; address < weights.size(); ++buffer) {
+      if (trace.buffers[buffer].role == Buffer::Role::Temporary) continue;
+      storages[buffer] = weights[address++].get();
+    }
+    return optimize(trace, [&](const std::vector<Access>& accesses) -> cpu::KeptForms* {
+      std::vector<Ref<Storage>> sources;
+      for (const Access& access : accesses) {
+        if (!is_present(access)) continue;
+        if (access.buffer >= std::ssize(storages) || !storages[access.buffer]) return nullptr;
+        sources.push_back(Ref<Storage>::share(storages[access.buffer]));
+      }
+      return kept.emplace_back(workspace->kept_forms_of(sources)).get();
+    });
   }
 
   std::unique_ptr<Frame> make_frame() const {
@@ -90,6 +108,7 @@ struct Plan::Program {
   }
 
   std::shared_ptr<Workspace> workspace;
+  std::vector<std::shared_ptr<cpu::KeptForms>> kept;  // what the calls' parameters point to
   Trace trace;
   PlanSummary summary;
   bool is_long;
@@ -99,8 +118,8 @@ struct Plan::Program {
   std::map<const Workspace::Lane*, std::unique_ptr<Frame>> spares;
 };
 
-Plan::Plan(Trace trace, std::shared_ptr<Workspace> workspace)
-    : program_(std::make_unique<Program>(std::move(trace), std::move(workspace))) {}
+Plan::Plan(Trace trace, std::shared_ptr<Workspace> workspace, std::span<const Ref<Storage>> weights)
+    : program_(std::make_unique<Program>(std::move(trace), std::move(workspace), weights)) {}
 
 Plan::~Plan() = default;
 
@@ -111,12 +130,17 @@ void Plan::run(void* const* addresses) const {
 
 std::string Plan::describe(bool kernels) const {
   const PlanSummary& summary = program_->summary;
+  const ProductCounts& products = summary.products;
+  const std::int64_t kept = std::ranges::count_if(products.kept_weights, cpu::KeptForms::if_usable);
   return join({"kernel calls: ", summary.recorded, " recorded, ", summary.folded, " folded, ",
                summary.dead, " dropped, ", program_->trace.calls.size(), " replayed\n"}) +
          join({"fused: ", summary.fused.calls, " calls into ", summary.fused.loops, " loops, ",
                summary.fused.sums, " with a closing sum\n"}) +
-         join({"fused into products: ", summary.epilogues.biases, " biases, ",
-               summary.epilogues.activations, " activations\n"}) +
+         join({"fused into products: ", products.biases, " biases, ", products.norms,
+               " batch norms, ", products.residuals, " residual sums, ", products.activations,
+               " activations\n"}) +
+         join({"kept packed: ", kept, " weights; channels last: ", summary.channels_last,
+               " temporaries\n"}) +
          join({"in place: ", summary.in_place, " calls; ", program_->frame->describe(), "\n"}) +
          join({"arena: ", program_->placement.arena_bytes + program_->placement.device_arena_bytes,
                " bytes", kernels ? program_->frame->times.table(program_->trace) : ""});

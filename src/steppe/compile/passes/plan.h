@@ -4,6 +4,7 @@
 #include <string>
 
 #include "steppe/compile/record/trace.h"
+#include "steppe/core/storage.h"
 
 namespace steppe::detail {
 
@@ -13,7 +14,10 @@ class Workspace;
 // one arena, which the workspace provides.
 class Plan {
  public:
-  Plan(Trace trace, std::shared_ptr<Workspace> workspace);
+  // `weights` is empty, or has an entry for each address of run(). One that is not null says that
+  // the address always lies in that storage, and that the plan only reads it.
+  Plan(Trace trace, std::shared_ptr<Workspace> workspace,
+       std::span<const Ref<Storage>> weights = {});
   ~Plan();
 
   // `addresses` has one entry for each Result and Bound buffer, in the trace's order. Threads may

@@ -25,7 +25,7 @@ class RecordingBuilder {
         recorder_(steps.locate) {
     for (const Tensor& argument : arguments) {
       before_.push_back(
-          {argument.data_ptr(), argument.requires_grad() ? edge_to(argument) : Edge()});
+          {argument.impl().data(), argument.requires_grad() ? edge_to(argument) : Edge()});
     }
   }
 
@@ -112,7 +112,7 @@ void RecordingBuilder::check_arguments() {
       expected.requires_grad = true;
       recording_.made_to_require_grad.push_back(i);
     }
-    if (!expected.fits(argument) || argument.data_ptr() != before_[i].address ||
+    if (!expected.fits(argument) || argument.impl().data() != before_[i].address ||
         (before_[i].edge.node && !same_edge(before_[i].edge, edge_to(argument)))) {
       throw Refusal("changes the shape, the memory or the grad_fn of an argument");
     }
@@ -131,7 +131,7 @@ void RecordingBuilder::add_captured(std::vector<Tensor> reached) {
     recording_.leaves_new_state |= !recorder_.memories[recorder_.memory_of(tensor)].outside;
     signature.captured.push_back(tensor);
     signature.captured_specs.emplace_back(tensor);
-    signature.captured_addresses.push_back(tensor.data_ptr());
+    signature.captured_addresses.push_back(tensor.impl().data());
     known_.push_back(tensor);
   }
 }

@@ -58,7 +58,8 @@ const TensorSpec& Signature::spec(std::size_t index) const {
 
 bool Signature::captured_state_holds() const {
   for (std::size_t i = 0; i < captured.size(); ++i) {
-    if (captured[i].data_ptr() != captured_addresses[i] || !captured_specs[i].fits(captured[i])) {
+    if (captured[i].impl().data() != captured_addresses[i] ||
+        !captured_specs[i].fits(captured[i])) {
       return false;
     }
   }

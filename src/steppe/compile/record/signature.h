@@ -75,7 +75,7 @@ struct Signature {
 };
 
 inline std::intptr_t address_of(const Tensor& tensor) {
-  return reinterpret_cast<std::intptr_t>(tensor.data_ptr());
+  return reinterpret_cast<std::intptr_t>(tensor.impl().data());
 }
 
 }  // namespace steppe::detail

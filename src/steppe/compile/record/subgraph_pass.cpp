@@ -89,7 +89,7 @@ class SubgraphPass final : public Backward {
     if (saved.view.buffer == Access::kAbsent) {
       entry.values = saved.constant;
     } else if (const Tensor& slot = slots_[saved.view.buffer].values; slot.defined()) {
-      entry.values = view_at(slot.impl().storage, slot.data_ptr(), saved.view);
+      entry.values = view_at(slot.impl().storage, slot.impl().data(), saved.view);
     } else {
       proxy.saved_released = true;
     }

@@ -230,7 +230,7 @@ class DeviceFrame final : public Frame {
         // With its widest elements aligned, all the others are.
         const std::int64_t gap = (visit.begin - visit.aligned_offset) & (kTwinAlignment - 1);
         visit.proxy = allocate_bytes(gap + visit.bytes(), placement_.device);
-        visit.in_graph = static_cast<std::byte*>(visit.proxy.data_ptr()) + gap - visit.begin;
+        visit.in_graph = visit.proxy.impl().data() + gap - visit.begin;
       }
     }
     return true;

@@ -4,8 +4,7 @@
 #include <cstdio>
 #include <numeric>
 
-#include "steppe/backend/calls/conv.h"
-#include "steppe/backend/calls/matmul.h"
+#include "steppe/backend/calls/fused_product.h"
 #include "steppe/compile/passes/effects.h"
 
 namespace steppe::detail {
@@ -45,15 +44,24 @@ std::string list_operands(const std::vector<Access>& accesses) {
   return count > kMostListed ? join({text, " and ", count - kMostListed, " more"}) : text;
 }
 
+template <class K>
+std::string fused_signature_of(const Call& call) {
+  const auto in = inputs_of<K>(call);
+  const auto params = params_of<K>(call);
+  std::string text = kernel_name(call.kernel);
+  if (is_present(in.mean)) text += "+batch_norm";
+  if (is_present(in.residual)) text += "+add";
+  if (is_present(in.slope)) text += "+prelu";
+  if (params.activation.present) text += join({"+", formula_name(params.activation.formula)});
+  return join({text, " ", list_operands({in.input, in.weight}), params.kept_weight ? " kept" : "",
+               " -> ", list_operands(call.outputs)});
+}
+
 std::string signature_of(const Call& call) {
-  Activation activation;
-  if (call.kernel == Kernel::matmul) activation = params_of<kernel::Matmul>(call).activation;
-  if (call.kernel == Kernel::conv_forward) {
-    activation = params_of<kernel::ConvForward>(call).activation;
-  }
-  std::string text = name_of_call(UnboundCall(call).get());
-  if (activation.present) text += join({"+", formula_name(activation.formula)});
-  return join({text, " ", list_operands(call.inputs), " -> ", list_operands(call.outputs)});
+  if (call.kernel == Kernel::fused_matmul) return fused_signature_of<kernel::FusedMatmul>(call);
+  if (call.kernel == Kernel::fused_conv) return fused_signature_of<kernel::FusedConv>(call);
+  return join({name_of_call(UnboundCall(call).get()), " ", list_operands(call.inputs), " -> ",
+               list_operands(call.outputs)});
 }
 
 // A blank for 0.

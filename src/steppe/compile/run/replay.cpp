@@ -1,12 +1,55 @@
 #include "steppe/compile/run/replay.h"
 
 #include "steppe/autograd/autograd.h"
+#include "steppe/autograd/data_alias.h"
 #include "steppe/graph/graph.h"
 
 namespace steppe::detail {
+namespace {
+
+// For each slot, its storage if that is a captured tensor's that should stay the same for long.
+std::vector<Ref<Storage>> steady_storages(const Recording& recording) {
+  const Signature& signature = recording.signature;
+  const std::int64_t first = std::ssize(signature.call.arguments);
+  const bool gives_gradients = !recording.graph.results.empty() || !recording.grad_owners.empty() ||
+                               !signature.grad_inputs.empty();
+  std::vector<Ref<Storage>> storages;
+  for (const Slot& slot : recording.forward.slots) {
+    Ref<Storage>& storage = storages.emplace_back();
+    const std::int64_t index = slot.which - first;
+    if (slot.kind != Slot::Kind::Known || index < 0 || index >= std::ssize(signature.captured))
+      continue;
+    const Tensor& tensor = signature.captured[index];
+    const bool is_trained = gives_gradients && tensor.requires_grad();
+    if (!is_trained && !signature.places[slot.which].written) storage = original_storage(tensor);
+  }
+  return storages;
+}
+
+// Counts a change of each memory that a replay writes, even if it ends in an error.
+class ChangeCounter {
+ public:
+  ChangeCounter(std::span<const int> written, const KnownTensors& known)
+      : written_(written), known_(known) {}
+  ChangeCounter(const ChangeCounter&) = delete;
+  ChangeCounter& operator=(const ChangeCounter&) = delete;
+  ~ChangeCounter() {
+    for (const int index : written_) known_[index].impl().storage->count_change();
+  }
+
+ private:
+  std::span<const int> written_;
+  const KnownTensors& known_;
+};
+
+}  // namespace
 
 Replay::Replay(Recording recording, const std::shared_ptr<Workspace>& workspace)
-    : recording_(std::move(recording)), forward_(std::move(recording_.forward.trace), workspace) {
+    : recording_(std::move(recording)),
+      forward_(std::move(recording_.forward.trace), workspace, steady_storages(recording_)) {
+  for (int i = 0; i < std::ssize(signature().places); ++i) {
+    if (signature().places[i].written) written_.push_back(i);
+  }
   for (const Subgraph& subgraph : recording_.graph.subgraphs) {
     backward_.emplace_back(subgraph, workspace);
   }
@@ -16,7 +59,10 @@ void Replay::run(const KnownTensors& known, Results& results) const {
   const SlotMemory memory(recording_.forward, known, recording_.refills);
   for (const int argument : recording_.made_to_require_grad) requires_grad_(known[argument]);
   for (const int written : recording_.counted_writes) known[written].impl().storage->count_write();
-  forward_.run(memory.addresses());
+  {
+    const ChangeCounter counter(written_, known);
+    forward_.run(memory.addresses());
+  }
   memory.make_values(results);
 
   for (const auto& [view, source, kind] : recording_.views) {

@@ -25,6 +25,7 @@ class Replay : public std::enable_shared_from_this<Replay> {
 
   Recording recording_;  // without its trace
   Plan forward_;
+  std::vector<int> written_;                    // the known tensors whose memory it writes
   mutable std::deque<BackwardPlans> backward_;  // for each subgraph
 };
 

@@ -28,7 +28,18 @@ std::byte* Workspace::Lane::device_arena_for(const Placement& placement) {
     arena = Tensor();
     arena = allocate({bytes}, DType::UInt8, placement.device);
   }
-  return static_cast<std::byte*>(arena.data_ptr());
+  return arena.impl().data();
+}
+
+std::shared_ptr<cpu::KeptForms> Workspace::kept_forms_of(const std::vector<Ref<Storage>>& sources) {
+  std::vector<const Storage*> key;
+  key.reserve(sources.size());
+  for (const Ref<Storage>& source : sources) key.push_back(source.get());
+  const std::lock_guard lock(kept_mutex_);
+  std::weak_ptr<cpu::KeptForms>& entry = kept_[key];
+  std::shared_ptr<cpu::KeptForms> forms = entry.lock();
+  if (!forms) entry = forms = std::make_shared<cpu::KeptForms>(sources);
+  return forms;
 }
 
 // Neither of these waits for the lock, since a forked child may lack the thread that holds it.

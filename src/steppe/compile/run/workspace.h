@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -10,7 +11,8 @@
 
 namespace steppe::detail {
 
-// The memory for temporaries that all plans of one function share. Nothing in it outlasts a replay.
+// What all plans of one function share: the memory for temporaries, in which nothing outlasts a
+// replay, and the weights that their kernels have packed.
 class Workspace {
  public:
   // What one replay at a time works in. It grows to suit the largest plan that has used it.
@@ -69,6 +71,9 @@ class Workspace {
     std::unique_ptr<Lane> spare_;
   };
 
+  // The same for each plan that asks while another still holds it.
+  std::shared_ptr<cpu::KeptForms> kept_forms_of(const std::vector<Ref<Storage>>& sources);
+
  private:
   std::unique_ptr<Lane> take_spare();
   void give_back(std::unique_ptr<Lane> spare);
@@ -77,6 +82,8 @@ class Workspace {
   std::atomic<bool> first_is_busy_ = false;
   std::mutex spares_mutex_;
   std::vector<std::unique_ptr<Lane>> spares_;
+  std::mutex kept_mutex_;
+  std::map<std::vector<const Storage*>, std::weak_ptr<cpu::KeptForms>> kept_;
 };
 
 }  // namespace steppe::detail

@@ -166,10 +166,10 @@ void prepare_parameters(Density density, std::span<Tensor> parameters, bool vali
   for (std::size_t k = 0; k < parameters.size(); ++k) {
     Tensor& parameter = parameters[k];
     if (parameter.impl().is_number) {
-      const Scalar given = load_scalar(parameter.data_ptr(), parameter.dtype());
+      const Scalar given = load_scalar(parameter.impl().data(), parameter.dtype());
       parameter = allocate({}, dtype, Device{});
-      store_scalar(family, parameter.data_ptr(), dtype, given);
-      numbers[k + 1] = load_scalar(parameter.data_ptr(), dtype).to_double();
+      store_scalar(family, parameter.impl().data(), dtype, given);
+      numbers[k + 1] = load_scalar(parameter.impl().data(), dtype).to_double();
     } else {
       all_numbers = false;
       if (!is_floating(parameter.dtype())) parameter = to(parameter, dtype);

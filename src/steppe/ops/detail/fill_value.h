@@ -16,7 +16,7 @@ inline Tensor fill_value_for(const char* op, Scalar value, const Tensor& target)
 // A 0-d tensor must fit too. It is checked where that costs no wait for a GPU, and no plan.
 inline void check_fill_tensor(const char* op, const Tensor& value, DType dtype) {
   if (value.dtype() == dtype || !value.device().is_cpu() || observer()) return;
-  check_range(op, load_scalar(value.data_ptr(), value.dtype()), dtype);
+  check_range(op, load_scalar(value.impl().data(), value.dtype()), dtype);
 }
 
 }  // namespace steppe::detail

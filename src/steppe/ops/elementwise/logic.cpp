@@ -80,7 +80,7 @@ Tensor fill_value(const Tensor& input, const Tensor& mask, const Tensor& value) 
 // A number that `where` may choose must fit the result. As in PyTorch, half precision rounds it.
 void check_choice(const Tensor& choice, const Tensor& rival) {
   if (!choice.impl().is_number) return;
-  const Scalar value = load_scalar(choice.data_ptr(), choice.dtype());
+  const Scalar value = load_scalar(choice.impl().data(), choice.dtype());
   if (std::fabs(value.to_double()) <= INT8_MAX) return;
   const DType dtype = common_dtype({choice, rival});
   if (!is_half(dtype)) check_range("where", value, dtype);

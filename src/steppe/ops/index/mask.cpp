@@ -87,7 +87,7 @@ Tensor masked_scatter_(const Tensor& input, const Tensor& mask, const Tensor& so
   const Tensor flat = flatten(input);
   put_along_(flat, 0, positions, narrow(flatten(source), 0, 0, positions.numel()));
   // An input that could not be flattened in place was written in a copy.
-  if (flat.data_ptr() != input.data_ptr()) copy_(input, view(flat, input.sizes()));
+  if (flat.impl().data() != input.impl().data()) copy_(input, view(flat, input.sizes()));
   return input;
 }
 

@@ -268,7 +268,7 @@ void set_item(const Tensor& target, std::span<const Subscript> subscripts, const
   }
   put_along_(rows, flat.first, flat.index, values, accumulates);
   // Dimensions that could not be merged in place were written in a copy.
-  if (rows.data_ptr() != flat.source.data_ptr())
+  if (rows.impl().data() != flat.source.impl().data())
     copy_(flat.source, view(rows, flat.source.sizes()));
 }
 

@@ -136,7 +136,7 @@ void Generator::set_state(const Tensor& state) const {
     fail("set_state: expected ", kStateBytes, " bytes, but got ", state.numel());
   }
   std::uint64_t words[2];
-  std::memcpy(words, contiguous(state).data_ptr(), kStateBytes);
+  std::memcpy(words, contiguous(state).impl().data(), kStateBytes);
   state_->seed = words[0];
   state_->draws = words[1];
 }

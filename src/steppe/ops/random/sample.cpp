@@ -186,7 +186,7 @@ Tensor bernoulli_(const Tensor& target, const TensorOrScalar& probability,
     if (is_floating(target.dtype())) record_zero_gradient("BernoulliBackward1", values, chance);
     return copy_(target, values);
   }
-  const double p = load_scalar(chance.data_ptr(), chance.dtype()).to_double();
+  const double p = load_scalar(chance.impl().data(), chance.dtype()).to_double();
   if (!(p >= 0 && p <= 1)) fail("bernoulli_: expected a probability from 0 to 1, but got ", p);
   const bool direct = target.is_contiguous() && !wants_grad(target);
   const Tensor values = direct ? target : allocate(target.sizes(), target.dtype(), target.device());

@@ -118,7 +118,7 @@ Scalar item(const Tensor& input) {
     fail("item: a tensor with ", input.numel(), " elements cannot be converted to a scalar");
   }
   note_read(input);
-  if (input.device().is_cpu()) return load_scalar(input.data_ptr(), input.dtype());
+  if (input.device().is_cpu()) return load_scalar(input.impl().data(), input.dtype());
   return item(to(alias(input), Device{}));
 }
 

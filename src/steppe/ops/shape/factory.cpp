@@ -174,7 +174,7 @@ Tensor from_values(const void* values, std::int64_t count, DType dtype, IntList 
   }
   if (!values && count > 0) fail<ErrorKind::Value>("tensor: the values are null");
   Tensor result = allocate(sizes, dtype, Device{});
-  if (count > 0) std::memcpy(result.data_ptr(), values, count * element_size(dtype));
+  if (count > 0) std::memcpy(result.impl().data(), values, count * element_size(dtype));
   if (Observer* seen_by = observer()) seen_by->filled_by_host(result);
   return result;
 }

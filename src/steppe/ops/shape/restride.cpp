@@ -111,7 +111,7 @@ Tensor view_as_dtype(const Tensor& input, DType dtype) {
   impl.dtype = dtype;
   if (from == to) return result;
   bool fits = input.dim() > 0 && input.stride(-1) == 1 &&
-              reinterpret_cast<std::uintptr_t>(input.data_ptr()) % to == 0;
+              reinterpret_cast<std::uintptr_t>(input.impl().data()) % to == 0;
   const auto rescale = [&](std::int64_t& count) {
     fits = fits && count * from % to == 0;
     count = count * from / to;

@@ -185,8 +185,6 @@ class PairConvolution {
   }
 
   void store_pixels(const SumBlock& block, const Volume& output) const {
-    if (conv_.activator)
-      conv_.activator->apply(block.sums, block.rows, block.columns, kPairColumns);
     const Matrix pixels(output.data, output.dtype, output.strides[4], output.strides[1]);
     for (int64_t done = 0, count = 0; done < block.rows; done += count) {
       int64_t pixel = block.row + done, offset = 0;
@@ -197,6 +195,7 @@ class PairConvolution {
       }
       const Matrix target = pixels.shifted(offset).from(0, block.column);
       store_sums(target, block.sums + done * kPairColumns, count, block.columns);
+      if (conv_.epilogue) conv_.epilogue->apply(target, count, block.columns);
     }
   }
 

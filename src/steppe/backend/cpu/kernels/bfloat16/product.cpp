@@ -40,8 +40,8 @@ bool multiply_item(const Product& p, const PairKernel& kernel, int parts) {
     return pack_columns(target, p.b.from(0, column), columns, layout);
   };
   const auto store = [&](const SumBlock& block) {
-    if (p.activator) p.activator->apply(block.sums, block.rows, block.columns, kPairColumns);
     store_sums(p.c.from(block.row, block.column), block.sums, block.rows, block.columns);
+    if (p.epilogue) p.epilogue->apply(p.c.from(block.row, block.column), block.rows, block.columns);
   };
   return multiply_blocked({kernel, layout, p.rows, p.columns, pack_a, pack_b, store, p.addend,
                            static_cast<float>(p.alpha), static_cast<float>(p.beta)})

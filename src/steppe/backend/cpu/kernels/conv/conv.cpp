@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "steppe/backend/cpu/block_library.h"
 #include "steppe/backend/cpu/kernels/bfloat16/convolve.h"
 #include "steppe/backend/cpu/kernels/conv/convolution.h"
 #include "steppe/backend/cpu/kernels/conv/overhang.h"
@@ -17,12 +18,8 @@
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
 
-// The depthwise algorithm skips the padding, whose zeros times a value that is not finite are NaN.
-// The border in an input's gradient is no padding, and has no terms.
 void convolve(const Convolution& conv) {
-  if (suits_depthwise(conv) && (conv.flipped || all_finite(conv.weight, conv.groups))) {
-    return convolve_depthwise(conv);
-  }
+  if (suits_depthwise(conv) && convolve_depthwise(conv)) return;
   if (suits_pointwise(conv)) return convolve_pointwise(conv);
   if (convolve_by_pairs(conv)) return;
   if (suits_winograd(conv)) return convolve_by_winograd(conv);
@@ -173,7 +170,7 @@ void convolve_phases(const Convolution& gradient, const Convolution& conv, int a
 }
 
 void compute_output(const ConvParams& params, const ProductOperands& operands,
-                    const Activator* activator) {
+                    const Fusion& fusion) {
   const auto& [output, images, weight, bias] = operands;
   const Images input(images, output);
   Convolution conv = describe(params, input.operand(), weight, output);
@@ -186,7 +183,8 @@ void compute_output(const ConvParams& params, const ProductOperands& operands,
                  channels * bias.strides[0]};
   }
   if (conv.input.numel() == 0) return fill(conv.output, conv.groups, conv.bias);
-  conv.activator = activator;
+  conv.epilogue = fusion.epilogue;
+  conv.kept = fusion.kept;
   convolve_without_overhang(conv, convolve);
 }
 
@@ -232,10 +230,25 @@ bool may_take_winograd(const Operand& weight) {
          weight.ndim >= 4 && weight.numel >= 9 * weight.sizes[0] * weight.sizes[1];
 }
 
+ProductForm forward_form(const Operand& weight) {
+  return {.terms = weight.numel / weight.sizes[0], .may_transform = may_take_winograd(weight)};
+}
+
 }  // namespace
 
-void activate(const Convolution& conv, Volume part) {
-  if (conv.activator == nullptr) return;
+KeptForms::Key weight_key(const Convolution& conv, int64_t option) {
+  const Volume& weight = conv.weight;
+  KeptForms::Key key{option,      key_of(weight.data), static_cast<int64_t>(weight.dtype),
+                     conv.groups, weight.group_stride, elementwise_flushes()};
+  for (int dim = 0; dim < Volume::kDims; ++dim) {
+    key.push_back(weight.sizes[dim]);
+    key.push_back(weight.strides[dim]);
+  }
+  return key;
+}
+
+void apply_epilogue(const Convolution& conv, Volume part) {
+  if (conv.epilogue == nullptr || part.numel() == 0) return;
   // Takes the dimensions that make one contiguous run out of the loops.
   int64_t run = 1;
   for (int dim = 0; dim < Volume::kDims; ++dim) {
@@ -254,7 +267,7 @@ void activate(const Convolution& conv, Volume part) {
           Volume row = part;
           row.shift(n * part.strides[0] + c * part.strides[1] + z * part.strides[2] +
                     y * part.strides[3]);
-          conv.activator->apply(row.data, part.sizes[4], run, part.strides[4]);
+          conv.epilogue->apply(row.data, part.sizes[4], run, part.strides[4]);
         }
       }
     }
@@ -264,12 +277,16 @@ void activate(const Convolution& conv, Volume part) {
 void conv_forward(const CallOf<kernel::ConvForward>& call) {
   const Operand &output = call.out.output, &weight = call.in.weight;
   if (output.numel == 0) return;
-  const ProductForm form{.terms = weight.numel / output.sizes[1],
-                         .activation = call.params.activation,
-                         .may_transform = may_take_winograd(weight)};
-  run_product({output, call.in.input, weight, call.in.bias}, form,
-              [&](const ProductOperands& operands, const Activator* activator) {
-                compute_output(call.params, operands, activator);
+  run_product({output, call.in.input, weight, call.in.bias}, forward_form(weight),
+              [&](const ProductOperands& operands, const Fusion& fusion) {
+                compute_output(call.params, operands, fusion);
+              });
+}
+
+void fused_conv(const CallOf<kernel::FusedConv>& call) {
+  run_product(call, forward_form(call.in.weight),
+              [&](const ProductOperands& operands, const Fusion& fusion) {
+                compute_output(call.params.conv, operands, fusion);
               });
 }
 
@@ -279,7 +296,7 @@ void conv_backward_input(const CallOf<kernel::ConvBackwardInput>& call) {
   const ProductForm form{.terms = weight.numel / gradient.sizes[1],
                          .may_transform = may_take_winograd(weight)};
   run_product({gradient, call.in.grad, weight, Operand()}, form,
-              [&](const ProductOperands& operands, const Activator* /*activator*/) {
+              [&](const ProductOperands& operands, const Fusion& /*fusion*/) {
                 compute_input_gradient(call.params, operands.result, operands.first,
                                        operands.second);
               });
@@ -291,7 +308,7 @@ void conv_backward_weight(const CallOf<kernel::ConvBackwardWeight>& call) {
   const ProductForm form{.terms = call.in.grad.numel / gradient.sizes[0],
                          .may_transform = may_take_winograd(gradient)};
   run_product({gradient, call.in.grad, call.in.input, Operand()}, form,
-              [&](const ProductOperands& operands, const Activator* /*activator*/) {
+              [&](const ProductOperands& operands, const Fusion& /*fusion*/) {
                 compute_weight_gradient(call.params, operands.result, operands.first,
                                         operands.second);
               });

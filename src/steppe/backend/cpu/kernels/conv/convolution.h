@@ -1,8 +1,9 @@
 #pragma once
 
 #include "steppe/backend/cpu/kernels/conv/volume.h"
-#include "steppe/backend/cpu/kernels/elementwise/activator.h"
+#include "steppe/backend/cpu/kernels/gemm/epilogue.h"
 #include "steppe/backend/cpu/kernels/loops/convert.h"
+#include "steppe/backend/cpu/runtime/kept_forms.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 
@@ -19,11 +20,15 @@ struct Convolution {
   int64_t pad[3] = {0, 0, 0};  // may be negative
   int64_t dilation[3] = {1, 1, 1};
   bool flipped = false;  // tap t is stored at index taps - 1 - t; never so for a weight's gradient
-  const Activator* activator = nullptr;
+  const Epilogue* epilogue = nullptr;
+  KeptForms* kept = nullptr;  // of the weight
 };
 
-// Applies the activation, if there is one, to a finished part of the output or to its staged copy.
-void activate(const Convolution& conv, Volume part);
+// Applies the epilogue, if there is one, to a finished part of the output.
+void apply_epilogue(const Convolution& conv, Volume part);
+
+// What a form of the weight follows from.
+KeptForms::Key weight_key(const Convolution& conv, int64_t option = 0);
 
 // Writes the bias of every group, or zeros if there is none.
 template <class T>
@@ -43,8 +48,13 @@ void weight_gradient_by_gemm(const Convolution& conv);
 
 // One input and one output channel in each group, with vectors across the groups.
 bool suits_depthwise(const Convolution& conv);
-void convolve_depthwise(const Convolution& conv);
+// Returns false, and does nothing, if a weight is not finite.
+bool convolve_depthwise(const Convolution& conv);
 void weight_gradient_depthwise(const Convolution& conv);
+// One of its cases. The weights are finite, and have a row of channels for each tap.
+bool suits_depthwise_3x3(const Convolution& conv);
+void convolve_depthwise_3x3(const Convolution& conv, const float* weights, int64_t tap_step,
+                            const float* bias);
 
 // Vectors along the rows of the image, for groups with too few channels to fill one.
 bool suits_rows(const Convolution& conv);

@@ -3,6 +3,7 @@
 
 #include "steppe/backend/cpu/kernels/conv/convolution.h"
 #include "steppe/backend/cpu/kernels/conv/unrolled.h"
+#include "steppe/backend/cpu/kernels/conv/volume_search.h"
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
 #include "steppe/backend/cpu/kernels/gemm/subnormals.h"
 #include "steppe/backend/cpu/runtime/allocator.h"
@@ -98,13 +99,24 @@ HWY_INLINE void filter_taps(const Tile<T>& tile, const Tap* tap, const Tap* end,
 }
 
 template <bool kWhole, class T>
-HWY_INLINE void filter_vector(const Tile<T>& tile, int64_t channel, const T* weights,
-                              const T* bias) {
+HWY_INLINE void filter_vector(const Tile<T>& tile, int64_t channel, const T* weights, const T* bias,
+                              const TileEpilogue<T>* epilogue) {
   const Tag<T> d;
-  Native<T> sums[kTilePixels];
+  Native<T> column[kTilePixels][1];
+  auto& sums = reinterpret_cast<Native<T>(&)[kTilePixels]>(column);
   STEPPE_TILE_LOOP(int i = 0; i < kTilePixels; ++i) sums[i] = hn::LoadU(d, bias + channel);
   filter_taps<kWhole, kRunTaps>(tile, tile.runs, tile.singles, channel, weights, sums);
   filter_taps<kWhole, 1>(tile, tile.singles, tile.end, channel, weights, sums);
+  if (std::is_same_v<T, float> && epilogue != nullptr) {
+    epilogue->apply(
+        column,
+        [&](const T* array, int)
+            __attribute__((always_inline)) { return Vec<T>::load(array + channel); },
+        [&](const T* residual, int i, int) __attribute__((always_inline)) {
+          residual += std::min<int64_t>(i, tile.pixels - 1) * tile.output_step + channel;
+          return Vec<T>(load_lanes<kWhole>(residual, tile.channels - channel));
+        });
+  }
   T* target = tile.output + channel;
   STEPPE_TILE_LOOP(int i = 0; i < kTilePixels; ++i, target += tile.output_step) {
     if (i == tile.pixels) break;
@@ -141,12 +153,13 @@ HWY_INLINE void correlate_vector(const Tile<T>& tile, int64_t channel, T* totals
 
 // Tiles come by value, so that no store can seem to change them.
 template <class T>
-HWY_NOINLINE void filter_tile(const Tile<T> tile, const T* weights, const T* bias) {
+HWY_NOINLINE void filter_tile(const Tile<T> tile, const T* weights, const T* bias,
+                              const TileEpilogue<T>* epilogue) {
   int64_t channel = 0;
   for (; channel + kLanes<T> <= tile.channels; channel += kLanes<T>) {
-    filter_vector<true>(tile, channel, weights, bias);
+    filter_vector<true>(tile, channel, weights, bias, epilogue);
   }
-  if (channel < tile.channels) filter_vector<false>(tile, channel, weights, bias);
+  if (channel < tile.channels) filter_vector<false>(tile, channel, weights, bias, epilogue);
 }
 
 template <class T>
@@ -329,15 +342,53 @@ class StripWorker {
   int64_t first_tile_ = 0;
 };
 
+// Filters a tile of the output itself, and applies the epilogue.
 template <class T>
-void forward_by_strips(const Convolution& conv) {
+void filter_and_finish(const Tile<T>& tile, const T* weights, const T* bias,
+                       const Epilogue& epilogue) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (const auto in_tiles = epilogue.for_tiles(tile.output, tile.channels, tile.output_step)) {
+      filter_tile(tile, weights, bias, &*in_tiles);
+      return epilogue.activate(tile.output, tile.pixels, tile.channels, tile.output_step);
+    }
+  }
+  filter_tile<T>(tile, weights, bias, nullptr);
+  epilogue.apply(tile.output, tile.pixels, tile.channels, tile.output_step);
+}
+
+template <class T>
+struct WeightsByTaps {
+  explicit WeightsByTaps(const StripPlan<T>& plan)
+      : memory(plan.taps * plan.padded_channels),
+        finite(all_finite(plan.conv.weight, plan.conv.groups)) {
+    const Convolution& conv = plan.conv;
+    if (plan.padded_channels != conv.groups)
+      std::fill_n(memory.data(), plan.taps * plan.padded_channels, 0);
+    copy_volume(plan.by_taps(memory.data()), conv.weight.joined(0, 0, conv.groups));
+  }
+
+  Scratch<T> memory;
+  bool finite;
+};
+
+template <class T>
+bool forward_by_strips(const Convolution& conv) {
   const StripPlan<T> plan(conv);
-  const Scratch<T> weights((plan.taps + 1) * plan.padded_channels);
-  T* const bias = weights.data() + plan.taps * plan.padded_channels;
-  if (plan.padded_channels != conv.groups)
-    std::fill(weights.data(), bias + plan.padded_channels, 0);
-  copy_volume(plan.by_taps(weights.data()), conv.weight.joined(0, 0, conv.groups));
-  read_bias(bias, conv);
+  const auto weights = conv.kept ? conv.kept->get<WeightsByTaps<T>>(weight_key(conv), plan)
+                                 : std::make_shared<const WeightsByTaps<T>>(plan);
+  // The padding is skipped, though its zeros times a value that is not finite are NaN. The border
+  // in an input's gradient is no padding, and has no terms.
+  if (!weights->finite && !conv.flipped) return false;
+  const Scratch<T> bias(plan.padded_channels);
+  std::fill(&bias[conv.groups], &bias[plan.padded_channels], 0);
+  read_bias(bias.data(), conv);
+  if constexpr (std::is_same_v<T, float>) {
+    if (suits_depthwise_3x3(conv)) {
+      convolve_depthwise_3x3(conv, weights->memory.data(), plan.padded_channels, bias.data());
+      return true;
+    }
+  }
+  const bool in_place = is_in_place(conv.output);
   const int64_t tasks = plan.strips * plan.slices;
   parallel_for(tasks, plan.grain(tasks), [&](int64_t task, int64_t end) {
     StripWorker<T> worker(plan);
@@ -345,12 +396,16 @@ void forward_by_strips(const Convolution& conv) {
       const int64_t slice = task % plan.slices, channel = slice * plan.slice;
       worker.stage(task / plan.slices, slice);
       worker.for_each_tile([&](const Tile<T>& tile) {
-        filter_tile(tile, weights.data() + channel, bias + channel);
+        const T* own = &weights->memory[channel];
+        in_place&& conv.epilogue ? filter_and_finish(tile, own, &bias[channel], *conv.epilogue)
+                                 : filter_tile<T>(tile, own, &bias[channel], nullptr);
       });
-      activate(conv, worker.pixels);
-      if (!is_in_place(conv.output)) copy_volume(worker.output, worker.pixels);
+      if (in_place) continue;
+      copy_volume(worker.output, worker.pixels);
+      apply_epilogue(conv, worker.output);
     }
   });
+  return true;
 }
 
 // The strips are shared among a capped number of parts, by shape alone. A part moves its recent
@@ -410,9 +465,9 @@ bool suits_depthwise(const Convolution& conv) {
          std::max(conv.input.area(), conv.output.area()) <= kMostTransposedPixels;
 }
 
-void convolve_depthwise(const Convolution& conv) {
-  conv.output.dtype == DType::Float64 ? forward_by_strips<double>(conv)
-                                      : forward_by_strips<float>(conv);
+bool convolve_depthwise(const Convolution& conv) {
+  return conv.output.dtype == DType::Float64 ? forward_by_strips<double>(conv)
+                                             : forward_by_strips<float>(conv);
 }
 
 void weight_gradient_depthwise(const Convolution& conv) {

@@ -109,6 +109,17 @@ class FilterPanels {
   int64_t area_, chunk_channels_, chunks_, panels_;
 };
 
+template <class T>
+struct PackedPanels {
+  explicit PackedPanels(const FilterPanels<T>& filter) : memory(filter.size()) {
+    filter.for_each_chunk(4, [&](int64_t group, int64_t panel, int64_t chunk) {
+      filter.pack(&memory[filter.offset(group, panel, chunk)], group, panel, chunk);
+    });
+  }
+
+  Scratch<T> memory;
+};
+
 // What both directions share: the blocks, the panels and their tables of offsets.
 template <class T>
 struct Lowering {
@@ -161,32 +172,31 @@ int64_t pixel_stride(const Volume& part) {
 template <class T>
 class GemmForward : Lowering<T> {
  public:
-  explicit GemmForward(const Convolution& convolution)
-      : Lowering<T>(convolution, thread_count()),
-        // Weights that are read once or twice are packed as they are needed, within the cache.
-        prepacked_(blocks.count() > (this->has_large_weights() ? 2 : 1)),
-        packed_(prepacked_ ? filter.size() : 0) {}
+  explicit GemmForward(const Convolution& convolution) : Lowering<T>(convolution, thread_count()) {
+    if (conv.kept != nullptr) {
+      packed_ = conv.kept->template get<PackedPanels<T>>(weight_key(conv), filter);
+    } else if (blocks.count() > (this->has_large_weights() ? 2 : 1)) {
+      // Weights that are read only once or twice are packed as they are needed, within the cache.
+      packed_ = std::make_shared<const PackedPanels<T>>(filter);
+    }
+  }
 
   void run() const {
-    if (prepacked_) {
-      filter.for_each_chunk(4, [&](int64_t group, int64_t panel, int64_t chunk) {
-        filter.pack(packed_.data() + filter.offset(group, panel, chunk), group, panel, chunk);
-      });
-    }
     const int64_t panels = filter.panels();
     const int64_t tasks = conv.groups * blocks.count() * panels;
     parallel_for(tasks, this->grain(tasks), [&](int64_t begin, int64_t end) {
       const Scratch<T> staged(blocks.staged_size());
       const Scratch<T> sums(blocks.most_pixels() * filter.stride(0));
       PixelBlocks::Margins cleared{};
-      const Scratch<T> chunk(prepacked_ ? 0 : filter.chunk_taps(0) * filter.stride(0));
+      const Scratch<T> chunk(packed_ ? 0 : filter.chunk_taps(0) * filter.stride(0));
       for (int64_t task = begin; task < end; ++task) {
         const int64_t group = task / panels / blocks.count(), panel = task % panels;
         const PixelBlocks::Block block = blocks[task / panels % blocks.count()];
         if (task == begin || panel == 0) {
           blocks.stage(staged.data(), block, conv.input.in_group(group), cleared);
         }
-        compute(block, group, panel, staged.data(), sums.data(), chunk.data());
+        const bool is_far = packed_ && (task < begin + panels || this->has_large_weights());
+        compute(block, group, panel, staged.data(), sums.data(), chunk.data(), is_far);
       }
     });
   }
@@ -195,7 +205,7 @@ class GemmForward : Lowering<T> {
   using Lowering<T>::conv, Lowering<T>::filter, Lowering<T>::blocks;
 
   void compute(const PixelBlocks::Block& block, int64_t group, int64_t panel, const T* staged,
-               T* sums, T* fresh_chunk) const {
+               T* sums, T* fresh_chunk, bool weights_are_far) const {
     const int64_t channel = panel * kPanelColumns<T>;
     const Volume output = blocks.output(block, group, channel, filter.columns(panel));
     const int64_t in_place = pixel_stride<T>(output);
@@ -213,25 +223,39 @@ class GemmForward : Lowering<T> {
       convert(bias, dtype_of<T>, 1, values.data, values.dtype, values.strides[1], product.columns);
       product.addend = bias;
     }
+    std::optional<TileEpilogue<T>> in_tiles;
+    if constexpr (std::is_same_v<T, float>) {
+      if (conv.epilogue && in_place != 0) {
+        in_tiles = conv.epilogue->for_tiles(product.c, product.columns, product.c_stride);
+      }
+    }
     for (int64_t chunk = 0; chunk < filter.chunks(); ++chunk) {
-      if (!prepacked_) filter.pack(fresh_chunk, group, panel, chunk);
+      if (!packed_) filter.pack(fresh_chunk, group, panel, chunk);
       const T* weights =
-          prepacked_ ? packed_.data() + filter.offset(group, panel, chunk) : fresh_chunk;
+          packed_ ? &packed_->memory[filter.offset(group, panel, chunk)] : fresh_chunk;
       // One channel's window can be deeper than a panel.
       const int64_t taps = filter.chunk_taps(chunk), step = even_block(taps, kPanelDepth<T>);
       for (int64_t tap = 0; tap < taps; tap += step) {
         product.depth = std::min(step, taps - tap);
         product.a_depth_offsets = this->tap_offsets.data() + filter.first_tap(chunk) + tap;
         product.b = weights + tap * product.b_stride;
+        if (weights_are_far) product.next_b = product.b + product.depth * product.b_stride;
+        if (in_tiles && chunk + 1 == filter.chunks() && tap + step >= taps) {
+          product.epilogue = &*in_tiles;
+        }
         multiply_panel(product);
         product.accumulate();
       }
     }
-    if (conv.activator) {
-      conv.activator->apply(product.c, product.rows, product.columns, product.c_stride);
+    if (in_tiles) {
+      return conv.epilogue->activate(product.c, product.rows, product.columns, product.c_stride);
     }
-    if (in_place != 0) return;
-    const Volume result = blocks.as_matrix(output, sums, product.c_stride);
+    if (in_place == 0) write(output, sums, product.c_stride);
+    apply_epilogue(conv, output);
+  }
+
+  void write(const Volume& output, T* sums, int64_t stride) const {
+    const Volume result = blocks.as_matrix(output, sums, stride);
     if (output.strides[4] != 2 || output.is_channels_last()) return copy_volume(output, result);
     // A phase of a stride is transposed first, so that neither step moves single elements.
     const Scratch<T> memory(output.numel());
@@ -240,8 +264,7 @@ class GemmForward : Lowering<T> {
     copy_volume(output, planes);
   }
 
-  bool prepacked_;
-  Scratch<T> packed_;
+  std::shared_ptr<const PackedPanels<T>> packed_;
 };
 
 // The blocks are shared among a capped number of parts, by shape alone, each with its own sums.

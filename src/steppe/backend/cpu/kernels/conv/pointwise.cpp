@@ -45,12 +45,15 @@ void convolve_pointwise(const Convolution& conv) {
                   .rows = input.area(),
                   .columns = weight.sizes[0],
                   .depth = weight.sizes[1],
-                  .activator = conv.activator};
-  BatchAxes batch{
-      {conv.groups, output.group_stride, input.group_stride, weight.group_stride,
-       bias.group_stride},
-      {input.sizes[0], output.strides[0], input.strides[0], 0, 0},
-  };
+                  .epilogue = conv.epilogue,
+                  .kept = conv.kept};
+  BatchAxes batch;
+  if (conv.groups > 1) {
+    batch.push_back({conv.groups, output.group_stride, input.group_stride, weight.group_stride,
+                     bias.group_stride});
+  }
+  if (input.sizes[0] > 1)
+    batch.push_back({input.sizes[0], output.strides[0], input.strides[0], 0, 0});
   gemm(product, batch);
 }
 

@@ -296,8 +296,8 @@ void row_forward(const Convolution& conv) {
         plan.by_columns ? filter_columns(job, worker.columns(group), weights)
                         : filter_rows(job, weights);
       }
-      activate(conv, worker.rows);
       if (!plan.in_place) copy_volume(worker.output, worker.rows);
+      apply_epilogue(conv, worker.output);
     }
   });
 }

@@ -1,6 +1,8 @@
+#include "steppe/backend/cpu/block_library.h"
 #include "steppe/backend/cpu/kernels/conv/winograd_exact.h"
 #include "steppe/backend/cpu/kernels/conv/winograd_prefetch.h"
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
+#include "steppe/backend/cpu/kernels/gemm/subnormals.h"
 #include "steppe/backend/cpu/kernels/loops/convert.h"
 #include "steppe/backend/cpu/runtime/parallel.h"
 
@@ -20,6 +22,59 @@ bool shares_filters(const Convolution& conv, int tile) {
                         element_size(compute_type(conv.output.dtype));
   return bytes <= (1 << 20) || (bytes <= (10 << 20) && count_tiles(conv, tile) > kRoundTiles);
 }
+
+// Unless its filters have a zero, a channel lacks terms only where the output is blank.
+template <class T>
+void find_noise(T* noise, const SpoiledChannels<T>& channels, int64_t column, int64_t columns) {
+  for (int64_t o = column; o < column + columns; o += kLanes<T>) {
+    const auto summary = channels.summary(o);
+    select(summary.has_zero, summary.peak * kWinogradNoise<T>, 0).store(noise + o);
+  }
+}
+
+// All the filters. At each point they are panels of the whole depth, one after the other.
+template <class T>
+struct TransformedFilters {
+  TransformedFilters(const Convolution& conv, int tile)
+      : width(round_up(conv.weight.sizes[0], kLanes<T>)),
+        stride(point_stride<T>(product_depth(conv) * width)),
+        memory((tile + 2) * (tile + 2) * stride),
+        noise(width),
+        spoiled(conv.weight.sizes[0]) {
+    constexpr int64_t kChunk = 16;
+    const int64_t depth = product_depth(conv), columns = conv.weight.sizes[0];
+    const int64_t chunks = ceil_div(depth, kChunk), panels = ceil_div(columns, kPanelColumns<T>);
+    const SpoiledChannels<T> channels(columns, chunks);
+    const int64_t chunk_size = kChunk * std::min(width, kPanelColumns<T>);
+    const int64_t grain = grain_for((tile + 2) * (tile + 2) * chunk_size);
+    parallel_for(panels * chunks, grain, [&](int64_t task, int64_t end) {
+      const Scratch<T> packed(9 * chunk_size);
+      for (; task < end; ++task) {
+        const int64_t column = task / chunks * kPanelColumns<T>, k = task % chunks * kChunk;
+        const FilterChunk<T> chunk(conv, packed.data(), k, std::min(kChunk, depth - k), column,
+                                   std::min(kPanelColumns<T>, columns - column));
+        chunk.read();
+        channels.inspect(task % chunks, column, chunk.packed());
+        transform_filters(tile, chunk.packed(),
+                          points() + (column * depth + k * chunk.packed().width));
+      }
+    });
+    find_noise(noise.data(), channels, 0, columns);
+    std::fill_n(spoiled.data(), columns, false);
+    channels.for_each_run(
+        depth, [&](int64_t first, int64_t count) { std::fill_n(&spoiled[first], count, true); });
+    // What a watched run has flushed must not be kept, since the next run would not notice.
+    if (conv.kept && flushes_subnormals() && !elementwise_flushes() && met_subnormals()) {
+      throw MetSubnormals();
+    }
+  }
+
+  PointRows<T> points() const { return {memory.data(), stride}; }
+
+  int64_t width, stride;
+  Scratch<T> memory, noise;
+  Scratch<bool> spoiled;
+};
 
 template <class T>
 class WinogradForward {
@@ -43,31 +98,28 @@ class WinogradForward {
     }
   }
 
-  void run() const { shares_filters(conv_, tile_) ? run_by_blocks() : run_by_panels(); }
+  void run() const {
+    const bool by_blocks = shares_filters(conv_, tile_);
+    std::shared_ptr<const TransformedFilters<T>> filters;
+    if (conv_.kept != nullptr) {
+      filters = conv_.kept->get<TransformedFilters<T>>(weight_key(conv_, tile_), conv_, tile_);
+    } else if (by_blocks) {
+      filters = std::make_shared<const TransformedFilters<T>>(conv_, tile_);
+    }
+    const SpoiledChannels<T> spoiled_channels(columns_, 1);
+    if (filters) {
+      std::copy_n(filters->noise.data(), width_, noise_.data());
+      for (int64_t o = 0; o < columns_; ++o) {
+        if (filters->spoiled[o]) spoiled_channels.spoil(o);
+      }
+    }
+    by_blocks ? run_by_blocks(filters->points()) : run_by_panels(filters.get(), spoiled_channels);
+    redo(spoiled_channels);
+  }
 
  private:
   // Threads take blocks of tiles through all the filters.
-  void run_by_blocks() const {
-    constexpr int64_t kChunk = 16;
-    const int64_t chunks = ceil_div(depth_, kChunk), panels = ceil_div(columns_, kPanelColumns<T>);
-    const SpoiledChannels<T> spoiled_channels(columns_, chunks);
-    const Scratch<T> memory(points_ * point_stride<T>(depth_ * width_));
-    const PointRows<T> filters{memory.data(), point_stride<T>(depth_ * width_)};
-    const int64_t chunk_size = kChunk * std::min(width_, kPanelColumns<T>);
-    parallel_for(panels * chunks, grain_for(points_ * chunk_size), [&](int64_t task, int64_t end) {
-      const Scratch<T> packed(9 * chunk_size);
-      for (; task < end; ++task) {
-        const int64_t column = task / chunks * kPanelColumns<T>, k = task % chunks * kChunk;
-        const FilterChunk<T> chunk(conv_, packed.data(), k, std::min(kChunk, depth_ - k), column,
-                                   std::min(kPanelColumns<T>, columns_ - column));
-        chunk.read();
-        spoiled_channels.inspect(task % chunks, column, chunk.packed());
-        transform_filters(tile_, chunk.packed(),
-                          filters + (column * depth_ + k * chunk.packed().width));
-      }
-    });
-    set_noise(spoiled_channels, 0, columns_);
-
+  void run_by_blocks(PointRows<T> filters) const {
     const int64_t row = std::max(padded_depth_, width_);
     const TileBlocks blocks(conv_, tile_, 32, thread_count());
     const int64_t stride = point_stride<T>(blocks.most_tiles() * row);
@@ -84,47 +136,50 @@ class WinogradForward {
         for (int point = 0; point < points_; ++point) {
           input.step();
           output.step();
-          multiply_block(block.tiles(), patches[point], filters[point], sums[point]);
+          for (int64_t column = 0; column < width_; column += kPanelColumns<T>) {
+            const T* panel = filters[point] + column * depth_;
+            const int64_t width = std::min(kPanelColumns<T>, width_ - column);
+            multiply_point(block.tiles(), patches[point], panel, width, sums[point] + column,
+                           width_, panel + depth_ * width);
+          }
         }
         write(blocks, block, staged.data(), summaries.data(), sums, 0, columns_);
       }
     });
-    redo(spoiled_channels);
   }
 
-  void multiply_block(int64_t tiles, const T* patches, const T* filters, T* sums) const {
+  void multiply_point(int64_t tiles, const T* patches, const T* panel, int64_t width, T* sums,
+                      int64_t sums_stride, const T* next_panel) const {
     // The transform of the sums magnifies their rounding error, so they are kept short.
     const int64_t step = even_block(depth_, 128);
-    for (int64_t column = 0; column < width_; column += kPanelColumns<T>) {
-      const int64_t width = std::min(kPanelColumns<T>, width_ - column);
-      PanelProduct<T> product{.rows = tiles,
-                              .columns = width,
-                              .a_row_stride = padded_depth_,
-                              .a_depth_stride = 1,
-                              .b_stride = width,
-                              .c = sums + column,
-                              .c_stride = width_};
-      for (int64_t k = 0; k < depth_; k += step) {
-        product.depth = std::min(step, depth_ - k);
-        product.a = patches + k;
-        product.b = filters + column * depth_ + k * width;
-        product.next_b = product.b + product.depth * width;
-        multiply_panel(product);
-        product.accumulate();
-      }
+    PanelProduct<T> product{.rows = tiles,
+                            .columns = width,
+                            .a_row_stride = padded_depth_,
+                            .a_depth_stride = 1,
+                            .b_stride = width,
+                            .c = sums,
+                            .c_stride = sums_stride};
+    for (int64_t k = 0; k < depth_; k += step) {
+      product.depth = std::min(step, depth_ - k);
+      product.a = patches + k;
+      product.b = panel + k * width;
+      product.next_b = k + step < depth_ ? product.b + step * width : next_panel;
+      multiply_panel(product);
+      product.accumulate();
     }
   }
 
-  // Threads take panels of filters through a round of tiles.
-  void run_by_panels() const {
-    const SpoiledChannels<T> spoiled_channels(columns_, 1);
+  // Threads take panels of filters through a round of tiles, and transform them unless they are
+  // given.
+  void run_by_panels(const TransformedFilters<T>* filters,
+                     const SpoiledChannels<T>& spoiled_channels) const {
     const TileBlocks blocks(conv_, tile_, 16, thread_count());
     const int64_t round_blocks = even_block(blocks.count(), kRoundTiles / blocks.most_tiles());
     const int64_t most_tiles = round_blocks * blocks.most_tiles();
     // Each chunk rereads the sums, which only many tiles make larger than its filters.
-    const int64_t chunk = count_tiles(conv_, tile_) >= 64 ? 64 : 32;
-    const int64_t panel =
-        std::min<int64_t>(kPanelColumns<T>, round_up(ceil_div(width_, thread_count()), kLanes<T>));
+    const int64_t chunk = filters ? padded_depth_ : count_tiles(conv_, tile_) >= 64 ? 64 : 32;
+    const int64_t share = round_up(ceil_div(width_, thread_count()), kLanes<T>);
+    const int64_t panel = filters ? kPanelColumns<T> : std::min(kPanelColumns<T>, share);
     const int64_t stride = point_stride<T>(most_tiles * chunk);
     const Scratch<T> memory(ceil_div(depth_, chunk) * points_ * stride);
     const PointRows<T> patches{memory.data(), stride};
@@ -147,9 +202,19 @@ class WinogradForward {
         const PointRows<T> sums{slots.data(), point_stride<T>(most_tiles * panel)};
         for (; index < end; ++index) {
           const int64_t column = index * panel, columns = std::min(panel, columns_ - column);
-          multiply_round(starts[count], patches, chunk, column, columns, sums,
-                         first == 0 ? &spoiled_channels : nullptr);
-          if (first == 0) set_noise(spoiled_channels, column, columns);
+          if (filters != nullptr) {
+            const int64_t width = round_up(columns, kLanes<T>);
+            const PointRows<T> panels = filters->points() + column * depth_;
+            for (int point = 0; point < points_; ++point) {
+              const T* next = point + 1 < points_ ? panels[point + 1] : panels[0] + width * depth_;
+              multiply_point(starts[count], patches[point], panels[point], width, sums[point],
+                             width, next);
+            }
+          } else {
+            multiply_round(starts[count], patches, chunk, column, columns, sums,
+                           first == 0 ? &spoiled_channels : nullptr);
+            if (first == 0) find_noise(noise_.data(), spoiled_channels, column, columns);
+          }
           for (int64_t i = 0; i < count; ++i) {
             write(blocks, blocks[first + i], staged.data(), &summaries[starts[i]],
                   sums + starts[i] * round_up(columns, kLanes<T>), column, columns);
@@ -157,7 +222,6 @@ class WinogradForward {
         }
       });
     }
-    redo(spoiled_channels);
   }
 
   void multiply_round(int64_t tiles, PointRows<T> patches, int64_t step, int64_t column,
@@ -207,14 +271,6 @@ class WinogradForward {
     }
   }
 
-  // Unless its filters have a zero, a channel lacks terms only where the output is blank.
-  void set_noise(const SpoiledChannels<T>& channels, int64_t column, int64_t columns) const {
-    for (int64_t o = column; o < column + columns; o += kLanes<T>) {
-      const auto summary = channels.summary(o);
-      select(summary.has_zero, summary.peak * kWinogradNoise<T>, 0).store(&noise_[o]);
-    }
-  }
-
   void write(const TileBlocks& blocks, const TileBlock& block, T* staged,
              const TileSummary<T>* summaries, PointRows<T> sums, int64_t column,
              int64_t columns) const {
@@ -237,9 +293,11 @@ class WinogradForward {
                                         bias_.data());
       }
     });
-    if (conv_.activator)
-      conv_.activator->apply(staged + width, (block.staged_pixels(block.output) - 1) * width);
     blocks.write_output(block, staged, width, column, columns);
+    if (conv_.epilogue == nullptr) return;
+    Volume part = blocks.output_of(block);
+    part.narrow(1, column, columns);
+    apply_epilogue(conv_, part);
   }
 
   void redo(const SpoiledChannels<T>& spoiled_channels) const {
@@ -249,6 +307,7 @@ class WinogradForward {
     }
     spoiled_channels.for_each_run(depth_, [&](int64_t first, int64_t count) {
       Convolution part = conv_;
+      part.kept = nullptr;  // the runs depend on the input
       part.weight.narrow(0, first, count);
       part.output.narrow(1, first, count);
       if (part.bias.data != nullptr) part.bias.narrow(1, first, count);
@@ -269,7 +328,7 @@ class WinogradForward {
 
 // Costs count multiply-adds of a vector, and what takes as long as one.
 int winograd_tile(const Convolution& conv) {
-  constexpr double kPixelTransform = 8, kFilterTransform = 5, kSetUp = 40000;
+  constexpr double kPixelTransform = 8, kFilterTransform = 5, kFetch = 20, kSetUp = 40000;
   const int64_t* taps = conv.weight.sizes;
   if (taps[3] != 3 || taps[4] != 3 || conv.stride[1] != 1 || conv.stride[2] != 1 ||
       std::min(taps[0], taps[1]) < kFewestWinogradChannels) {
@@ -284,8 +343,10 @@ int winograd_tile(const Convolution& conv) {
   int best = 0;
   for (const int tile : {2, 4}) {
     const auto tiles = static_cast<double>(count_tiles(conv, tile));
+    // Filters that are kept need no transform, but come from memory while they are multiplied.
+    const double for_each_filter = conv.kept ? std::max(tiles, kFetch) : tiles + kFilterTransform;
     const double for_each_point =
-        depth * outputs * (tiles + kFilterTransform) + kPixelTransform * tiles * (inputs + outputs);
+        depth * outputs * for_each_filter + kPixelTransform * tiles * (inputs + outputs);
     const double cost = kSetUp + (tile + 2) * (tile + 2) * for_each_point;
     if (cost < least) {
       least = cost;

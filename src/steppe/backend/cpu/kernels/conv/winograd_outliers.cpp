@@ -225,8 +225,7 @@ void SpoiledPixels<T>::redo(const int64_t* pixels, int64_t count) const {
                                         {count, outputs, 1, 1, 1},
                                         {outputs, 1, outputs, outputs, outputs}},
                              .bias = conv_.bias,
-                             .flipped = conv_.flipped,
-                             .activator = conv_.activator};
+                             .flipped = conv_.flipped};
   for (const bool gathering : {true, false}) {
     parallel_for(count, grain_for(4 * (gathering ? window_size : outputs)),
                  [&](int64_t i, int64_t end) {
@@ -238,6 +237,7 @@ void SpoiledPixels<T>::redo(const int64_t* pixels, int64_t count) const {
                      if (gathering) std::memset(window.data, 0, window_size * sizeof(T));
                      select_pixel(conv_, pixels[i], input, window, output);
                      gathering ? copy_volume(window, input) : copy_volume(output, result);
+                     if (!gathering) apply_epilogue(conv_, output);
                    }
                  });
     if (gathering) convolve_by_gemm(gathered);

@@ -247,7 +247,7 @@ class GemmPlan {
     for (int64_t i = 0; i < along.size; ++i) {
       set_b(job, p.b.shifted(i * along.b), scratch);
       multiply_panel(job);
-      if (p.activator) p.activator->apply(job.c, p.rows, p.columns, job.c_stride);
+      if (p.epilogue) p.epilogue->apply(job.c, p.rows, p.columns, job.c_stride);
       job.a += along.a;
       job.c += along.c;
       job.addend += along.addend;
@@ -340,8 +340,8 @@ class GemmPlan {
         in_span = 0;
       }
     }
-    if (p.activator) p.activator->apply(sums.data, rows, columns, sums.row_stride);
     if (stage_c_) copy_matrix(p.c.from(row, column), sums, rows, columns);
+    if (p.epilogue) p.epilogue->apply(p.c.from(row, column), rows, columns);
   }
 
   bool dots_, sweeps_, pack_a_, pack_b_, stage_c_, one_panel_;
@@ -424,15 +424,15 @@ void split_depth(const Product& p, int64_t most_parts) {
       part.b = p.b.from(index * depth, 0);
       part.c = Matrix(sums.data() + index * stride, p.columns);
       if (index > 0) part.addend = {};
-      part.activator = nullptr;
+      part.epilogue = nullptr;
       BatchAxes none;
       const GemmPlan<T> plan(part, none);
       plan.run(part, Workspace<T>(plan.scratch_size()).data());
     }
   });
   sum_parts(sums.data(), parts, stride, p.rows * p.columns);
-  if (p.activator) p.activator->apply(sums.data(), p.rows * p.columns);
   copy_matrix(p.c, Matrix(sums.data(), p.columns), p.rows, p.columns);
+  if (p.epilogue) p.epilogue->apply(p.c, p.rows, p.columns);
 }
 
 // Small products cannot each afford the calls that convert or gather their operands, so those of
@@ -442,7 +442,7 @@ class StagedBatch {
  public:
   static bool suits(const Product& p, const BatchAxis& along) {
     constexpr int64_t kMostElements = 8192;
-    return p.depth > 0 && along.size >= 4 && elements_of(p) <= kMostElements &&
+    return p.depth > 0 && !p.epilogue && along.size >= 4 && elements_of(p) <= kMostElements &&
            (is_awkward(p.a, p.rows, p.depth) || is_awkward(p.b, p.depth, p.columns));
   }
 
@@ -511,7 +511,7 @@ void gemm_in(Product& p, BatchAxes& batch) {
   for (const BatchAxis& axis : batch) count *= axis.size;
   if constexpr (std::is_floating_point_v<T>) {
     const double across = cycles_across_batch<T>(p);
-    if (count > 1 && p.depth > 0 && !p.activator && batch.back().size >= kLanes<T> &&
+    if (count > 1 && p.depth > 0 && !p.epilogue && batch.back().size >= kLanes<T> &&
         across < plan.tiny_cycles()) {
       return split_batch(p, batch, count, across, [](const Product& first, const BatchAxis& along) {
         multiply_across_batch<T>(first, along);
@@ -557,6 +557,7 @@ void gemm(Product& product, BatchAxes& batch) {
   }
   relax_strides(product);
   if (multiply_by_pairs(product, batch) || multiply_few_narrow_rows(product, batch)) return;
+  if (batch.empty() && suits_kept_panels(product)) return multiply_by_kept_panels(product);
   switch (compute_type(product.c.dtype)) {
     case DType::Float32: return gemm_in<float>(product, batch);
     case DType::Float64: return gemm_in<double>(product, batch);

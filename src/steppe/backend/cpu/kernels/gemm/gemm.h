@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "steppe/backend/cpu/kernels/elementwise/activator.h"
+#include "steppe/backend/cpu/kernels/gemm/epilogue.h"
 #include "steppe/backend/cpu/kernels/gemm/matrix.h"
 #include "steppe/core/matmul_precision.h"
 #include "steppe/core/small_vector.h"
@@ -28,7 +28,8 @@ struct Product {
   int64_t depth = 0;
   double alpha = 1;
   double beta = 1;
-  const Activator* activator = nullptr;
+  const Epilogue* epilogue = nullptr;
+  KeptForms* kept = nullptr;  // of `b`, as it was given
   MatmulPrecision precision = MatmulPrecision::Highest;
 };
 
@@ -43,5 +44,9 @@ Product batch_item(Product first, const BatchAxes& batch, int64_t index);
 // Plans, packs and threads. The bits of the result do not depend on the number of threads. Both
 // arguments are rewritten. Called from a worker, it stays on that thread.
 void gemm(Product& product, BatchAxes& batch);
+
+// One product whose `b` stays packed from call to call.
+bool suits_kept_panels(const Product& product);
+void multiply_by_kept_panels(const Product& product);
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

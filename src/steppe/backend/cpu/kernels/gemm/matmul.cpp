@@ -21,8 +21,7 @@ int64_t depth_of(const MatmulParams& params, const Operand& a) {
   return a.sizes[a.ndim - (params.transpose_a ? 2 : 1)];
 }
 
-void multiply(const MatmulParams& params, const ProductOperands& operands,
-              const Activator* activator) {
+void multiply(const MatmulParams& params, const ProductOperands& operands, const Fusion& fusion) {
   const auto& [c, a, b, addend] = operands;
 
   Product product{.c = matrix_of(c),
@@ -34,7 +33,8 @@ void multiply(const MatmulParams& params, const ProductOperands& operands,
                   .depth = depth_of(params, a),
                   .alpha = params.alpha,
                   .beta = params.beta,
-                  .activator = activator};
+                  .epilogue = fusion.epilogue,
+                  .kept = fusion.kept};
   BatchAxes batch;
   for (int from_end = c.ndim; from_end > 2; --from_end) {
     const int64_t size = c.sizes[c.ndim - from_end];
@@ -46,15 +46,25 @@ void multiply(const MatmulParams& params, const ProductOperands& operands,
   gemm(product, batch);
 }
 
+ProductForm form_of(const MatmulParams& params, const Operand& a) {
+  return {depth_of(params, a), params.alpha, params.beta};
+}
+
 }  // namespace
 
 void matmul(const CallOf<kernel::Matmul>& call) {
   if (call.out.result.numel == 0) return;
-  const auto& params = call.params;
-  const ProductForm form{depth_of(params, call.in.a), params.alpha, params.beta, params.activation};
-  run_product({call.out.result, call.in.a, call.in.b, call.in.addend}, form,
-              [&](const ProductOperands& operands, const Activator* activator) {
-                multiply(params, operands, activator);
+  run_product({call.out.result, call.in.a, call.in.b, call.in.addend},
+              form_of(call.params, call.in.a),
+              [&](const ProductOperands& operands, const Fusion& fusion) {
+                multiply(call.params, operands, fusion);
+              });
+}
+
+void fused_matmul(const CallOf<kernel::FusedMatmul>& call) {
+  run_product(call, form_of(call.params.matmul, call.in.input),
+              [&](const ProductOperands& operands, const Fusion& fusion) {
+                multiply(call.params.matmul, operands, fusion);
               });
 }
 

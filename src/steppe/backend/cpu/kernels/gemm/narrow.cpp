@@ -151,8 +151,8 @@ void finish_narrow_rows(const Product& p, float* sums, int64_t stride) {
       hn::Store(sum, d, sums + i * stride + j);
     }
   }
-  if (p.activator) p.activator->apply(sums, p.rows, p.columns, stride);
   copy_matrix(p.c, Matrix(sums, stride), p.rows, p.columns);
+  if (p.epilogue) p.epilogue->apply(p.c, p.rows, p.columns);
 }
 
 // Threads share strips of columns and parts of the depth, which are cut by shape alone.

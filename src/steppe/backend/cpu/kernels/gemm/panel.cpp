@@ -1,5 +1,6 @@
 #include "steppe/backend/cpu/kernels/gemm/panel.h"
 
+#include <algorithm>
 #include <type_traits>
 
 #include "steppe/backend/cpu/kernels/gemm/subnormals.h"
@@ -27,6 +28,19 @@ HWY_INLINE V multiply_add(V a, V b, V sum) {
     return hn::MulAdd(a, b, sum);
   }
 }
+
+// One tile's share of the next panel, which it fetches evenly over its depth.
+struct Lookahead {
+  explicit operator bool() const { return next != nullptr; }
+  HWY_INLINE void step() {
+    __builtin_prefetch(next, 0, 2);
+    __builtin_prefetch(next + half_step, 0, 2);
+    next += 2 * half_step;
+  }
+
+  const std::byte* next = nullptr;
+  int64_t half_step = 0;
+};
 
 template <class T, int kRows, int kVectors>
 class Tile {
@@ -57,6 +71,12 @@ class Tile {
       STEPPE_UNROLLED(int i = 0; i < kRows; ++i)
       sums_[i][0] = hn::Add(sums_[i][0], odd.sums_[i][0]);
     }
+    if (Lookahead next = lookahead()) {
+      for (; offset != end; ++offset, b += b_stride) {
+        next.step();
+        add_outer_product<false>(rows, *offset, b);
+      }
+    }
     for (; offset != end; ++offset, b += b_stride) add_outer_product<false>(rows, *offset, b);
   }
 
@@ -70,14 +90,10 @@ class Tile {
     const int64_t b_stride = p_.b_stride;
     const bool ragged = kVectors > 1 && last_lanes_ < kLanes<T> && p_.depth > 0;
     int64_t left = p_.depth - (ragged ? 1 : 0), offset = 0;
-    if constexpr (kPrefetchesB) {
-      // A step reads kVectors lines and fetches one, so as many tiles share the next panel.
-      if (p_.next_b != nullptr && row_ < kVectors * kRows) {
-        const T* next = p_.next_b + row_ / kRows * p_.depth * kLanes<T>;
-        for (; left > 0; --left, offset += a_stride, b += b_stride, next += kLanes<T>) {
-          __builtin_prefetch(next, 0, 2);
-          add_outer_product<false>(rows, offset, b);
-        }
+    if (Lookahead next = lookahead()) {
+      for (; left > 0; --left, offset += a_stride, b += b_stride) {
+        next.step();
+        add_outer_product<false>(rows, offset, b);
       }
     }
     for (; left > 0; --left, offset += a_stride, b += b_stride) {
@@ -111,6 +127,20 @@ class Tile {
     }
   }
 
+  HWY_INLINE void apply_epilogue() {
+    if constexpr (std::is_same_v<T, float>) {
+      if (p_.epilogue == nullptr) return;
+      const int64_t stride = p_.c_stride, first = row_ * stride;
+      p_.epilogue->apply(
+          sums_, [](const T* array, int j) __attribute__((always_inline)) {
+            return Vec<T>::load(array + j * kLanes<T>);
+          },
+          [&](const T* residual, int i, int j) __attribute__((always_inline)) {
+            return Vec<T>(load<true>(residual + first + i * stride, j));
+          });
+    }
+  }
+
   HWY_INLINE void store() const {
     const int64_t stride = p_.c_stride;
     L* c = reinterpret_cast<L*>(p_.c) + row_ * stride;
@@ -131,6 +161,20 @@ class Tile {
   static constexpr int kLast = kVectors - 1;
   // Only tiles of whole cache lines, with this much arithmetic, have instructions to spare.
   static constexpr bool kPrefetchesB = sizeof(V) == 64 && kVectors == 4 && kRows == 6;
+
+  // Tiles share the next panel by their rows, and fetch at most two lines in a step.
+  HWY_INLINE Lookahead lookahead() const {
+    if constexpr (!std::is_floating_point_v<T> || kVectors == 1 || kRows < 4) {
+      return {};
+    } else {
+      constexpr int64_t kMostRows = 48, kRowBytes = kVectors * sizeof(V);
+      if (p_.next_b == nullptr || row_ >= kMostRows) return {};
+      const int sharing = static_cast<int>(p_.rows < kMostRows ? p_.rows & ~3 : kMostRows);
+      const int share = (int{kRowBytes} + sharing - 1) / sharing;  // of a row and a step, in bytes
+      return {reinterpret_cast<const std::byte*>(p_.next_b) + row_ * share * p_.depth,
+              std::min((kRows * share + 1) / 2, 64)};
+    }
+  }
 
   template <bool kRagged>
   HWY_INLINE V load(const L* row, int j) const {
@@ -172,6 +216,7 @@ HWY_NOINLINE int64_t multiply_tiles(const PanelProduct<T>& product, int64_t row)
       tile.sum_by_strides();
     }
     tile.scale_and_add();
+    tile.apply_epilogue();
     tile.store();
     if (product.depth >= kPrefetchDepth || row % 64 >= 64 - kRows) stop_at_slow_subnormals();
   }

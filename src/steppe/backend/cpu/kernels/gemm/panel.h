@@ -1,6 +1,6 @@
 #pragma once
 
-#include "steppe/backend/cpu/kernels/simd/simd.h"
+#include "steppe/backend/cpu/kernels/gemm/tile_epilogue.h"
 
 // The register-tiled inner kernels of every matrix product, for float, double, int32_t and int64_t.
 // An element's bits depend on its own row and column alone, so threads may split those in any way.
@@ -47,6 +47,9 @@ struct PanelProduct {
 
   // If not null, a panel as large as `b` that is brought closer for the next product.
   const T* next_b = nullptr;
+
+  // If not null, what multiply_panel applies last. It starts at `c`, and is for float alone.
+  const TileEpilogue<T>* epilogue = nullptr;
 
   // Makes the next product add to what this one wrote.
   void accumulate() {

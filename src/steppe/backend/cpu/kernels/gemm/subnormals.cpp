@@ -9,6 +9,7 @@
 #include "steppe/backend/cpu/block_library.h"
 #include "steppe/backend/cpu/kernels/gemm/scaled_operand.h"
 #include "steppe/backend/cpu/kernels/simd/float_bits.h"
+#include "steppe/backend/cpu/runtime/kept_forms.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
@@ -61,12 +62,11 @@ bool shows_subnormals(const ProductOperands& operands, int64_t terms) {
 
 // Whether the run met no subnormal, and so gave IEEE's result. Operands are not flushed, since
 // x86 would then raise no flag for them.
-bool run_watched(const ProductOperands& operands, ProductKernel kernel,
-                 const Activator* activator) {
+bool run_watched(const ProductOperands& operands, ProductKernel kernel, const Fusion& fusion) {
   clear_subnormal_flags();
   const FlushScope mode(Flush::Results);
   try {
-    kernel(operands, activator);
+    kernel(operands, fusion);
   } catch (const MetSubnormals&) {
     return false;
   }
@@ -92,7 +92,7 @@ class SubnormalProduct {
       if (run_flushed() || run_scaled()) return;
     }
     // Only values from both ends of the range get here, and pay the hardware's price.
-    kernel_(operands_, nullptr);
+    kernel_(operands_, {});
   }
 
  private:
@@ -116,7 +116,7 @@ class SubnormalProduct {
   bool run_flushed() {
     const Exponents& factor = smaller().exponents();
     if (is_tiny(smaller()) || !factor.finite) return false;
-    kernel_(operands_, nullptr);
+    kernel_(operands_, {});
     const int gain = terms_ + kTransformBits + std::max(factor.largest, 0) + gain_of(form_.alpha);
     const int error = Limits::min_exponent + std::max(gain, gain_of(form_.beta));
     return result_.exponents().least > error + Limits::digits + 2;
@@ -145,7 +145,7 @@ class SubnormalProduct {
     for (int i = 0; i < 2; ++i) inputs[i] = factors[i]->scaled_up(shifts[i]);
     if (addend) inputs[2] = addend->scaled_up(shift);
     const Operand output = result_.uninitialized();
-    kernel_({output, inputs[0], inputs[1], inputs[2]}, nullptr);
+    kernel_({output, inputs[0], inputs[1], inputs[2]}, {});
     result_.write_scaled_down(shift);
     return true;
   }
@@ -163,26 +163,37 @@ HWY_NOINLINE void run_with_subnormals(const ProductOperands& operands, const Pro
   SubnormalProduct<T>(operands, form, kernel).run();
 }
 
-void run_exactly(const ProductOperands& operands, const ProductForm& form, ProductKernel kernel,
-                 const Activator* activator) {
-  if (!shows_subnormals(operands, form.terms) && run_watched(operands, kernel, activator)) return;
-  const Operand& result = operands.result;
-  result.dtype == DType::Float64 ? run_with_subnormals<double>(operands, form, kernel)
-                                 : run_with_subnormals<float>(operands, form, kernel);
-  // A result with an activation is dense.
-  if (activator != nullptr) activator->apply_on_threads(result.data, result.numel);
+// Returns whether the fusion took part.
+bool run_exactly(const ProductOperands& operands, const ProductForm& form, ProductKernel kernel,
+                 const Fusion& fusion) {
+  if (!shows_subnormals(operands, form.terms) && run_watched(operands, kernel, fusion)) return true;
+  operands.result.dtype == DType::Float64 ? run_with_subnormals<double>(operands, form, kernel)
+                                          : run_with_subnormals<float>(operands, form, kernel);
+  return false;
 }
 
 }  // namespace
 
 void run_product(const ProductOperands& operands, const ProductForm& form, ProductKernel kernel) {
+  if (!needs_watching(operands.result, form)) return kernel(operands, {});
+  run_exactly(operands, form, kernel, {});
+}
+
+void run_product(const FusedCall& call, const ProductForm& form, ProductKernel kernel) {
+  const ProductOperands operands{call.out.result, call.in.input, call.in.weight, call.in.addend};
   const bool watched = needs_watching(operands.result, form);
-  const auto run = [&](const Activator* activator) {
-    watched ? run_exactly(operands, form, kernel, activator) : kernel(operands, activator);
-  };
-  if (!form.activation.present) return run(nullptr);
-  const Activator activator(form.activation, operands.result.dtype, watched);
-  run(&activator);
+  const DType type = compute_type(operands.result.dtype);
+  Fusion fusion{.kept = KeptForms::if_usable(call.params.kept_weight)};
+  std::optional<Epilogue> epilogue;
+  if (Epilogue::is_in(call)) {
+    epilogue.emplace(call, type, watched);
+    if (!watched || !epilogue->has_tiny_factors()) fusion.epilogue = &*epilogue;
+  }
+  if (!watched) return kernel(operands, fusion);
+  const bool was_fused = run_exactly(operands, form, kernel, fusion) && fusion.epilogue != nullptr;
+  if (!epilogue || was_fused) return;
+  // In float64, the products of float32's subnormal numbers cost no more than others.
+  Epilogue(call, call.params.channels > 0 ? DType::Float64 : type, false).apply_to_all();
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "steppe/backend/cpu/kernels/elementwise/activator.h"
+#include "steppe/backend/cpu/kernels/gemm/epilogue.h"
 #include "steppe/backend/cpu/runtime/float_mode.h"
 #include "steppe/backend/cpu/runtime/widening.h"
 #include "steppe/core/function_ref.h"
@@ -23,15 +23,21 @@ struct ProductForm {
   int64_t terms;  // the most in one sum
   double alpha = 1;
   double beta = 1;
-  Activation activation = {};
   // Winograd's transforms would round away the few bits of a subnormal, on any CPU.
   bool may_transform = false;
 };
 
-// It may be stopped by an exception and called again. The activator may be null.
-using ProductKernel = FunctionRef<void(const ProductOperands&, const Activator*)>;
+// What a plan adds to a product. Either may be null.
+struct Fusion {
+  const Epilogue* epilogue = nullptr;
+  KeptForms* kept = nullptr;  // of the second operand
+};
+
+// It may be stopped by an exception and called again, on other operands and without the fusion.
+using ProductKernel = FunctionRef<void(const ProductOperands&, const Fusion&)>;
 
 void run_product(const ProductOperands& operands, const ProductForm& form, ProductKernel kernel);
+void run_product(const FusedCall& call, const ProductForm& form, ProductKernel kernel);
 
 struct MetSubnormals {};
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "steppe/backend/cpu/kernels/loops/channelwise.h"
+#include "steppe/backend/cpu/kernels/norm/channel_scaling.h"
 #include "steppe/backend/cpu/kernels/norm/deviation_floor.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
@@ -123,12 +124,7 @@ void normalize_channels(const CallOf<kernel::BatchNormForward>& call) {
   const Scratch<T> centre(channels), scale(channels), shift(channels);
   for (int64_t c = 0; c < channels; ++c) {
     inverse_std[c] = 1 / std::sqrt(variance[c] + params.eps);
-    const double factor = weight[c] * inverse_std[c];
-    centre[c] = static_cast<T>(mean[c]);
-    scale[c] = static_cast<T>(factor);
-    // What rounding took from a large mean comes back in the shift.
-    const double lost = mean[c] - centre[c];
-    shift[c] = static_cast<T>(lost == 0 ? bias[c] : bias[c] - lost * factor);
+    set_scaling(centre[c], scale[c], shift[c], mean[c], weight[c] * inverse_std[c], bias[c]);
   }
   mean.store(call.out.mean);
   inverse_std.store(call.out.inverse_std);
