@@ -48,6 +48,7 @@ class OverhangCuts {
     parallel_for(count, grain, [&](int64_t index, int64_t end) {
       for (; index < end; ++index) {
         Convolution piece = conv_;
+        if (count > 4) piece.kept = nullptr;  // each piece would keep its own copy of the taps
         int64_t rest = index;
         for (int axis = 2; axis >= 0; rest /= pieces(axis--)) {
           narrow(piece, axis, rest % pieces(axis));
