@@ -138,6 +138,16 @@ def problems(fmt: Format) -> Iterator[Problem]:
         fmt.erf_limit - 1,
         0.5,
     )
+    if fmt.name == "float":
+        yield Problem(
+            "kNormalTail",
+            "ncdf(-x) = exp(-x^2 / 2) (1 / 2 + x P(x)), up to 6",
+            lambda x: (mp.ncdf(-x) * mp.exp(x * x / 2) - 0.5) / x,
+            lambda x: x * (mp.exp(-x * x / 2) + 1e-5),
+            0,
+            6,
+            0.3,
+        )
 
 
 def rounded(value: Real, digits: int) -> Real:

@@ -62,6 +62,12 @@ STEPPE_FORMULA_INLINE V normal_cdf(V x) {
   return V(0.5) + V(0.5) * erf(zero_if_tiny(x) * V(kRootOfHalf));
 }
 
+// The same for a caller that has bell = exp(-x^2 / 2), which a value type may put to use.
+template <class V>
+STEPPE_FORMULA_INLINE V normal_cdf(V x, V /*bell*/) {
+  return normal_cdf(x);
+}
+
 // Bounds that keep the cross-entropy of a probability of 0 or 1, and its gradient, finite.
 inline constexpr double kLeastLogProbability = -100;
 inline constexpr double kLeastVariance = 1e-12F;

@@ -37,6 +37,8 @@ struct Gradual {
   friend HWY_INLINE Gradual log(Gradual a) { return log(a.vec); }
   friend HWY_INLINE Gradual log1p(Gradual a) { return log1p(a.vec); }
   friend HWY_INLINE Gradual erf(Gradual a) { return erf(a.vec); }
+  friend HWY_INLINE Gradual normal_cdf(Gradual a) { return normal_cdf(a.vec); }
+  friend HWY_INLINE Gradual normal_cdf(Gradual a, Gradual bell) { return normal_cdf(a.vec, bell.vec); }
   // clang-format on
 
   Vec<float> vec;

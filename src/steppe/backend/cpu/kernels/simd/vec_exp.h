@@ -129,4 +129,27 @@ HWY_INLINE Vec<T> erf(Vec<T> x) {
   return select(size >= 1, far | sign_bit(x), near);
 }
 
+// Beyond this, the tail of the normal distribution is far below a rounding of 1.
+inline constexpr float kNormalTailEnd = 6;
+
+// |x|, but neither beyond that nor so small that its square could underflow.
+HWY_INLINE Vec<float> bounded_size(Vec<float> x) {
+  return min_of_numbers(max_of_numbers(abs(x), 0x1p-40F), kNormalTailEnd);
+}
+
+// These replace the formulas' own, which go through erf. Their series does not wait for the
+// exponential, and GELU's gradient needs only one of those. A NaN may give any number.
+HWY_INLINE Vec<float> normal_cdf(Vec<float> x, Vec<float> bell) {
+  const Vec<float> size = bounded_size(x);
+  const Vec<float> ratio = fma(horner<0, 1>(size, Tables<float>::kNormalTail), size, 0.5F);
+  const Vec<float> tail = select(size < kNormalTailEnd, bell, 0) * ratio;
+  return select(x < 0, tail, 1 - tail);
+}
+
+HWY_INLINE Vec<float> normal_cdf(Vec<float> x) {
+  const Vec<float> size = bounded_size(x);
+  const ExpArgument<float> argument(size * (size * -0.5F));
+  return normal_cdf(x, argument.scale_in_range(argument.exp_of_r()));
+}
+
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

@@ -42,6 +42,11 @@ struct Tables<float> {
   // erf(x) = 1 - exp(P(x - 1)), from 1, within 0.45 * 2^-24
   static constexpr float kErfFar[] = {-0x1.d97fc2p+0, -0x1.51c94cp+1, -0x1.afbed2p-1,
                                       -0x1.4f72bap-5, 0x1.24cdf2p-7,  -0x1.248592p-10};
+  // ncdf(-x) = exp(-x^2 / 2) (1 / 2 + x P(x)), up to 6, within 0.23 * 2^-24
+  static constexpr float kNormalTail[] = {-0x1.98841ap-2, 0x1.fff73p-3,    -0x1.101b5cp-3,
+                                          0x1.fcb354p-5,  -0x1.a6465ep-6,  0x1.31e1ccp-7,
+                                          -0x1.727094p-9, 0x1.61a276p-11,  -0x1.f18cbcp-14,
+                                          0x1.db3c0ep-17, -0x1.0f741cp-20, 0x1.1559c4p-25};
   // The 2 parts of 2 / pi, each for 8 runs of exponents.
   static constexpr double kQuadrants[] = {
       0x1.45f306dc9c883p-1,   0x1.45f306dc9c883p-1,   -0x1.9f246c6efab58p-14,
