@@ -111,6 +111,12 @@ def test_masks_that_hide_whole_blocks_and_rows(queries):
     for seen in (places < 5, places > 2100, places < 0, places < 31 * np.arange(queries)[:, None]):
         check([*arrays, seen])
         check([*arrays, np.where(seen, 0, -math.inf)])
+    window = np.abs(places - 31 * np.arange(queries)[:, None]) < 40
+    for unit in UNITS:
+        with on_unit(unit):
+            ours, exact = ours_and_exact([*arrays, window & (places > 1900)], "bfloat16")
+        for got, want in zip(ours, exact, strict=True):
+            assert np.linalg.norm(got - want) <= ROUNDING["bfloat16"] * np.linalg.norm(want)
 
 
 def test_the_lowest_finite_mask_leaves_equal_weights():
@@ -121,7 +127,7 @@ def test_the_lowest_finite_mask_leaves_equal_weights():
 
 @pytest.mark.parametrize("queries", [1, 40])
 @pytest.mark.parametrize("special", [math.nan, math.inf, -math.inf])
-@pytest.mark.parametrize("operand", range(3))
+@pytest.mark.parametrize("operand", range(4))
 def test_specials_reach_the_same_results(queries, special, operand):
     seen = np.ones((queries, 300), bool)
     seen[:, 128:256] = False
@@ -129,8 +135,10 @@ def test_specials_reach_the_same_results(queries, special, operand):
         for masks in ([], [seen]):
             arrays = operands((2, 2, queries, 300, 8, 8), batch=1)
             arrays[operand][0, 1, place % arrays[operand].shape[2], 3] = special
-            (ours, *_), (exact, *_) = ours_and_exact([*arrays, *masks])
-            np.testing.assert_allclose(ours, exact, atol=1e-5)
+            ours, exact = ours_and_exact([*arrays, *masks])
+            np.testing.assert_allclose(ours[0], exact[0], atol=1e-5)
+            for got, want in zip(ours[1:], exact[1:], strict=True):
+                np.testing.assert_array_equal(np.isfinite(got), np.isfinite(want))
 
 
 @pytest.mark.parametrize("unit", UNITS)

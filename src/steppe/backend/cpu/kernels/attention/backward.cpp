@@ -56,11 +56,18 @@ class BackwardWorker {
       const Panel panel = p_.panel(task.group, number);
       if (p_.params.is_causal && panel.query + panel.queries <= task.first_key) continue;
       start(panel, wants_key, wants_value);
+      const bool may_skip = !wants_mask && !p_.has_one_block(panel) &&
+                            are_finite<T>(Matrix(means_, 0), 1, panel.rows);
       p_.for_each_block(panel, task.first_key, task.end_key, [&](const Block& block) {
         const Matrix keys = stage_block(staged_keys_, all_keys, panel, block, depth);
+        const Matrix values = stage_block(staged_values_, all_values, panel, block, value_depth);
+        if (scorer_.load_mask(block) && may_skip && are_finite<T>(keys, block.keys, depth) &&
+            are_finite<T>(values, block.keys, value_depth)) {
+          if (block.key == 0) std::fill_n(query_sums_, sheet_size<T>(panel, depth), T(0));
+          return;
+        }
         scorer_.score(weights_, keys, block);
-        multiply_keys(slopes_, stage_block(staged_values_, all_values, panel, block, value_depth),
-                      grads_, panel, block, value_depth);
+        multiply_keys(slopes_, values, grads_, panel, block, value_depth);
         differentiate(panel, block);
         const int64_t at = block.key - task.first_key;
         if (wants_value) {
@@ -231,7 +238,7 @@ bool backward_with(T boost, const Problem& p, const BackwardCall& call) {
   const int64_t threads = thread_count(), left_over = p.groups % threads;
   const int64_t ways = std::min(threads, left_over * std::min(blocks, p.panels));
   const int64_t shared = 7 * left_over < 5 * ways ? left_over : 0, whole = p.groups - shared;
-  std::atomic<bool> are_finite = true;
+  std::atomic<bool> all_finite = true;
   const auto run = [&](int64_t groups, int64_t each, int products, int64_t most_keys,
                        FunctionRef<Task(int64_t, int64_t)> task_at) {
     parallel_for(groups * each, p.grain(p.groups * each, products),
@@ -239,7 +246,7 @@ bool backward_with(T boost, const Problem& p, const BackwardCall& call) {
                    BackwardWorker<T> worker(p, call, boost, most_keys);
                    for (int64_t i = begin; i < end; ++i) {
                      if (!worker.run(task_at(i / each, p.balanced(i % each, each))))
-                       are_finite = false;
+                       all_finite = false;
                    }
                  });
   };
@@ -253,7 +260,7 @@ bool backward_with(T boost, const Problem& p, const BackwardCall& call) {
     const int64_t key = block * kBlockKeys;
     return Task{whole + group, 0, p.panels, key, std::min(key + kBlockKeys, p.keys), false, true};
   });
-  return are_finite;
+  return all_finite;
 }
 
 template <class T>

@@ -177,6 +177,7 @@ class ForwardWorker {
       if (paired_.start(group, panel)) {
         scorer_.start_without_queries(panel);
         return p.for_each_block(panel, begin, end, [&](const Block& block) {
+          if (scorer_.load_mask(block)) return;
           paired_.score(scores_, block);
           scorer_.hide(scores_, block);
           weigh(block);
@@ -187,11 +188,17 @@ class ForwardWorker {
     const Matrix keys = p.keys_of(p.key, group), values = p.keys_of(p.value, group);
     scorer_.start(panel);
     p.for_each_block(panel, begin, end, [&](const Block& block) {
-      scorer_.score(scores_, stage_block(staged_, keys, panel, block, p.depth), block);
+      const auto stage = [&](const Matrix& all, int64_t columns) {
+        return stage_block(staged_, all, panel, block, columns);
+      };
+      if (scorer_.load_mask(block) && are_finite<T>(stage(keys, p.depth), block.keys, p.depth) &&
+          are_finite<T>(stage(values, p.value_depth), block.keys, p.value_depth)) {
+        return;
+      }
+      scorer_.score(scores_, stage(keys, p.depth), block);
       weigh(block);
-      sum_keys(softmax.sums(), block.key > begin,
-               stage_block(staged_, values, panel, block, p.value_depth), scores_, panel, block,
-               p.value_depth);
+      sum_keys(softmax.sums(), block.key > begin, stage(values, p.value_depth), scores_, panel,
+               block, p.value_depth);
     });
   }
 
@@ -231,10 +238,10 @@ bool forward_with(T boost, const Problem& problem, const PackedKeys& packed, T* 
     return problem.panel(index / problem.panels,
                          problem.balanced(index % problem.panels, problem.panels));
   };
-  std::atomic<bool> are_finite = true;
+  std::atomic<bool> all_finite = true;
   const auto finish = [&](RunningSoftmax<T>& softmax, const Panel& panel) {
     if (!softmax.finish(boost, statistics ? statistics + 2 * panel.first_row : nullptr)) {
-      are_finite = false;
+      all_finite = false;
     }
     write_rows(problem.rows_of(problem.output, panel), as_matrix(softmax.sums(), panel, columns),
                panel, columns);
@@ -252,7 +259,7 @@ bool forward_with(T boost, const Problem& problem, const PackedKeys& packed, T* 
       if (parts == 1) finish(softmax, panel);
     }
   });
-  if (parts == 1) return are_finite;
+  if (parts == 1) return all_finite;
 
   parallel_for(panels, grain_for(parts * room), [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) {
@@ -265,7 +272,7 @@ bool forward_with(T boost, const Problem& problem, const PackedKeys& packed, T* 
       finish(whole, panel);
     }
   });
-  return are_finite;
+  return all_finite;
 }
 
 template <class T>

@@ -65,6 +65,19 @@ bool scale_values(T* values, int64_t count, T first, T second) {
 }
 
 template <class T>
+bool are_finite(const Matrix& values, int64_t rows, int64_t columns) {
+  Vec<T> faults = T(0);
+  for (int64_t row = 0; row < rows; ++row) {
+    const T* first = values.as<T>() + row * values.row_stride;
+    for (int64_t i = 0; i < columns; i += kLanes<T>) {
+      const Vec<T> x = Vec<T>::load_first(first + i, std::min(kLanes<T>, columns - i));
+      faults = faults | (x - x);
+    }
+  }
+  return all(faults == 0);
+}
+
+template <class T>
 Matrix stage_block(T* room, const Matrix& all, const Panel& panel, const Block& block,
                    int64_t columns) {
   const Matrix rows = all.from(block.key, 0);
@@ -145,12 +158,14 @@ template <class T>
 void Scorer<T>::start(const Panel& panel) {
   start_without_queries(panel);
   read_sheet(queries_, problem_.rows_of(problem_.query, panel), panel, problem_.depth);
-  scale_values<T>(queries_, sheet_size<T>(panel, problem_.depth), problem_.params.scale);
+  has_finite_queries_ =
+      scale_values<T>(queries_, sheet_size<T>(panel, problem_.depth), problem_.params.scale);
 }
 
 template <class T>
 void Scorer<T>::start_without_queries(const Panel& panel) {
   panel_ = panel;
+  has_finite_queries_ = true;
   if (problem_.mask.present()) mask_ = problem_.rows_of(problem_.mask, panel);
 }
 
@@ -164,7 +179,11 @@ template <class T>
 void Scorer<T>::hide(T* scores, const Block& block) {
   std::fill(scores + block.keys * panel_.width, scores + lines_of(panel_, block) * panel_.line,
             -kInfinity<T>);
-  if (problem_.mask.present()) add_mask(scores, block);
+  if (problem_.mask.present()) {
+    for (int64_t i = 0, count = block.keys * panel_.width; i < count; i += kLanes<T>) {
+      (Vec<T>::load(scores + i) + bias_at(i)).store(scores + i);
+    }
+  }
   if (problem_.params.is_causal && block.key + block.keys > panel_.query + 1) {
     hide_later_keys(scores, block);
   }
@@ -172,18 +191,27 @@ void Scorer<T>::hide(T* scores, const Block& block) {
 
 // A bool mask is added too, as in PyTorch, so it does not hide a NaN.
 template <class T>
-void Scorer<T>::add_mask(T* scores, const Block& block) {
+HWY_INLINE Vec<T> Scorer<T>::bias_at(int64_t index) const {
+  if (mask_.matrix.dtype != DType::Bool) return Vec<T>::load(staged_ + index);
+  return select(are_false<T>(reinterpret_cast<std::uint8_t*>(staged_) + index), -kInfinity<T>, 0);
+}
+
+template <class T>
+bool Scorer<T>::load_mask(const Block& block) {
+  if (!problem_.mask.present()) return false;
   const bool is_bool = mask_.matrix.dtype == DType::Bool;
-  const Matrix staged(staged_, is_bool ? DType::Bool : dtype_of<T>, 1, panel_.width);
   const int64_t count = round_up(block.keys * panel_.width, kLanes<T>);
-  if (panel_.rows < panel_.line) std::memset(staged_, 0, count * staged.element_bytes);
-  read_rows(staged, {mask_.matrix.from(0, block.key), mask_.step}, panel_, block.keys);
-  for (int64_t i = 0; i < count; i += kLanes<T>) {
-    const Vec<T> bias = is_bool
-                            ? select(are_false<T>(staged.as<std::uint8_t>() + i), -kInfinity<T>, 0)
-                            : Vec<T>::load(staged_ + i);
-    (Vec<T>::load(scores + i) + bias).store(scores + i);
+  if (panel_.rows < panel_.line) {
+    std::fill_n(staged_, is_bool ? ceil_div(count, sizeof(T)) : count, is_bool ? 0 : -kInfinity<T>);
   }
+  read_rows(Matrix(staged_, is_bool ? DType::Bool : dtype_of<T>, 1, panel_.width),
+            {mask_.matrix.from(0, block.key), mask_.step}, panel_, block.keys);
+  // For a thin panel, a look at the keys would take as long as their products.
+  if (panel_.is_thin() || !has_finite_queries_) return false;
+  for (int64_t i = 0; i < count; i += kLanes<T>) {
+    if (!all(bias_at(i) == -kInfinity<T>)) return false;
+  }
+  return true;
 }
 
 template <class T>
@@ -240,6 +268,7 @@ const T* Scorer<T>::dropout_factors(const Block& block) {
 
 #define STEPPE_INSTANTIATE(T)                                                                     \
   template void read_sheet(T*, const Heads&, const Panel&, int64_t);                              \
+  template bool are_finite<T>(const Matrix&, int64_t, int64_t);                                   \
   template bool scale_values(T*, int64_t, T, T);                                                  \
   template Matrix stage_block(T*, const Matrix&, const Panel&, const Block&, int64_t);            \
   template void multiply_keys(T*, const Matrix&, const T*, const Panel&, const Block&, int64_t);  \

@@ -77,6 +77,10 @@ void read_sheet(T* sheet, const Heads& source, const Panel& panel, int64_t colum
 template <class T>
 bool scale_values(T* values, int64_t count, T first, T second = 1);
 
+// For contiguous rows of T.
+template <class T>
+bool are_finite(const Matrix& values, int64_t rows, int64_t columns);
+
 // A block's rows of keys or values, in place if the products can read them there.
 template <class T>
 Matrix stage_block(T* room, const Matrix& all, const Panel& panel, const Block& block,
@@ -108,6 +112,9 @@ class Scorer {
   // For a caller that finds the scaled products itself, and needs only `hide`.
   void start_without_queries(const Panel& panel);
 
+  // Comes first for each block. Tells whether the mask hides it from a panel of finite queries. It
+  // can then be skipped, unless its keys or values have a NaN to pass on.
+  bool load_mask(const Block& block);
   void score(T* scores, const Matrix& keys, const Block& block);
   // Adds the mask. What is hidden, and the padding of the last lines, becomes minus infinity.
   void hide(T* scores, const Block& block);
@@ -115,12 +122,13 @@ class Scorer {
   const T* dropout_factors(const Block& block);
 
  private:
-  void add_mask(T* scores, const Block& block);
+  Vec<T> bias_at(int64_t index) const;
   void hide_later_keys(T* scores, const Block& block) const;
 
   const Problem& problem_;
   Panel panel_{};
   Heads mask_{};
+  bool has_finite_queries_ = true;
   T *queries_, *staged_ = nullptr;
 };
 
