@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "steppe/backend/cpu/runtime/float_mode.h"
+#include "steppe/backend/cpu/runtime/standing_team.h"
 #include "steppe/core/error.h"
 
 namespace steppe::detail::cpu {
@@ -36,6 +37,25 @@ TEST_F(ParallelFor, BringsAWorkersErrorToTheCaller) {
     if (end == 3) fail("from a worker");
   };
   EXPECT_THROW(parallel_for(3, 1, fail_on_worker), Error);
+}
+
+TEST_F(ParallelFor, WorksTheSameInATeamThatStaysTogether) {
+  std::vector<int> visits(35);
+  keep_threads_together([&] {
+    for (int round = 0; round < 20; ++round) {
+      parallel_for(7, 1, [&](std::int64_t begin, std::int64_t end) {
+        parallel_for(5 * (end - begin), 1, [&](std::int64_t first, std::int64_t last) {
+          for (std::int64_t i = first; i < last; ++i) ++visits[5 * begin + i];
+        });
+      });
+    }
+  });
+  EXPECT_EQ(std::ranges::count(visits, 20), 35);
+  const auto fail_on_worker = [](std::int64_t /*begin*/, std::int64_t end) {
+    if (end == 3) fail("from a worker");
+  };
+  EXPECT_THROW(keep_threads_together([&] { parallel_for(3, 1, fail_on_worker); }), Error);
+  EXPECT_EQ(StandingTeam::idle(), nullptr);
 }
 
 TEST_F(ParallelFor, GivesWorkersTheCallersFloatMode) {

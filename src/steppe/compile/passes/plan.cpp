@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "steppe/backend/cpu/runtime/allocator.h"
+#include "steppe/backend/cpu/runtime/standing_team.h"
 #include "steppe/compile/passes/effects.h"
 #include "steppe/compile/run/device_frame.h"
 #include "steppe/compile/run/workspace.h"
@@ -23,6 +24,8 @@ namespace {
 
 // From this many elements in one operand, a replay is long enough to let other threads work.
 constexpr std::int64_t kLongCallElements = 32768;
+// From this many long calls, it pays to keep the threads waiting between them.
+constexpr int kCallsForTeam = 8;
 constexpr std::size_t kLargeArenaBytes = std::size_t{4} << 20;
 
 PlanSummary optimize(Trace& trace, KeptFormsOf kept_forms_of) {
@@ -45,13 +48,14 @@ PlanSummary optimize(Trace& trace, KeptFormsOf kept_forms_of) {
   return summary;
 }
 
-bool has_long_call(const Trace& trace) {
-  bool found = false;
+int count_long_calls(const Trace& trace) {
+  int count = 0;
   for (const Call& call : trace.calls) {
-    for_each_access(call,
-                    [&](const Access& part) { found |= numel_of(part) >= kLongCallElements; });
+    bool is_long = false;
+    for_each_access(call, [&](const Access& part) { is_long |= numel_of(part) >= kLongCallElements; });
+    count += is_long;
   }
-  return found;
+  return count;
 }
 
 }  // namespace
@@ -61,7 +65,7 @@ struct Plan::Program {
       : workspace(std::move(shared)),
         trace(std::move(recorded)),
         summary(optimize_keeping(weights)),
-        is_long(has_long_call(trace)),
+        long_calls(count_long_calls(trace)),
         placement(trace),
         frame(make_frame()) {
     // A lack of memory shows here, and not in a replay.
@@ -111,7 +115,7 @@ struct Plan::Program {
   std::vector<std::shared_ptr<cpu::KeptForms>> kept;  // what the calls' parameters point to
   Trace trace;
   PlanSummary summary;
-  bool is_long;
+  int long_calls;
   Placement placement;
   std::unique_ptr<Frame> frame;
   std::mutex spares_mutex;
@@ -124,8 +128,10 @@ Plan::Plan(Trace trace, std::shared_ptr<Workspace> workspace, std::span<const Re
 Plan::~Plan() = default;
 
 void Plan::run(void* const* addresses) const {
-  if (!program_->is_long) return program_->run(addresses);
-  without_host_lock([&] { program_->run(addresses); });
+  if (program_->long_calls == 0) return program_->run(addresses);
+  const auto run = [&] { program_->run(addresses); };
+  const bool holds_team = program_->long_calls >= kCallsForTeam && program_->placement.device.is_cpu();
+  without_host_lock([&] { holds_team ? cpu::keep_threads_together(run) : run(); });
 }
 
 std::string Plan::describe(bool kernels) const {

@@ -1,11 +1,15 @@
 #include "steppe/backend/cpu/runtime/parallel.h"
 
+#include <strings.h>
+
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <exception>
 
 #include "steppe/backend/cpu/runtime/contention.h"
 #include "steppe/backend/cpu/runtime/float_mode.h"
+#include "steppe/backend/cpu/runtime/standing_team.h"
 #include "steppe/backend/cpu/runtime/team.h"
 #include "steppe/backend/cpu/runtime/thread_limit.h"
 #include "steppe/core/error.h"
@@ -14,6 +18,12 @@ namespace steppe::detail::cpu {
 namespace {
 
 std::atomic<int> chosen_threads{0};
+thread_local Contention contention;
+
+bool user_forbids_spinning() {
+  const char* policy = std::getenv("OMP_WAIT_POLICY");
+  return policy != nullptr && strcasecmp(policy, "passive") == 0;
+}
 
 }  // namespace
 
@@ -30,12 +40,19 @@ void set_thread_count(int count) {
   chosen_threads.store(count, std::memory_order_relaxed);
 }
 
+void keep_threads_together(FunctionRef<void()> work) {
+  static const bool may_spin = !user_forbids_spinning();
+  const bool pays = may_spin && thread_count() > 1 && !is_in_team() &&
+                    contention.allows_threads(Contention::Clock::now());
+  pays ? StandingTeam::hold(thread_count(), work) : work();
+}
+
 void run_on_threads(std::int64_t count, std::int64_t grain, RangeBody body) {
   const int threads = thread_count();
-  if (threads == 1 || is_in_team()) return body(0, count);
+  StandingTeam* const standing = StandingTeam::idle();
+  if (threads == 1 || (standing == nullptr && is_in_team())) return body(0, count);
 
   using Clock = Contention::Clock;
-  thread_local Contention contention;
   const Clock::time_point start = Clock::now();
   if (!contention.allows_threads(start)) return body(0, count);
 
@@ -49,8 +66,7 @@ void run_on_threads(std::int64_t count, std::int64_t grain, RangeBody body) {
   const auto start_of = [&](std::int64_t part) {
     return part * (count / parts) + std::min(part, count % parts);
   };
-  // Always the whole team: libgomp ends the threads that a smaller one leaves out.
-  run_team(threads, [&](int member, int members) {
+  const auto job = [&](int member, int members) {
     const std::int64_t first = (member * parts + members - 1) / members;
     const std::int64_t last = ((member + 1) * parts + members - 1) / members;
     if (first == last) return;
@@ -64,7 +80,9 @@ void run_on_threads(std::int64_t count, std::int64_t grain, RangeBody body) {
     } catch (...) {
       if (!failed.test_and_set()) error = std::current_exception();
     }
-  });
+  };
+  // Always the whole team: libgomp ends the threads that a smaller one leaves out.
+  standing != nullptr ? standing->run(job) : run_team(threads, job);
   if (error) std::rethrow_exception(error);
   if (flags != 0) write_float_status(read_float_status() | flags);
   contention.note_region(start, Clock::now(), Clock::duration(work.load()));

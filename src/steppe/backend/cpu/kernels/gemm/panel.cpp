@@ -209,7 +209,7 @@ HWY_NOINLINE int64_t multiply_tiles(const PanelProduct<T>& product, int64_t row)
   constexpr int64_t kPrefetchDepth = 64;
   for (; row + kRows <= product.rows; row += kRows) {
     Tile<T, kRows, kVectors> tile(product, row);
-    if (product.depth >= kPrefetchDepth) tile.prefetch_result();
+    if (product.depth >= kPrefetchDepth || product.epilogue != nullptr) tile.prefetch_result();
     if (std::is_floating_point_v<T> && product.a_row_offsets != nullptr) {
       tile.sum_by_tables();
     } else {
