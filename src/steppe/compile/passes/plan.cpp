@@ -52,7 +52,8 @@ int count_long_calls(const Trace& trace) {
   int count = 0;
   for (const Call& call : trace.calls) {
     bool is_long = false;
-    for_each_access(call, [&](const Access& part) { is_long |= numel_of(part) >= kLongCallElements; });
+    for_each_access(call,
+                    [&](const Access& part) { is_long |= numel_of(part) >= kLongCallElements; });
     count += is_long;
   }
   return count;
@@ -130,7 +131,8 @@ Plan::~Plan() = default;
 void Plan::run(void* const* addresses) const {
   if (program_->long_calls == 0) return program_->run(addresses);
   const auto run = [&] { program_->run(addresses); };
-  const bool holds_team = program_->long_calls >= kCallsForTeam && program_->placement.device.is_cpu();
+  const bool holds_team =
+      program_->long_calls >= kCallsForTeam && program_->placement.device.is_cpu();
   without_host_lock([&] { holds_team ? cpu::keep_threads_together(run) : run(); });
 }
 

@@ -6,8 +6,8 @@
 
 namespace steppe::detail::cpu {
 
-// A team that stays together for a run of kernels. Starting and ending an OpenMP region takes system
-// calls, and handing a job to threads that already wait for one takes a cache line.
+// A team that stays together for a run of kernels. Starting and ending an OpenMP region takes
+// system calls, and handing a job to threads that already wait for one takes a cache line.
 class StandingTeam {
  public:
   using Job = FunctionRef<void(int, int)>;

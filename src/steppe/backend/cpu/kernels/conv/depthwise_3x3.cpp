@@ -134,7 +134,7 @@ void filter_bands(const Convolution& conv, const float* weights, int64_t tap_ste
   // Threads split the rows, as they do in the products before and after.
   parallel_for(output.sizes[0] * height, grain, [&](int64_t row, int64_t end) {
     const int64_t row_size = (input.sizes[4] - 1) * input.strides[4] + channels;
-    const Scratch<float> zeros(row_size);
+    const Scratch<float, 49152> zeros(row_size);
     std::fill_n(zeros.data(), row_size, 0);
     Band<kStride> band{.input = {},
                        .input_step = input.strides[4],

@@ -27,9 +27,11 @@ bool suits_pointwise(const Convolution& conv) {
   if (input.is_channels_last() && output.is_channels_last()) {
     return has_flat_pixels(input, input.strides[4]) && has_flat_pixels(output, output.strides[4]);
   }
-  // Each image is a product of its own, whose last vector small images would mostly waste.
+  // Each image is a product of its own, whose last vector small images would mostly waste. But a
+  // lone image would not repay the transposing of the weights either.
+  const int64_t fewest_vectors = input.sizes[0] == 1 && conv.kept == nullptr ? 2 : 8;
   return has_flat_pixels(input, 1) && has_flat_pixels(output, 1) &&
-         input.area() >= 8 * kLanes<float>;
+         input.area() >= fewest_vectors * kLanes<float>;
 }
 
 void convolve_pointwise(const Convolution& conv) {

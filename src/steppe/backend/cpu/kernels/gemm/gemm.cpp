@@ -376,7 +376,9 @@ void split_result(const GemmPlan<T>& plan, const Product& p) {
   for (int64_t down = 1; down <= threads; ++down) {
     const int64_t rows = std::min(p.rows, round_up(ceil_div(p.rows, down), 2));
     const int64_t columns = round_up(ceil_div(p.columns, threads / down), kPanelColumns<T>);
-    const int64_t cost = (rows + 16) * (std::min(columns, p.columns) + (plan.packs_a() ? 16 : 2));
+    int64_t cost = (rows + 16) * (std::min(columns, p.columns) + (plan.packs_a() ? 16 : 2));
+    // The next kernel splits the result in memory order, and must fetch what another core wrote.
+    if (columns < p.columns) cost += rows * columns * kLanes<T> / std::max<int64_t>(p.depth, 1);
     if (cost < least) least = cost, height = rows, width = columns;
   }
   const int64_t across = ceil_div(p.columns, width);

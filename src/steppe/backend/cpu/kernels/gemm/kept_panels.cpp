@@ -37,7 +37,11 @@ struct KeptPanels {
 
 class KeptProduct {
  public:
-  KeptProduct(const Product& p, const KeptPanels& panels) : p_(p), panels_(panels) {
+  KeptProduct(const Product& p, const KeptPanels& panels)
+      : p_(p),
+        panels_(panels.memory.data()),
+        width_(panels.width),
+        depth_block_(even_block(p.depth, kPanelDepth<float>)) {
     if (p.epilogue) in_tiles_ = p.epilogue->for_tiles(p.c.data, p.columns, p.c.row_stride);
   }
 
@@ -49,7 +53,7 @@ class KeptProduct {
     int64_t height = p_.rows, width = p_.columns, least = INT64_MAX;
     for (int64_t down = threads; down > 0; --down) {
       const int64_t rows = ceil_div(p_.rows, down);
-      const int64_t columns = round_up(ceil_div(p_.columns, threads / down), panels_.width);
+      const int64_t columns = round_up(ceil_div(p_.columns, threads / down), width_);
       // Fetching a row of `a` or a column of `b` costs as much as multiplying it a few times.
       const int64_t cost = (rows + 8) * (std::min(columns, p_.columns) + 16);
       if (cost < least) least = cost, height = rows, width = columns;
@@ -59,10 +63,11 @@ class KeptProduct {
     }
     const int64_t across = ceil_div(p_.columns, width);
     parallel_for(ceil_div(p_.rows, height) * across, 1, [&](int64_t index, int64_t end) {
+      const KeptProduct own = *this;  // the caller's stack shares its cache lines
       for (; index < end; ++index) {
         const int64_t row = index / across * height, column = index % across * width;
-        run_rectangle(row, std::min(row + height, p_.rows), column,
-                      std::min(column + width, p_.columns));
+        own.run_rectangle(row, std::min(row + height, p_.rows), column,
+                          std::min(column + width, p_.columns));
       }
     });
   }
@@ -71,18 +76,17 @@ class KeptProduct {
   // A few rows meet every panel of a group that stays in L2, before the next few are fetched.
   void run_rectangle(int64_t top, int64_t bottom, int64_t left, int64_t right) const {
     constexpr int64_t kGroupElements = 6144 * kLanes<float>, kRows = 2 * kPanelRows;
-    const int64_t width = panels_.width;
     const int64_t group =
-        width * even_block(ceil_div(right - left, width),
-                           std::max<int64_t>(kGroupElements / (width * p_.depth), 1));
+        width_ * even_block(ceil_div(right - left, width_),
+                            std::max<int64_t>(kGroupElements / (width_ * p_.depth), 1));
     for (int64_t first = left; first < right; first += group) {
       const int64_t last = std::min(first + group, right);
       for (int64_t row = top, rows = 0; row < bottom; row += rows) {
         rows = bottom - row < kRows + kPanelRows ? bottom - row : kRows;
-        for (int64_t column = first; column < last; column += width) {
+        for (int64_t column = first; column < last; column += width_) {
           // The first rows fetch the group's next panel, and the last rows the next group's first.
           const bool next_is_new =
-              column + width < last ? row == top : row + rows == bottom && last < right;
+              column + width_ < last ? row == top : row + rows == bottom && last < right;
           run_panel(row, rows, column, row == top, next_is_new);
         }
         if (in_tiles_) {
@@ -96,7 +100,7 @@ class KeptProduct {
   }
 
   void run_panel(int64_t row, int64_t rows, int64_t column, bool is_new, bool next_is_new) const {
-    const int64_t columns = std::min(panels_.width, p_.columns - column);
+    const int64_t columns = std::min(width_, p_.columns - column);
     PanelProduct<float> job{
         .rows = rows,
         .columns = columns,
@@ -110,12 +114,11 @@ class KeptProduct {
         .alpha = static_cast<float>(p_.alpha),
         .beta = static_cast<float>(p_.beta)};
     TileEpilogue<float> epilogue;
-    const int64_t step = even_block(p_.depth, kPanelDepth<float>);
-    for (int64_t k = 0; k < p_.depth; k += step) {
-      const bool is_last = k + step >= p_.depth;
-      job.depth = std::min(step, p_.depth - k);
+    for (int64_t k = 0; k < p_.depth; k += depth_block_) {
+      const bool is_last = k + depth_block_ >= p_.depth;
+      job.depth = std::min(depth_block_, p_.depth - k);
       job.a = p_.a.from(row, k).as<float>();
-      job.b = &panels_.memory[column * p_.depth + k * job.b_stride];
+      job.b = &panels_[column * p_.depth + k * job.b_stride];
       job.next_b = (is_last ? next_is_new : is_new) ? job.b + job.depth * job.b_stride : nullptr;
       if (is_last && in_tiles_) {
         epilogue = in_tiles_->from(column, row * job.c_stride + column);
@@ -126,8 +129,9 @@ class KeptProduct {
     }
   }
 
-  const Product& p_;
-  const KeptPanels& panels_;
+  Product p_;
+  const float* panels_;
+  int64_t width_, depth_block_;
   std::optional<TileEpilogue<float>> in_tiles_;
 };
 
