@@ -8,15 +8,13 @@ Later calls are timed in one process, in turn.
 
 import multiprocessing
 import os
-import runpy
 import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from benchmarks.peers import models
+from benchmarks.peers import models, networks
 from benchmarks.timing import Work, best_seconds, seconds
 
 BACKENDS = ("steppe", "inductor")
@@ -24,9 +22,13 @@ Prepare = Callable[[Any], Any]
 
 
 def resnet_inference(prepare: Prepare) -> Work:
-    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "resnet18.py"))
-    model, images = prepare(example["make_model"](torch).eval()), torch.randn(8, 3, 224, 224)
+    model, images = prepare(networks.resnet18(torch).eval()), torch.randn(8, 3, 224, 224)
     return torch.no_grad()(lambda: model(images))
+
+
+def encoder_inference(prepare: Prepare) -> Work:
+    model, tokens = prepare(networks.encoder(torch).eval()), torch.randint(512, (1, 128))
+    return torch.no_grad()(lambda: model(tokens))
 
 
 def cnn_step(prepare: Prepare) -> Work:
@@ -35,7 +37,11 @@ def cnn_step(prepare: Prepare) -> Work:
     return lambda: step(images)
 
 
-CASES = {"ResNet-18 inference, batch 8": resnet_inference, "PReLU CNN, Adam step": cnn_step}
+CASES = {
+    "ResNet-18 inference, batch 8": resnet_inference,
+    "Encoder inference, 128 tokens": encoder_inference,
+    "PReLU CNN, Adam step": cnn_step,
+}
 
 
 def work_of(case: str, backend: str) -> Work:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from . import models
+from . import models, networks
 from .models import Function
 
 Maker = Callable[[Any], Function]  # takes the library
@@ -22,6 +22,9 @@ class Case:
     numpy: Function | None = None
     onnx: tuple[str, dict[str, Any]] | None = None  # an operator and its attributes
     is_compiled_too: bool = False
+    is_module: bool = False  # for inference, so that the engines can run its export
+    group: str = "ops"  # which has a table and a chart of its own
+    dtype: str = "float32"
     needs_gradients: bool = False
     flops: int = 0
     bytes_written: int | None = None  # if memory bounds it. Every input is read once.
@@ -44,6 +47,58 @@ def positive(arrays: list[np.ndarray]) -> None:
 
 def half_subnormal(arrays: list[np.ndarray]) -> None:
     arrays[-1].reshape(-1)[::2] *= 1e-40
+
+
+def tokens(arrays: list[np.ndarray]) -> None:
+    arrays[0] = np.random.default_rng(0).integers(65, size=arrays[0].shape)
+
+
+def inference(name: str, network: Maker, shape: tuple[int, ...]) -> Case:
+    """An input of two dimensions is text."""
+    case = Case(name, [shape], lambda t: networks.with_fixed_weights(t, network(t)).eval())
+    case = replace(case, is_compiled_too=True, is_module=True, group="networks")
+    return replace(case, prepare=tokens) if len(shape) == 2 else case
+
+
+def training(name: str, network: Maker, shape: tuple[int, ...]) -> Case:
+    def step(t: Any) -> Function:
+        model = networks.with_fixed_weights(t, network(t))
+        labels = t.arange(math.prod(shape) if len(shape) == 2 else shape[0]) % 65
+        return models.training_step(
+            t,
+            lambda x: t.nn.functional.cross_entropy(model(x).flatten(0, -2), labels),
+            list(model.parameters()),
+        )
+
+    return replace(inference(name, network, shape), like_pytorch=step, is_module=False)
+
+
+def in_bfloat16(case: Case) -> Case:
+    """It has no limit, since the peak that is measured is float32's."""
+    name = f"{case.name}, bfloat16"
+    return replace(case, name=name, dtype="bfloat16", flops=0, jax=None, numpy=None)
+
+
+def attention(name: str, shape: tuple[int, ...], is_causal: bool, gradients: bool = False) -> Case:
+    def make(t: Any) -> Function:
+        def attend(*inputs: Any) -> Any:
+            return t.nn.functional.scaled_dot_product_attention(*inputs, is_causal=is_causal)
+
+        if gradients:
+            return models.differentiated(t, lambda *inputs: attend(*inputs).square().sum())
+        return networks.block(t, attend).eval()
+
+    # Two products forward and four backward, of which a causal mask leaves half.
+    flops = (12 if gradients else 4) * math.prod(shape) * shape[2] // (1 + is_causal)
+    return Case(
+        name,
+        [shape] * 3,
+        make,
+        is_module=not gradients,
+        needs_gradients=gradients,
+        group="attention",
+        flops=flops,
+    )
 
 
 def chain(log: Function) -> Function:
@@ -87,7 +142,34 @@ def jax_max_pool(jax: Any) -> Function:
 
 
 MAPS, BIG_CONV = (16, 64, 56, 56), [(1, 1024, 32, 32), (512, 1024, 3, 3)]
+IMAGE, LONG_HEADS = (3, 224, 224), (1, 8, 2048, 64)
+RESNET = inference("ResNet-18, batch 8", networks.resnet18, (8, *IMAGE))
+ENCODER = inference("Encoder, 8x128 tokens", networks.encoder, (8, 128))
+PRODUCT = Case(
+    "Matrix product, 1024 cubed",
+    [(1024, 1024)] * 2,
+    lambda t: t.matmul,
+    jax=lambda jax: jax.numpy.matmul,
+    numpy=np.matmul,
+    onnx=("MatMul", {}),
+    flops=2 * 1024**3,
+)
 CASES = [
+    RESNET,
+    inference("ResNet-18, batch 1", networks.resnet18, (1, *IMAGE)),
+    inference("MobileNetV2, batch 1", networks.mobilenet_v2, (1, *IMAGE)),
+    inference("ConvNeXt, batch 1", networks.convnext, (1, *IMAGE)),
+    inference("U-Net, 128x128", networks.unet, (1, 3, 128, 128)),
+    inference("PReLU CNN, 96x96", networks.prelu_net, (1, 3, 96, 96)),
+    ENCODER,
+    inference("Encoder, 16 tokens", networks.encoder, (1, 16)),
+    in_bfloat16(RESNET),
+    in_bfloat16(ENCODER),
+    training("Training ResNet-18, 16x64x64", networks.resnet18, (16, 3, 64, 64)),
+    training("Training a small GPT, 12x64 tokens", networks.small_gpt, (12, 64)),
+    attention("Attention, 8x128 tokens", (8, 12, 128, 32), is_causal=False),
+    attention("Causal attention, 2048 tokens", LONG_HEADS, is_causal=True),
+    attention("Causal attention and its gradients", LONG_HEADS, is_causal=True, gradients=True),
     Case("Transpose", [(100, 500)], lambda t: t.Tensor.t, numpy=np.ndarray.transpose),
     Case(
         "Add, 4 elements",
@@ -153,13 +235,9 @@ CASES = [
     convolution("Conv 3x3, 1024 to 512 channels", BIG_CONV, 0),
     convolution("The same, half the weights subnormal", BIG_CONV, 0, prepare=half_subnormal),
     convolution("Depthwise conv, 8x96x56x56", [(8, 96, 56, 56), (96, 1, 3, 3)], 1),
-    Case(
-        "Matrix product, 1024 cubed",
-        [(1024, 1024)] * 2,
-        lambda t: t.matmul,
-        jax=lambda jax: jax.numpy.matmul,
-        numpy=np.matmul,
-        onnx=("MatMul", {}),
-        flops=2 * 1024**3,
+    PRODUCT,
+    in_bfloat16(PRODUCT),
+    in_bfloat16(
+        Case("One row by 8192x2048", [(1, 2048), (8192, 2048)], lambda t: t.nn.functional.linear)
     ),
 ]

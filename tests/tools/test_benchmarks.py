@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import steppe
-from benchmarks.peers import report
+from benchmarks.peers import libraries, networks, report
+from benchmarks.peers.cases import CASES
 from benchmarks.sweep import cases, families
 from benchmarks.sweep.measure import find_fault
 from ops import normal, sample
@@ -32,6 +33,36 @@ def run(ours, pytorch, cpu="one"):
 def test_regressions_are_named(new, regressed):
     found = report.regressions(run(1e-6, 10e-6), new)
     assert [line.split(":")[0] for line in found] == ["log_prob, steppe"] * regressed
+
+
+def test_the_report_shows_losses_and_keeps_cases_whole():
+    first, second = CASES[0].name, CASES[1].name
+    won, lost = {"steppe": 0.001, "PyTorch": 0.003}, {"steppe.compile": 0.004, "OpenVINO": 0.002}
+    old = {"machine": {"versions": {}}, "cases": {first: won, second: won}}
+    new = {"machine": {"versions": {}}, "cases": {first: lost}, "megabytes": {first: lost}}
+    times, memory = report.tables(report.merged(old, new))
+    assert times.splitlines()[2:] == [
+        f"| {first} |  | 4 |  | **2** | 0.50x |",
+        f"| {second} | **1** |  | 3 |  | 3.00x |",
+    ]
+    assert len(memory.splitlines()) == 3
+
+
+@pytest.mark.parametrize(
+    ("network", "parameters"), [(networks.resnet18, 11_689_512), (networks.mobilenet_v2, 3_504_872)]
+)
+def test_networks_have_their_published_sizes(network, parameters):
+    assert sum(p.numel() for p in network(steppe).parameters()) == parameters
+
+
+@pytest.mark.parametrize("name", ["ConvNeXt", "U-Net", "Encoder, 16", "small GPT"])
+def test_a_network_is_the_same_in_both_libraries(name):
+    (case,) = (case for case in CASES if name in case.name)
+    ours, theirs = (
+        libraries.first_array(libraries.make_work(peer, case, library.get_num_threads())())
+        for peer, library in (("steppe", steppe), ("PyTorch", torch))
+    )
+    assert abs(ours - theirs).max() < 1e-4 * abs(theirs).max()
 
 
 def small_cases(count):
