@@ -15,6 +15,7 @@ from torch.autograd import forward_ad
 
 import steppe
 from steppe import torch_backend
+from steppe.torch_backend import _part
 from support import torch_models
 from support.compiling import each
 from support.harness import leaves
@@ -82,6 +83,46 @@ def test_training_and_inference_with_changing_batches(entry):
             assert_close(compiled(x), model(x))
     moved, kept = counts()
     assert kept <= 2 < moved and re.search(r"[1-9] replays", torch_backend.explain())
+
+
+@each(MODELS)
+@pytest.mark.usefixtures("simd_target")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_unaligned_weights_are_read_in_place(entry, dtype):
+    """As those of a mapped checkpoint are. A copy in each call would cost more than the model."""
+    make, batch_of = entry
+    model, x = make().to(dtype).eval(), batch_of(2)
+    x = x.to(dtype) if x.is_floating_point() else x
+    for weight in model.parameters():
+        moved = torch.frombuffer(bytearray(weight.nbytes + 1), dtype=dtype, offset=1)
+        weight.data = moved.view_as(weight).copy_(weight.data)
+        assert _part._borrow(weight).data_ptr() == weight.data_ptr()
+    compiled = torch.compile(model, backend="steppe")
+    with torch.no_grad():
+        for _ in range(4):
+            weight.data.add_(1)
+            assert_close(compiled(x), model(x), 1e-4)
+
+
+@pytest.mark.filterwarnings("error")
+def test_only_shapes_that_come_back_are_recorded():
+    compiled = torch.compile(lambda x: (x * 2).exp().sum(), backend="steppe", dynamic=True)
+    for length in range(2, 50):
+        assert_close(compiled(x := randn(length).detach()), (x * 2).exp().sum())
+    assert "0 plans, 0 recordings" in torch_backend.explain()
+    for _ in range(20):
+        assert_close(compiled(x := randn(50).detach()), (x * 2).exp().sum())
+    assert "1 plans, 2 recordings, 2 replays" in torch_backend.explain()
+
+
+def test_factories_do_not_split_a_part():
+    def function(x):
+        h = F.pad(x.exp(), (1, 1))[..., ::2] + torch.arange(3)
+        return torch.cat([h, torch.tensor([1.0])]) * torch.full((4,), 2.0)
+
+    x = torch.ones(4)
+    assert_close(torch.compile(function, backend="steppe")(x), function(x), 1e-6)
+    assert "6 ops in steppe, in 1 parts; 3 in PyTorch" in torch_backend.explain()
 
 
 def in_place_on_an_argument(a, b):

@@ -130,7 +130,7 @@ std::uint64_t* dlpack_flags(nb::handle capsule) {
 constexpr std::uint64_t kIsCopied = 1 << 1;
 
 template <class Array>
-Tensor import_array(const Array& array) {
+DType dtype_of_array(const Array& array) {
   const auto* found =
       std::ranges::find(detail::kDTypes, array.dtype(),
                         [](const detail::DTypeInfo& info) { return dlpack_dtype(info.dtype); });
@@ -138,6 +138,12 @@ Tensor import_array(const Array& array) {
     fail<ErrorKind::Type>("from_dlpack: no dtype matches DLPack's type code ", array.dtype().code,
                           " with ", array.dtype().bits, " bits");
   }
+  return found->dtype;
+}
+
+template <class Array>
+Tensor import_array(const Array& array) {
+  const DType dtype = dtype_of_array(array);
   Device device;
   if (array.device_type() == nb::device::cuda::value) {
     device = {DeviceType::Cuda, static_cast<std::int8_t>(array.device_id())};
@@ -147,9 +153,24 @@ Tensor import_array(const Array& array) {
          array.device_type());
   }
   Tensor result = from_memory(const_cast<void*>(array.data()), {array.shape_ptr(), array.ndim()},
-                              {array.stride_ptr(), array.ndim()}, found->dtype, device, [array] {});
+                              {array.stride_ptr(), array.ndim()}, dtype, device, [array] {});
   if (Array::ReadOnly) result.impl().storage->mark_read_only();
   return has_other_truth_values(result) ? with_ones_for_true(result, false) : result;
+}
+
+// For reading weights in a mapped file, which may start at any byte. The CPU kernels load their
+// operands with instructions that need no alignment.
+Tensor import_unaligned(const nb::ndarray<nb::ro, nb::device::cpu>& array) {
+  const DType dtype = dtype_of_array(array);
+  const IntList sizes(array.shape_ptr(), array.ndim()), strides(array.stride_ptr(), array.ndim());
+  const Tensor bytes = from_memory(const_cast<void*>(array.data()),
+                                   {detail::extent(sizes, strides) * element_size(dtype)}, {1},
+                                   DType::UInt8, Device{}, [array] {});
+  auto impl = detail::make_ref<detail::TensorImpl>(bytes.impl().storage, dtype);
+  impl->sizes.append(sizes);
+  impl->strides.append(strides);
+  impl->refresh_layout();
+  return Tensor(std::move(impl));
 }
 
 }  // namespace
@@ -215,6 +236,7 @@ STEPPE_BINDINGS(bind) {
   });
   bind.root().def("_from_dlpack", import_array<nb::ndarray<>>);
   bind.root().def("_from_dlpack", import_array<nb::ndarray<nb::ro>>);
+  bind.root().def("_from_unaligned_dlpack", import_unaligned);
 }
 
 }  // namespace steppe::python

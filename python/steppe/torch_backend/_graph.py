@@ -12,9 +12,15 @@ import steppe
 from steppe._compat.counterparts import steppe_constant
 from steppe._nests import map_leaves
 from steppe.torch_backend import _support
-from steppe.torch_backend._part import Part, Slot, Step
+from steppe.torch_backend._part import Part
 
 _NOT_WORK = ("placeholder", "get_attr", "output")
+
+
+class _Name(str):
+    """Stands in generated code as it is, with no quotes."""
+
+    __repr__ = str.__str__
 
 
 class _Run:
@@ -50,21 +56,36 @@ class _Run:
         if all(map(_support.only_describes, self.nodes)):
             yield from ((node, "it only describes memory") for node in self.nodes)
 
-    def to_part(self) -> Part:
-        slots = {node: Slot(i) for i, node in enumerate(self.inputs + self.nodes)}
+    def to_function(self) -> Callable[..., Any]:
+        """Straight-line Python that calls steppe's ops, and frees each value after its last use."""
+        names = {node: _Name(f"v{i}") for i, node in enumerate(self.inputs + self.nodes)}
         last_user = {source: node for node in self.nodes for source in node.all_input_nodes}
+        scope: dict[str, Any] = {}
 
-        def translate(leaf: Any) -> Any:
-            return slots[leaf] if isinstance(leaf, torch.fx.Node) else steppe_constant(leaf)
+        def name_for(constant: Any) -> _Name:
+            scope[name := _Name(f"c{len(scope)}")] = constant
+            return name
 
-        steps = []
+        def translate(leaf: Any) -> _Name:
+            is_value = isinstance(leaf, torch.fx.Node)
+            return names[leaf] if is_value else name_for(steppe_constant(leaf))
+
+        lines = [f"def part({', '.join(names[node] for node in self.inputs)}):"]
         for node in self.nodes:
             op = _support.op_of(node)
             assert op is not None
-            spent = (n for n in node.all_input_nodes if last_user[n] is node)
             args, kwargs = map_leaves(translate, (node.args, node.kwargs), plain=True)
-            freed = tuple(slots[n].index for n in spent if n not in self.outputs)
-            steps.append(Step(op.find(steppe), args, kwargs, freed))
+            given = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
+            lines.append(f"{names[node]} = {name_for(op.find(steppe))}({', '.join(given)})")
+            spent = (n for n in node.all_input_nodes if last_user[n] is node)
+            lines += [f"del {names[n]}" for n in spent if n not in self.outputs]
+        lines.append(f"return {tuple(names[node] for node in self.outputs)}")
+        scope = {str(name): constant for name, constant in scope.items()}
+        exec(compile("\n    ".join(lines), "<steppe part>", "exec"), scope)
+        function: Callable[..., Any] = scope["part"]
+        return function
+
+    def to_part(self) -> Part:
         written: dict[int, bool] = {}
         for node in self.nodes:
             memories = set[int]().union(*map(_support.memories_of, _support.written_by(node)))
@@ -72,14 +93,24 @@ class _Run:
                 if _support.memories_of(source) & memories:
                     # PyTorch saves running statistics for backward, so it counts no update.
                     written[i] = written.get(i) or _support.name_of(node) != "batch_norm"
-        return Part(tuple(steps), tuple(slots[node].index for node in self.outputs), written)
+        varying = [i for i, source in enumerate(self.inputs) if _support.varies(source)]
+        return Part(self.to_function(), written, varying)
 
 
 def _runs(reasons: dict[Any, str | None]) -> Iterator[_Run]:
-    """A run ends where the program can see a gradient, since that must pass through PyTorch."""
+    """A run ends at a node that stays in PyTorch, unless that can go before the whole run.
+
+    It also ends where the program can see a gradient, since that must pass through PyTorch.
+    """
     nodes: list[Any] = []
     is_over = False
     for node, reason in reasons.items():
+        if (
+            reason
+            and _support.needs_no_values(node)
+            and set(node.all_input_nodes).isdisjoint(nodes)
+        ):
+            continue
         unpacks = not all(map(_support.is_passable, node.all_input_nodes))
         if nodes and (reason or (is_over and not unpacks)):
             yield _Run(nodes)

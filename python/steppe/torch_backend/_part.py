@@ -1,8 +1,8 @@
 """Runs a part of a graph as a steppe plan on PyTorch's memory, as one node of its autograd."""
 
+import collections
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch._C import _functorch
@@ -11,21 +11,11 @@ from torch.utils import dlpack
 import steppe
 from steppe import _C
 from steppe._compat.counterparts import span_of
-from steppe._nests import map_leaves
 
-
-@dataclass(frozen=True, slots=True)
-class Slot:
-    """Stands for a value. The inputs come first, and then each step's result."""
-
-    index: int
-
-
-class Step(NamedTuple):
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    freed: tuple[int, ...]  # the values that no later step needs
+# Recording a shape costs as much as its plan saves in dozens of calls. So a shape that changes,
+# as it does for each token of generated text, must come back often before it gets one.
+_CALLS_BEFORE_A_PLAN = 16
+_MOST_PLANS, _MOST_COUNTED_SHAPES = 32, 4096
 
 
 def _borrow(value: Any) -> Any:
@@ -33,8 +23,8 @@ def _borrow(value: Any) -> Any:
         return value
     try:
         return _C._from_dlpack(dlpack.to_dlpack(value.detach()))
-    except ValueError:  # memory that is not aligned, as in a mapped file
-        return _C._from_dlpack(dlpack.to_dlpack(value.detach().clone()))
+    except ValueError:  # many checkpoints have their weights at odd places in a mapped file
+        return _C._from_unaligned_dlpack(dlpack.to_dlpack(value.detach()))
 
 
 def _borrow_gradient(grad: Any) -> Any:
@@ -56,22 +46,6 @@ def _lend(value: Any) -> Any:
     return dlpack.from_dlpack(exporter.__dlpack__())
 
 
-def _interpreter(steps: tuple[Step, ...], results: tuple[int, ...]) -> Callable[..., Any]:
-    def run(*inputs: Any) -> tuple[Any, ...]:
-        values = list(inputs)
-
-        def fill(leaf: Any) -> Any:
-            return values[leaf.index] if isinstance(leaf, Slot) else leaf
-
-        for function, args, kwargs, freed in steps:
-            values.append(function(*map_leaves(fill, args), **map_leaves(fill, kwargs)))
-            for index in freed:
-                values[index] = None
-        return tuple(values[index] for index in results)
-
-    return run
-
-
 def _on_pytorch_threads(work: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """The libraries share one OpenMP pool, which ends and starts threads when its size changes."""
     ours, theirs = steppe.get_num_threads(), torch.get_num_threads()
@@ -85,15 +59,18 @@ def _on_pytorch_threads(work: Callable[..., Any], *args: Any, **kwargs: Any) -> 
 
 
 class Part:
-    """`written` has the inputs that the steps write to, none of which requires grad.
+    """`written` has the inputs that the function writes to, none of which requires grad.
 
-    It says of each whether PyTorch counts the write as a new version.
+    It says of each whether PyTorch counts the write as a new version. `varying` has the inputs
+    whose shapes, or as numbers whose values, can differ between calls.
     """
 
-    def __init__(self, steps: tuple[Step, ...], results: tuple[int, ...], written: dict[int, bool]):
-        self._compiled = steppe.compile(_interpreter(steps, results))
-        self._written = list(written)
+    def __init__(self, function: Callable[..., Any], written: dict[int, bool], varying: list[int]):
+        self._function, self._compiled = function, steppe.compile(function)
+        self._written, self._varying = list(written), varying
         self._versioned = [i for i, counts in written.items() if counts]
+        self._calls: collections.Counter[tuple[Any, ...]] = collections.Counter()
+        self._planned: set[tuple[Any, ...]] = set()
 
     def call(self, inputs: Sequence[Any]) -> Any:
         if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in inputs):
@@ -101,14 +78,30 @@ class Part:
         return tuple(map(_lend, self.run(inputs, list(map(_borrow, inputs)), False)))
 
     def run(self, inputs: Sequence[Any], borrowed: list[Any], records: bool) -> Any:
+        unaligned = [i for i in self._written if inputs[i].data_ptr() % inputs[i].itemsize]
+        for i in unaligned:  # such memory is only read in place
+            borrowed[i] = borrowed[i].clone()
+        function = self._compiled if self._deserves_a_plan(borrowed) else self._function
         with steppe.set_grad_enabled(records):
-            results = _on_pytorch_threads(self._compiled, *borrowed)
-        for i in self._written:
-            if inputs[i].data_ptr() % inputs[i].itemsize:  # so a copy was borrowed
-                inputs[i].data.copy_(_lend(borrowed[i]))
+            results = _on_pytorch_threads(function, *borrowed)
+        for i in unaligned:
+            inputs[i].data.copy_(_lend(borrowed[i]))
         if self._versioned:
             torch.autograd.graph.increment_version([inputs[i] for i in self._versioned])
         return results
+
+    def _deserves_a_plan(self, inputs: list[Any]) -> bool:
+        if not self._varying:
+            return True
+        varying = (inputs[i] for i in self._varying)
+        key = tuple((x.shape, x.stride()) if isinstance(x, steppe.Tensor) else x for x in varying)
+        if key not in self._planned and len(self._planned) < _MOST_PLANS:
+            if len(self._calls) >= _MOST_COUNTED_SHAPES:
+                self._calls.clear()
+            self._calls[key] += 1
+            if self._calls[key] > _CALLS_BEFORE_A_PLAN:
+                self._planned.add(key)
+        return key in self._planned
 
     def describe(self) -> str:
         counts: str = self._compiled.explain().partition("\n")[0]

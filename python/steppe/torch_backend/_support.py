@@ -15,6 +15,7 @@ _DROPOUTS = {
     getattr(torch.nn.functional, name): Op("functional", name)
     for name in ("dropout", "dropout1d", "dropout2d", "dropout3d")
 }
+_PAD = {torch._C._nn.pad: Op("functional", "pad")}  # as `nn.functional.pad` is traced
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 # How each of these nodes changes the number of transforms in force.
 _TRANSFORMS = {"_enter_dual_level": 1, "_exit_dual_level": -1} | {
@@ -29,6 +30,7 @@ _FEEL_WRAPPING = """
     div divide floor_divide floordiv rfloordiv remainder fmod mod rmod pow rpow
     bitwise_left_shift bitwise_right_shift
 """.split()
+_FACTORIES = "arange empty eye full linspace ones sym_max sym_min sym_sum tensor zeros".split()
 _SEE_GRADIENTS = ("output", "register_hook", "retain_grad", "grad")
 
 
@@ -56,13 +58,31 @@ def op_of(node: Any) -> Op | None:
         return op if op.find(torch) in ops_of(torch) else None
     if node.op != "call_function":
         return None
-    return ops_of(torch).get(node.target) or _DROPOUTS.get(node.target)
+    return ops_of(torch).get(node.target) or _DROPOUTS.get(node.target) or _PAD.get(node.target)
 
 
 def only_describes(node: Any) -> bool:
     """Whether the node is of a kind that usually touches no values."""
     is_tensor = bool(leaves(example(node), torch.Tensor))
     return not is_tensor or name_of(node) in VIEWS | MAYBE_VIEWS or node.target in _DROPOUTS
+
+
+def needs_no_values(node: Any) -> bool:
+    """Whether it makes a tensor or a number from numbers alone, or only logs."""
+    if name_of(node) == "_log_api_usage_once":
+        return True
+    takes_numbers = all(
+        isinstance(example(n), (int, float, *_SYMBOLIC)) for n in node.all_input_nodes
+    )
+    is_factory = node.op == "call_function" and name_of(node) in _FACTORIES
+    return is_factory and takes_numbers
+
+
+def varies(node: Any) -> bool:
+    """Whether its shape or strides, or as a number its value, can differ between calls."""
+    value = example(node)
+    numbers = (*value.shape, *value.stride()) if isinstance(value, torch.Tensor) else (value,)
+    return any(isinstance(number, _SYMBOLIC) for number in numbers)
 
 
 def shows_its_gradient(node: Any) -> bool:
