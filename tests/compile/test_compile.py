@@ -163,6 +163,30 @@ def test_plans_for_different_shapes_take_turns_in_one_arena():
     assert assert_replays(scenario, at_least=12, tolerance=1e-4).counts.plans == 3
 
 
+@pytest.mark.parametrize("growth", [0, 60_000])
+def test_large_temporaries_of_many_sizes_keep_their_values_in_bounded_memory(growth):
+    def grow(x):
+        for _ in range(40):
+            x = steppe.cat([x.flip(0), x[:growth].cumsum(0) / 1000])
+        return x.amax()
+
+    def scenario(compile):
+        run = compile(grow)
+        yield from map(run, batches(100_000, calls=4))
+
+    explanation = assert_replays(scenario, at_least=2).explanation
+    largest = 4 * (100_000 + 40 * growth)
+    assert largest < int(explanation.split("arena: ")[1].split()[0]) < 8 * largest
+
+
+def test_a_fused_loop_transposes_no_more_than_eager_code():
+    def scenario(compile):
+        run = compile(lambda a, b: (a.t().exp() + b.t()).contiguous())
+        yield from (run(x, x * 2) for x in batches(40, 50))
+
+    assert "fused: 2 calls into 1 loops" in assert_replays(scenario).explanation
+
+
 def test_results_stay_valid_after_later_calls():
     def scenario(compile):
         run = compile(lambda x: (chain(x), chain(x)[1:].t(), x.sum()))

@@ -1,6 +1,8 @@
 // Gives temporaries whose lives do not overlap the same memory.
 #include <algorithm>
+#include <bit>
 #include <map>
+#include <numeric>
 #include <set>
 #include <utility>
 
@@ -67,12 +69,48 @@ std::size_t room_for(const Buffer& buffer) {
   return (std::max<std::size_t>(buffer.bytes, 1) + kAlignment - 1) / kAlignment * kAlignment;
 }
 
-}  // namespace
+// Threads divide a large buffer in the same way from one kernel to the next, so each finds its part
+// in its own cache. Memory that passes to a buffer of another size must move between the cores'
+// caches. So such a buffer gets a block that only those of nearly its size use, the latest first.
+class Pools {
+ public:
+  // One thread works on a smaller buffer, and a larger one does not stay in the caches.
+  static bool serves(std::size_t bytes) {
+    return bytes >= std::size_t{128} << 10 && bytes <= std::size_t{16} << 20;
+  }
 
-Arena plan_arena(const Trace& trace, const std::vector<Usage>& usage) {
+  const std::vector<std::size_t>& blocks() const { return blocks_; }
+
+  std::size_t take(std::size_t bytes) {
+    std::vector<std::size_t>& idle = idle_[rounded(bytes)];
+    if (idle.empty()) {
+      blocks_.push_back(rounded(bytes));
+      return blocks_.size() - 1;
+    }
+    const std::size_t block = idle.back();
+    idle.pop_back();
+    return block;
+  }
+
+  void give_back(std::size_t block) { idle_[blocks_[block]].push_back(block); }
+
+ private:
+  // To four sizes in each doubling, as the allocator has.
+  static std::size_t rounded(std::size_t bytes) {
+    const std::size_t step = std::bit_floor(bytes) / 4;
+    return (bytes + step - 1) / step * step;
+  }
+
+  std::vector<std::size_t> blocks_;
+  std::map<std::size_t, std::vector<std::size_t>> idle_;  // by size
+};
+
+Arena lay_out_arena(const Trace& trace, const std::vector<Usage>& usage, bool uses_pools) {
   std::vector<std::size_t> offsets(trace.buffers.size());
   std::vector<bool> placed(trace.buffers.size());
   Space on_host, on_device;
+  Pools pools;
+  std::vector<bool> is_pooled(trace.buffers.size());
   const auto space_of = [&](const Access& access) -> Space& {
     return is_on_host(trace, access) ? on_host : on_device;
   };
@@ -82,15 +120,34 @@ Arena plan_arena(const Trace& trace, const std::vector<Usage>& usage) {
       if (buffer.role != Buffer::Role::Temporary || is_constant(buffer)) return;
       if (placed[access.buffer]) return;
       placed[access.buffer] = true;
-      offsets[access.buffer] = space_of(access).take(room_for(buffer));
+      is_pooled[access.buffer] = uses_pools && Pools::serves(buffer.bytes);
+      offsets[access.buffer] = is_pooled[access.buffer] ? pools.take(buffer.bytes)
+                                                        : space_of(access).take(room_for(buffer));
     });
     for_each_access(trace.calls[i], [&](const Access& access) {
       if (!placed[access.buffer] || usage[access.buffer].last != i) return;
       placed[access.buffer] = false;
+      if (is_pooled[access.buffer]) return pools.give_back(offsets[access.buffer]);
       space_of(access).give_back(offsets[access.buffer], room_for(trace.buffers[access.buffer]));
     });
   }
-  return {on_host.size(), on_device.size(), std::move(offsets)};
+  return {on_host.size(), on_device.size(), std::move(offsets), pools.blocks(),
+          std::move(is_pooled)};
+}
+
+}  // namespace
+
+std::size_t Arena::host_bytes() const {
+  return std::accumulate(blocks.begin(), blocks.end(), bytes);
+}
+
+Arena plan_arena(const Trace& trace, const std::vector<Usage>& usage) {
+  Arena packed = lay_out_arena(trace, usage, false);
+  if (!device_of(trace).is_cpu()) return packed;
+  // A program of very many sizes would pay too much memory for its pools.
+  constexpr std::size_t kSpareBytes = std::size_t{16} << 20;
+  Arena pooled = lay_out_arena(trace, usage, true);
+  return std::move(pooled.host_bytes() <= 2 * packed.bytes + kSpareBytes ? pooled : packed);
 }
 
 }  // namespace steppe::detail

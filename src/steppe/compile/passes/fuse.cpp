@@ -29,6 +29,16 @@ bool can_fuse_on_device(const Trace& trace, const Call& call) {
   return fits;
 }
 
+// The dimension along which elements lie closest, or -1 if the access repeats one element.
+int innermost_dim(const Access& access) {
+  int found = -1;
+  for (int dim = 0; dim < std::ssize(access.sizes); ++dim) {
+    if (access.sizes[dim] == 1 || access.strides[dim] == 0) continue;
+    if (found < 0 || access.strides[dim] < access.strides[found]) found = dim;
+  }
+  return found;
+}
+
 struct Chain {
   // How a call stands to the chain. It is Aligned if all that they share, with a write on either
   // side, they share element for element.
@@ -63,6 +73,17 @@ struct Chain {
     return std::ranges::any_of(touches, [&](const Touch& touch) {
       return touch.is_write && names_same_elements(touch.access, access);
     });
+  }
+
+  // Whether a loop in the order of `output` would transpose several inputs, where a call of its own
+  // transposes only the chain's result.
+  bool crosses_inputs(const Access& output) const {
+    const int own = innermost_dim(first_output());
+    return own != innermost_dim(output) && std::ranges::count_if(touches, [&](const Touch& touch) {
+                                             return !touch.is_write && !writes(touch.access) &&
+                                                    has_sizes(touch.access) &&
+                                                    innermost_dim(touch.access) == own;
+                                           }) > 1;
   }
 
   bool names(int buffer) const {
@@ -125,6 +146,7 @@ class Fuser {
     Chain* alike = nullptr;
     for (Chain& chain : chains_) {
       if (!chain.has_sizes(output) || !has_room(chain)) continue;
+      if (on_host_ && chain.crosses_inputs(output)) continue;
       const Relation relation = chain.relation_to(call);
       if (relation == Relation::Aligned) return &chain;
       // It may be another branch of the same expression.

@@ -2,6 +2,7 @@
 #include "steppe/compile/passes/fused_call.h"
 
 #include <algorithm>
+#include <map>
 
 #include "steppe/backend/calls/elementwise.h"
 #include "steppe/backend/calls/reduce.h"
@@ -121,7 +122,10 @@ class Assembler {
   }
 
   int converted(int value, DType dtype) {
-    return values_[value].dtype == dtype ? value : emit_conversion(value, dtype);
+    if (values_[value].dtype == dtype) return value;
+    const auto [known, is_new] = conversions_.try_emplace({value, static_cast<int>(dtype)});
+    if (is_new) known->second = emit_conversion(value, dtype);
+    return known->second;
   }
 
   int read(const Access& input, DType type) {
@@ -200,7 +204,8 @@ class Assembler {
   std::vector<Value> values_;
   std::vector<Operation> operations_;
   std::vector<Held> outputs_, inputs_, scalars_;
-  int slot_count_ = 0;  // without the registers
+  std::map<std::pair<int, int>, int> conversions_;  // by value and dtype
+  int slot_count_ = 0;                              // without the registers
   int cost_ = 0;
 };
 

@@ -54,8 +54,14 @@ int work_in_place(Trace& trace);
 void spread_constants(Trace& trace);
 
 struct Arena {
+  std::size_t host_bytes() const;  // with the blocks
+
   std::size_t bytes = 0, device_bytes = 0;  // each side has its own
   std::vector<std::size_t> offsets;  // for each Temporary that is no constant; multiples of 64
+  // The sizes of blocks that a replay borrows from the allocator, where eager ops and other plans
+  // use them in between. A buffer that is in one has its index for an offset.
+  std::vector<std::size_t> blocks;
+  std::vector<bool> is_in_block;
 };
 Arena plan_arena(const Trace& trace, const std::vector<Usage>& usage);
 

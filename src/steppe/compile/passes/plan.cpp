@@ -72,7 +72,7 @@ struct Plan::Program {
     // A lack of memory shows here, and not in a replay.
     Workspace::Lease(*workspace).lane().scratch_for(placement);
     // The plan's many small blocks keep the heap from shrinking past what the recordings freed.
-    if (placement.arena_bytes >= kLargeArenaBytes) cpu::trim_heap();
+    if (placement.all_bytes >= kLargeArenaBytes) cpu::trim_heap();
   }
 
   PlanSummary optimize_keeping(std::span<const Ref<Storage>> weights) {
@@ -150,8 +150,8 @@ std::string Plan::describe(bool kernels) const {
          join({"kept packed: ", kept, " weights; channels last: ", summary.channels_last,
                " temporaries\n"}) +
          join({"in place: ", summary.in_place, " calls; ", program_->frame->describe(), "\n"}) +
-         join({"arena: ", program_->placement.arena_bytes + program_->placement.device_arena_bytes,
-               " bytes", kernels ? program_->frame->times.table(program_->trace) : ""});
+         join({"arena: ", program_->placement.all_bytes, " bytes",
+               kernels ? program_->frame->times.table(program_->trace) : ""});
 }
 
 }  // namespace steppe::detail

@@ -131,6 +131,7 @@ class DeviceFrame final : public Frame {
       case Region::Constants: return placement_.constants.get() + position;
       case Region::Arena: return scratch_.host + position;
       case Region::DeviceArena: return scratch_.device + position;
+      case Region::Block:  // only a plan for the CPU has them
       case Region::Caller: break;
     }
     return in_graph && visits_[buffer].bytes() > 0 ? visits_[buffer].in_graph : addresses[position];

@@ -46,6 +46,8 @@ Placement::Placement(Trace& trace) {
   const Arena arena = plan_arena(trace, usage);
   arena_bytes = arena.bytes;
   device_arena_bytes = arena.device_bytes;
+  blocks = arena.blocks;
+  all_bytes = arena.host_bytes() + arena.device_bytes;
   device = device_of(trace);
   std::size_t addresses = 0, constant_bytes = 0;
   for (std::size_t i = 0; i < trace.buffers.size(); ++i) {
@@ -55,6 +57,8 @@ Placement::Placement(Trace& trace) {
     } else if (is_constant(buffer) && usage[i].first != Usage::kNever) {
       places.push_back({Region::Constants, constant_bytes});
       constant_bytes += (buffer.initial.size() + kAlignment - 1) / kAlignment * kAlignment;
+    } else if (arena.is_in_block[i]) {
+      places.push_back({Region::Block, arena.offsets[i]});
     } else {
       places.push_back(
           {buffer.device.is_cpu() ? Region::Arena : Region::DeviceArena, arena.offsets[i]});
@@ -92,6 +96,21 @@ void HostFrame::run(void* const* addresses, Scratch scratch) {
   for (const Patch& patch : patches_) {
     *patch.pointer = static_cast<std::byte*>(addresses[patch.address]) + patch.offset;
   }
+  block_patches_.empty() ? run_steps() : run_with_blocks();
+}
+
+[[gnu::noinline]] void HostFrame::run_with_blocks() {
+  std::vector<AlignedMemory> blocks;
+  blocks.reserve(placement_.blocks.size());
+  for (const std::size_t bytes : placement_.blocks) blocks.push_back(allocate_aligned(bytes));
+  for (const Patch& patch : block_patches_)
+    *patch.pointer = blocks[patch.address].get() + patch.offset;
+  run_steps();
+  // Freed from the last, they come back from the allocator in the same order.
+  while (!blocks.empty()) blocks.pop_back();
+}
+
+[[gnu::always_inline]] inline void HostFrame::run_steps() {
   cpu::stop_widening();
   const cpu::FlushScope mode(cpu::elementwise_flushes());
   if (is_profiling()) return run_in_spans();
@@ -116,6 +135,7 @@ std::string HostFrame::describe() const {
 void HostFrame::point(void*& pointer, const Access& access) {
   const auto [region, position] = placement_.places[access.buffer];
   if (region == Region::Caller) return patches_.push_back({&pointer, position, access.offset});
+  if (region == Region::Block) return block_patches_.push_back({&pointer, position, access.offset});
   if (region == Region::Arena) {
     return arena_patches_.push_back({&pointer, position + static_cast<std::size_t>(access.offset)});
   }

@@ -22,9 +22,9 @@ AlignedMemory allocate_aligned(std::size_t bytes);
 // Where the buffers of a trace are during a replay.
 struct Placement {
   struct Place {
-    enum class Region : std::uint8_t { Arena, DeviceArena, Constants, Caller };
+    enum class Region : std::uint8_t { Arena, Block, DeviceArena, Constants, Caller };
     Region region;
-    std::size_t position;  // an offset in bytes, or an index among the caller's addresses
+    std::size_t position;  // an offset in bytes, or an index among the blocks or addresses
   };
 
   // Moves the constants out of the trace.
@@ -33,6 +33,8 @@ struct Placement {
   std::vector<Place> places;
   AlignedMemory constants;
   std::size_t arena_bytes, device_arena_bytes;
+  std::vector<std::size_t> blocks;  // as in Arena
+  std::size_t all_bytes;            // of the arenas and the blocks
   Device device;
 };
 
@@ -74,7 +76,7 @@ class HostFrame final : public Frame {
     void* in[kMaxArity] = {};
     std::int64_t count = 0;
   };
-  // A pointer that follows one of the caller's addresses.
+  // A pointer that follows one of the caller's addresses, or a block.
   struct Patch {
     void** pointer;
     std::size_t address;
@@ -90,6 +92,8 @@ class HostFrame final : public Frame {
     KernelFunction function;
   };
 
+  void run_with_blocks();
+  void run_steps();
   void run_in_spans();
   void point(void*& pointer, const Access& access);
   void point_at_block(void*& pointer, std::size_t block);
@@ -110,7 +114,7 @@ class HostFrame final : public Frame {
   std::vector<Step> steps_;
   std::vector<Launch> launches_;
   std::vector<Operand> operands_;
-  std::vector<Patch> patches_;
+  std::vector<Patch> patches_, block_patches_;
   std::vector<ArenaPatch> arena_patches_;
   std::vector<std::size_t> step_ends_;  // for each call
   int bare_calls_ = 0;                  // those that need no kernel, only block functions
