@@ -62,6 +62,7 @@ MODELS = {
     "ResNet-18": (lambda: torch_models.resnet18(torch), images(40)),
     "MobileNet": (torch_models.mobilenet, images(24)),
     "face": (torch_models.FaceNet, images(24)),
+    "attention": (torch_models.Decoder, lambda batch: torch.randint(50, (batch, 9))),
     "text": (torch_models.TextCnn, lambda batch: torch.randint(50, (batch, 9))),
 }
 
@@ -178,6 +179,7 @@ FUNCTIONS = {
     ),
     "unused": lambda a, b: (a.exp(), (b > 0), b.argmax()),
     "draws": lambda a, b: F.dropout(a * b, 0.5) + torch.randn_like(a),
+    "attention that draws": lambda a, b: F.scaled_dot_product_attention(a, b, a * b, None, 0.5),
     "vmap": lambda a, b: torch.vmap(lambda x, y: (x * y).sum())(a, b) * 2,
     "in place on an argument": in_place_on_an_argument,
     "views that escape": views_that_escape,

@@ -65,3 +65,23 @@ class TextCnn(nn.Module):
         maps = [conv(x).relu().squeeze(3) for conv in self.convs]
         pooled = [nn.functional.max_pool1d(m, m.size(2)).squeeze(2) for m in maps]
         return self.head(self.dropout(torch.cat(pooled, 1)))
+
+
+class Decoder(nn.Module):
+    """Causal attention with grouped heads, and then attention under a mask."""
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.split, self.norm = (
+            nn.Embedding(50, 16),
+            nn.Linear(16, 32),
+            nn.LayerNorm(16),
+        )
+
+    def forward(self, words):
+        attend = nn.functional.scaled_dot_product_attention
+        parts = self.split(self.table(words)).split([16, 8, 8], 2)
+        q, k, v = (part.unflatten(2, (-1, 4)).transpose(1, 2) for part in parts)
+        x = attend(q, k, v, is_causal=True, enable_gqa=True)
+        x = attend(x, q, x, (words > 10)[:, None, None], scale=0.3)
+        return self.norm(x.transpose(1, 2).flatten(2))

@@ -15,7 +15,11 @@ _DROPOUTS = {
     getattr(torch.nn.functional, name): Op("functional", name)
     for name in ("dropout", "dropout1d", "dropout2d", "dropout3d")
 }
-_PAD = {torch._C._nn.pad: Op("functional", "pad")}  # as `nn.functional.pad` is traced
+_ATTENTION = torch.nn.functional.scaled_dot_product_attention  # it moves only without dropout
+_OTHERS = _DROPOUTS | {
+    _ATTENTION: Op("functional", "scaled_dot_product_attention"),
+    torch._C._nn.pad: Op("functional", "pad"),  # as `nn.functional.pad` is traced
+}
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 # How each of these nodes changes the number of transforms in force.
 _TRANSFORMS = {"_enter_dual_level": 1, "_exit_dual_level": -1} | {
@@ -58,7 +62,7 @@ def op_of(node: Any) -> Op | None:
         return op if op.find(torch) in ops_of(torch) else None
     if node.op != "call_function":
         return None
-    return ops_of(torch).get(node.target) or _DROPOUTS.get(node.target) or _PAD.get(node.target)
+    return ops_of(torch).get(node.target) or _OTHERS.get(node.target)
 
 
 def only_describes(node: Any) -> bool:
@@ -172,7 +176,7 @@ class _Examiner:
             return "it is not among the ops that move"
         if "out" in node.kwargs:
             return "it writes to `out`"
-        if node.target in _DROPOUTS and argument(node, 2, "training") is not False:
+        if _draws(node):
             return "it draws PyTorch's random numbers"
         if op.name == "embedding" and (
             argument(node, 3, "max_norm") or argument(node, 6, "sparse")
@@ -191,6 +195,12 @@ class _Examiner:
         if key not in self._verdicts:
             self._verdicts[key] = _try(op, call, expected)
         return self._verdicts[key]
+
+
+def _draws(node: Any) -> bool:
+    if node.target is _ATTENTION:
+        return bool(argument(node, 4, "dropout_p"))
+    return node.target in _DROPOUTS and argument(node, 2, "training") is not False
 
 
 def _takes_another_default_dtype(arguments: list[Any]) -> bool:
