@@ -237,3 +237,49 @@ def test_a_flush_never_shows_in_a_convolution(first, second, unit):
     want = torch.nn.functional.conv2d(torch.tensor(x), torch.tensor(weight)).numpy()
     got = F.conv2d(tensor_of(x, "bfloat16"), tensor_of(weight, "bfloat16"))
     np.testing.assert_array_equal(to_numpy(got), stored(want))
+
+
+def linear_layer(shape, width, dtype, layout):
+    x = tensor_of(whole_numbers(shape, 0), dtype, layout)
+    weight = tensor_of(whole_numbers((width, shape[-1]), 1), dtype)
+    return x, weight, F.linear
+
+
+def conv_layer(shape, width, dtype, layout, side=3, stride=2, groups=1):
+    x = tensor_of(whole_numbers(shape, 0), dtype, layout)
+    weight = tensor_of(whole_numbers((width, shape[1] // groups, side, side), 1), dtype)
+    return x, weight, lambda x, weight: F.conv2d(x, weight, None, stride, side // 2, 1, groups)
+
+
+LAYERS = {
+    "a few rows": lambda *kind: linear_layer((3, 130), 150, *kind),
+    "one block": lambda *kind: linear_layer((40, 130), 150, *kind),
+    "many rows": lambda *kind: linear_layer((333, 130), 150, *kind),
+    "conv": lambda *kind: conv_layer((3, 16, 25, 27), 130, *kind),
+    "groups": lambda *kind: conv_layer((3, 40, 33, 33), 140, *kind, groups=2),
+    "pointwise": lambda *kind: conv_layer((2, 40, 13, 13), 70, *kind, side=1, stride=1),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_a_plan_applies_the_epilogue_and_follows_its_weight(name, dtype, layout, unit):
+    x, weight, product = LAYERS[name](dtype, layout)
+    x.sign_(), weight.sign_()  # so that bfloat16 holds every step exactly
+    mean, shift = (tensor_of(whole_numbers(weight.shape[:1], seed), dtype) for seed in (2, 3))
+    variance, scale = steppe.zeros_like(mean), mean.sign()
+    residual = steppe.empty_like(product(x, weight))
+    residual.copy_(tensor_of(whole_numbers(residual.shape, 4), dtype))
+
+    def block(x):
+        y = F.batch_norm(product(x, weight), mean, variance, scale, shift, eps=1.0)
+        return (y + residual).relu(), (product(x * 2, weight) + residual).sign()
+
+    compiled = steppe.compile(block, fullgraph=True)
+    with steppe.no_grad():
+        for _ in range(2):
+            want = block(x)
+            for _ in range(4):
+                assert all(map(steppe.equal, compiled(x), want))
+            weight.neg_()

@@ -15,6 +15,25 @@ namespace {
 // Rows that are summed and finished together, within L1. Every tile's height divides it.
 constexpr int64_t kStripRows = 96;
 
+// Some columns of `b`, packed on threads.
+struct PairPanels {
+  PairPanels(const BlockedProduct& p, int64_t column, int64_t columns)
+      : memory(pair_stride(columns) * p.layout.parts * p.layout.pairs) {
+    const int64_t panel_size = kPairColumns * p.layout.parts * p.layout.pairs;
+    std::mutex mutex;
+    parallel_for(
+        ceil_div(columns, kPairColumns), grain_for(panel_size), [&](int64_t i, int64_t end) {
+          const Magnitudes own = p.pack_b(&memory[i * panel_size], column + i * kPairColumns,
+                                          std::min(end * kPairColumns, columns) - i * kPairColumns);
+          const std::scoped_lock lock(mutex);
+          range.merge(own);
+        });
+  }
+
+  Scratch<Pair> memory;
+  Magnitudes range;
+};
+
 // Each thread packs a block of whole rows, and takes it across the panels.
 class PairBlocks {
  public:
@@ -38,19 +57,25 @@ class PairBlocks {
   }
 
   PairRanges run() {
-    if (is_one_block()) {
-      share_columns();
+    if (p_.kept != nullptr) {
+      KeptForms::Key key = p_.key;
+      key.push_back(p_.layout.pairs);
+      key.push_back(p_.layout.parts);
+      const auto panels = p_.kept->get<PairPanels>(key, p_, int64_t{0}, p_.columns);
+      is_one_block() ? share_columns(panels.get()) : share_rows(*panels, 0, p_.columns);
+    } else if (is_one_block()) {
+      share_columns(nullptr);
     } else {
-      const Scratch<Pair> panels(group_ * column_size_);
       for (int64_t column = 0; column < p_.columns; column += group_) {
-        share_rows(panels.data(), column, std::min(group_, p_.columns - column));
+        const int64_t columns = std::min(group_, p_.columns - column);
+        share_rows(PairPanels(p_, column, columns), column, columns);
       }
     }
     return ranges_;
   }
 
  private:
-  // Then each panel is read once, so it is packed by the thread that needs it, within its cache.
+  // Then each panel is read once, so unless it is kept, the thread that needs it packs it.
   bool is_one_block() const {
     return p_.rows <= row_block_ && (p_.rows <= kStripRows || p_.columns >= p_.rows);
   }
@@ -62,31 +87,27 @@ class PairBlocks {
     ranges_.merge(ranges);
   }
 
-  void share_columns() {
+  void share_columns(const PairPanels* kept) {
     constexpr int64_t kPackingRows = 8;  // that cost as much as packing a panel
     const int64_t panel_count = ceil_div(p_.columns, kPairColumns);
     parallel_for(panel_count, grain(p_.rows + kPackingRows), [&](int64_t first, int64_t last) {
-      const Scratch<Pair> a(p_.rows * a_stride_), panels(group_ * column_size_);
+      const Scratch<Pair> a(p_.rows * a_stride_), fresh(kept ? 0 : group_ * column_size_);
       PairRanges ranges;
       ranges.a = p_.pack_a(a.data(), a_stride_, 0, p_.rows);
       const int64_t end = std::min(last * kPairColumns, p_.columns);
       for (int64_t column = first * kPairColumns; column < end; column += group_) {
         const int64_t columns = std::min(group_, end - column);
-        ranges.b.merge(p_.pack_b(panels.data(), column, columns));
-        multiply(a.data(), panels.data(), {nullptr, 0, p_.rows, column, columns}, ranges);
+        ranges.b.merge(kept ? kept->range : p_.pack_b(fresh.data(), column, columns));
+        multiply(a.data(), kept ? &kept->memory[column * column_size_] : fresh.data(),
+                 {nullptr, 0, p_.rows, column, columns}, ranges);
       }
       report(ranges);
     });
   }
 
-  void share_rows(Pair* panels, int64_t column, int64_t columns) {
+  void share_rows(const PairPanels& panels, int64_t column, int64_t columns) {
+    ranges_.b.merge(panels.range);
     const int64_t panel_count = ceil_div(columns, kPairColumns);
-    parallel_for(panel_count, grain_for(kPairColumns * column_size_), [&](int64_t i, int64_t end) {
-      PairRanges ranges;
-      ranges.b = p_.pack_b(panels + i * kPairColumns * column_size_, column + i * kPairColumns,
-                           std::min(end * kPairColumns, columns) - i * kPairColumns);
-      report(ranges);
-    });
     // Threads get equal rows, and split the columns too where that would leave them few each.
     const int64_t threads = thread_count();
     int64_t across = 1;
@@ -108,7 +129,7 @@ class PairBlocks {
         for (int64_t row = first; row < last; row += step) {
           const int64_t rows = std::min(step, last - row);
           ranges.a.merge(p_.pack_a(a.data(), a_stride_, row, rows));
-          multiply(a.data(), panels + j * column_size_,
+          multiply(a.data(), &panels.memory[j * column_size_],
                    {nullptr, row, rows, column + j, std::min(width, columns - j)}, ranges);
         }
       }
@@ -218,6 +239,19 @@ int64_t round_by_instruction([[maybe_unused]] const Matrix& target,
   return row;
 }
 
+void round_sums(const Matrix& target, float* sums, int64_t rows, int64_t columns) {
+  const Matrix source(sums, kPairColumns);
+  if (target.dtype != DType::BFloat16) {
+    return copy_matrix(target, source, rows, columns);
+  }
+  alignas(64) std::uint16_t memory[kStripRows * kPairColumns];
+  const bool has_rows = target.column_stride == 1;
+  const Matrix rounded = has_rows ? target : Matrix(memory, target.dtype, kPairColumns, 1);
+  const int64_t done = round_by_instruction(rounded, sums, rows, columns);
+  copy_matrix(rounded.from(done, 0), source.from(done, 0), rows - done, columns);
+  if (!has_rows) copy_matrix(target, rounded, rows, columns);
+}
+
 }  // namespace
 
 void PairRanges::merge(const PairRanges& other) {
@@ -236,17 +270,12 @@ bool PairRanges::are_safe(DType source, int64_t depth) const {
 
 PairRanges multiply_blocked(const BlockedProduct& product) { return PairBlocks(product).run(); }
 
-void store_sums(const Matrix& target, float* sums, int64_t rows, int64_t columns) {
-  const Matrix source(sums, kPairColumns);
-  if (target.dtype != DType::BFloat16) {
-    return copy_matrix(target, source, rows, columns);
-  }
-  alignas(64) std::uint16_t memory[kStripRows * kPairColumns];
-  const bool has_rows = target.column_stride == 1;
-  const Matrix rounded = has_rows ? target : Matrix(memory, target.dtype, kPairColumns, 1);
-  const int64_t done = round_by_instruction(rounded, sums, rows, columns);
-  copy_matrix(rounded.from(done, 0), source.from(done, 0), rows - done, columns);
-  if (!has_rows) copy_matrix(target, rounded, rows, columns);
+void store_sums(const Matrix& target, float* sums, int64_t rows, int64_t columns,
+                const Epilogue* epilogue) {
+  const bool applied =
+      epilogue == nullptr || epilogue->apply_to_sums(sums, kPairColumns, target, rows, columns);
+  round_sums(target, sums, rows, columns);
+  if (!applied) epilogue->apply(target, rows, columns);
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

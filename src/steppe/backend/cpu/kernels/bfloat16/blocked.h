@@ -1,6 +1,8 @@
 #pragma once
 
 #include "steppe/backend/cpu/kernels/bfloat16/pairs.h"
+#include "steppe/backend/cpu/kernels/gemm/epilogue.h"
+#include "steppe/backend/cpu/runtime/kept_forms.h"
 #include "steppe/core/function_ref.h"
 
 // The blocks and threads that products and convolutions share on the bfloat16 micro-kernels.
@@ -37,11 +39,15 @@ struct BlockedProduct {
   FunctionRef<void(const SumBlock&)> store;
   Matrix addend;  // absent if it has no data
   float alpha = 1, beta = 1;
+  // If not null, where `b` stays packed from call to call, and what tells it from others.
+  KeptForms* kept = nullptr;
+  KeptForms::Key key = {};
 };
 
 PairRanges multiply_blocked(const BlockedProduct& product);
 
-// Rounds rows of sums, all from one block, and writes them to `target`.
-void store_sums(const Matrix& target, float* sums, int64_t rows, int64_t columns);
+// Writes rows of sums, all from one block, to a part of the result. The epilogue may be null.
+void store_sums(const Matrix& target, float* sums, int64_t rows, int64_t columns,
+                const Epilogue* epilogue);
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

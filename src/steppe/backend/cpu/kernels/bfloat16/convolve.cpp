@@ -102,7 +102,8 @@ class PairConvolution {
     const Volume bias = conv_.bias.in_group(group);
     const int64_t pixels = output.sizes[0] * output.area();
     return multiply_blocked({kernel_, layout_, pixels, output.sizes[1], pack_a, pack_b, store,
-                             Matrix(bias.data, bias.dtype, 0, bias.strides[1])})
+                             Matrix(bias.data, bias.dtype, 0, bias.strides[1]), 1, 1, conv_.kept,
+                             conv_.kept ? weight_key(conv_, group) : KeptForms::Key()})
         .are_safe(input.dtype, layout_.depth);
   }
 
@@ -194,8 +195,7 @@ class PairConvolution {
         pixel /= output.sizes[dim];
       }
       const Matrix target = pixels.shifted(offset).from(0, block.column);
-      store_sums(target, block.sums + done * kPairColumns, count, block.columns);
-      if (conv_.epilogue) conv_.epilogue->apply(target, count, block.columns);
+      store_sums(target, block.sums + done * kPairColumns, count, block.columns, conv_.epilogue);
     }
   }
 

@@ -40,11 +40,22 @@ bool multiply_item(const Product& p, const PairKernel& kernel, int parts) {
     return pack_columns(target, p.b.from(0, column), columns, layout);
   };
   const auto store = [&](const SumBlock& block) {
-    store_sums(p.c.from(block.row, block.column), block.sums, block.rows, block.columns);
-    if (p.epilogue) p.epilogue->apply(p.c.from(block.row, block.column), block.rows, block.columns);
+    store_sums(p.c.from(block.row, block.column), block.sums, block.rows, block.columns,
+               p.epilogue);
   };
-  return multiply_blocked({kernel, layout, p.rows, p.columns, pack_a, pack_b, store, p.addend,
-                           static_cast<float>(p.alpha), static_cast<float>(p.beta)})
+  return multiply_blocked(
+             {kernel,
+              layout,
+              p.rows,
+              p.columns,
+              pack_a,
+              pack_b,
+              store,
+              p.addend,
+              static_cast<float>(p.alpha),
+              static_cast<float>(p.beta),
+              p.kept,
+              {key_of(p.b.data), p.depth, p.columns, p.b.row_stride, p.b.column_stride}})
       .are_safe(p.a.dtype, p.depth);
 }
 
@@ -65,6 +76,7 @@ bool multiply_by_pairs(const Product& product, const BatchAxes& batch) {
   const double cycles = product_cycles<float>(p.rows, p.columns, p.depth) / kernel->speedup;
   for_each_item(product, batch, cycles, [&](Product item) {
     if (turned) item.transpose();
+    if (turned || !batch.empty()) item.kept = nullptr;
     if (safe && !multiply_item(item, *kernel, parts)) safe = false;
   });
   return safe;

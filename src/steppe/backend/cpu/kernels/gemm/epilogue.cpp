@@ -28,6 +28,31 @@ std::optional<std::pair<double, double>> bounds_of(const Activation& activation)
   }
 }
 
+// The channels run along the rows. The residual's rows lie as those of the sums do.
+void apply_to_columns(const TileEpilogue<float> steps, float* sums, int64_t stride, int64_t rows,
+                      int64_t columns) {
+  for (int64_t j = 0; j < columns; j += kLanes<float>) {
+    const int64_t lanes = std::min(kLanes<float>, columns - j);
+    const auto run = [&]<int kRows>(int64_t first) __attribute__((always_inline)) {
+      Native<float> tile[kRows][1];
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows; ++i) tile[i][0] = Vec<float>::load(sums + first + i * stride).raw;
+      steps.apply(
+          tile,
+          [&](const float* array, int)
+              __attribute__((always_inline)) { return Vec<float>::load(array + j); },
+          [&](const float* residual, int i, int) __attribute__((always_inline)) {
+            return Vec<float>::load_first(residual + first + i * stride, lanes);
+          });
+#pragma GCC unroll 8
+      for (int i = 0; i < kRows; ++i) Vec<float>(tile[i][0]).store(sums + first + i * stride);
+    };
+    int64_t row = 0;
+    for (; row + 8 <= rows; row += 8) run.template operator()<8>(row * stride + j);
+    for (; row < rows; ++row) run.template operator()<1>(row * stride + j);
+  }
+}
+
 }  // namespace
 
 // The centres, scales, shifts and slopes, one after the other.
@@ -197,21 +222,33 @@ void Epilogue::apply_to_run(int64_t offset, int64_t count) const {
   }
 }
 
-// Calls body(offset, count), unflushed if the product is watched.
-template <class Body>
-void Epilogue::for_each_run(void* first, int64_t rows, int64_t columns, int64_t stride,
-                            const Body& body) const {
+int64_t Epilogue::offset_of(const void* element) const {
   const Operand& result = call_.out.result;
-  const int64_t offset =
-      (static_cast<std::byte*>(first) - result.as<std::byte>()) / element_size(result.dtype);
-  if (stride == columns) columns *= std::exchange(rows, 1);
+  return (static_cast<const std::byte*>(element) - result.as<std::byte>()) /
+         element_size(result.dtype);
+}
+
+// Inside a watched product, the body runs unflushed and leaves no flags.
+template <class Body>
+void Epilogue::run_unwatched(const Body& body) const {
   const std::uint64_t status = watched_ ? read_float_status() : 0;
   {
     std::optional<FlushScope> mode;
     if (watched_) mode.emplace(Flush::None);
-    for (int64_t row = 0; row < rows; ++row) body(offset + row * stride, columns);
+    body();
   }
   if (watched_ && read_float_status() != status) write_float_status(status);
+}
+
+// Calls body(offset, count).
+template <class Body>
+void Epilogue::for_each_run(void* first, int64_t rows, int64_t columns, int64_t stride,
+                            const Body& body) const {
+  const int64_t offset = offset_of(first);
+  if (stride == columns) columns *= std::exchange(rows, 1);
+  run_unwatched([&] {
+    for (int64_t row = 0; row < rows; ++row) body(offset + row * stride, columns);
+  });
 }
 
 void Epilogue::apply(void* first, int64_t rows, int64_t columns, int64_t stride) const {
@@ -258,6 +295,35 @@ void Epilogue::activate(void* first, int64_t rows, int64_t columns, int64_t stri
   for_each_run(first, rows, columns, stride, [this](int64_t offset, int64_t count) {
     activate_run(call_.out.result.as<float>() + offset, count);
   });
+}
+
+bool Epilogue::apply_to_sums(float* sums, int64_t stride, const Matrix& part, int64_t rows,
+                             int64_t columns) const {
+  const int64_t offset = offset_of(part.data);
+  const int64_t channels = call_.params.channels, plane = call_.params.channel_stride;
+  const int64_t channel = channels == 0 ? 0 : offset / plane % channels;
+  if (channels > 0) {
+    const bool rows_agree = part.row_stride % (channels * plane) == 0 ||
+                            offset % plane + (rows - 1) * part.row_stride < plane;
+    if (part.column_stride != plane || channel + columns > channels || !rows_agree) return false;
+  }
+  const Operand& residual = call_.in.residual;
+  const Scratch<float, 32768> staged(residual.present() ? rows * stride : 0);
+  TileEpilogue<float> all_steps = steps<float>().from(channel, 0);
+  if (residual.present()) {
+    const Matrix source(residual.data, residual.dtype, part.row_stride, part.column_stride);
+    copy_matrix(Matrix(staged.data(), stride), source.shifted(offset), rows, columns);
+    all_steps.residual = staged.data();
+  }
+  run_unwatched([&] {
+    if (coefficients_ || clamps_ || residual.present()) {
+      apply_to_columns(all_steps, sums, stride, rows, columns);
+    }
+    if (activation_ == nullptr) return;
+    if (columns == stride) return activate_run(sums, rows * columns);
+    for (int64_t row = 0; row < rows; ++row) activate_run(sums + row * stride, columns);
+  });
+  return true;
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

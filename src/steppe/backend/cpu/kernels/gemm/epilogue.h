@@ -34,6 +34,12 @@ class Epilogue {
                                                int64_t stride) const;
   void activate(void* first, int64_t rows, int64_t columns, int64_t stride) const;
 
+  // For a kernel that has a part of the result in float32 rows of whole vectors, `stride` apart,
+  // and is yet to store it. Returns false, and does nothing, unless the channels run along those
+  // rows.
+  bool apply_to_sums(float* sums, int64_t stride, const Matrix& part, int64_t rows,
+                     int64_t columns) const;
+
  private:
   static constexpr int64_t kBlockBytes = 4096, kSpreadBytes = 1024;
   struct Coefficients;
@@ -45,6 +51,9 @@ class Epilogue {
   template <class T>
   void apply_to_run(int64_t offset, int64_t count) const;
   void activate_run(void* values, int64_t count) const;
+  int64_t offset_of(const void* element) const;
+  template <class Body>
+  void run_unwatched(const Body& body) const;
   template <class Body>
   void for_each_run(void* first, int64_t rows, int64_t columns, int64_t stride,
                     const Body& body) const;
