@@ -62,6 +62,7 @@ Magnitudes pack_contiguous_rows(Pair* target, int64_t stride, const Matrix& a, i
                                 const PairLayout layout, int64_t part_stride) {
   const Tag<Pair> d;
   const Tag<uint16_t> halves;
+  constexpr int64_t kRowsAhead = 4;
   Gauge<Bits> gauge;
   const Bits* source = a.as<Bits>();
   const int64_t source_stride = a.row_stride;
@@ -73,6 +74,7 @@ Magnitudes pack_contiguous_rows(Pair* target, int64_t stride, const Matrix& a, i
         store_first(hn::BitCast(d, values), d, to, layout.pairs - k);
       };
       const int64_t left = layout.depth - 2 * k;
+      __builtin_prefetch(source + kRowsAhead * source_stride + 2 * k);
       auto low = load_up_to(Tag<Bits>(), source + 2 * k, left);
       gauge.add(low);
       if constexpr (std::is_same_v<Bits, uint16_t>) {
@@ -191,6 +193,8 @@ Magnitudes pack_columns(Pair* target, const Matrix& b, int64_t columns, const Pa
     std::fill(memory + count * kPiecePairs, std::end(memory), 0);
     for (int64_t k = 0; k < layout.pairs; k += most_pairs) {
       const PairLayout piece = piece_of(layout, k, most_pairs);
+      // The transpose would wait for each of these lines in turn.
+      for (int64_t i = 0; i < piece.pairs; ++i) __builtin_prefetch(to + (k + i) * stride, 1);
       range.merge(pack_rows(memory, kPiecePairs, b.from(2 * k, column).transposed(), count, piece));
       for (int part = 0; part < layout.parts; ++part) {
         transpose(to + (part * layout.pairs + k) * stride, stride, memory + part * piece.pairs,
