@@ -236,8 +236,12 @@ template <class T>
 bool backward_with(T boost, const Problem& p, const BackwardCall& call) {
   const int64_t blocks = ceil_div(p.keys, kBlockKeys);
   const int64_t threads = thread_count(), left_over = p.groups % threads;
-  const int64_t ways = std::min(threads, left_over * std::min(blocks, p.panels));
-  const int64_t shared = 7 * left_over < 5 * ways ? left_over : 0, whole = p.groups - shared;
+  const auto shared_time = [&](int products, int64_t each) {
+    const int64_t rounds = ceil_div(left_over * each, threads);
+    return static_cast<double>(products * rounds) / static_cast<double>(each);
+  };
+  const int64_t shared = shared_time(3, p.panels) + shared_time(4, blocks) < 5 ? left_over : 0;
+  const int64_t whole = p.groups - shared;
   std::atomic<bool> all_finite = true;
   const auto run = [&](int64_t groups, int64_t each, int products, int64_t most_keys,
                        FunctionRef<Task(int64_t, int64_t)> task_at) {
