@@ -42,6 +42,14 @@ def tiles(request):
         yield request.param
 
 
+@pytest.fixture(params=[False, True], ids=["direct", "watched"])
+def _any_cpu(request):
+    """Takes the paths for CPUs that are slow on subnormals too."""
+    before = steppe._C._set_subnormals_are_slow(request.param)
+    yield
+    steppe._C._set_subnormals_are_slow(before)
+
+
 def stored(values, dtype="bfloat16"):
     return to_numpy(tensor_of(np.asarray(values), dtype)).astype("float64")
 
@@ -120,6 +128,7 @@ TINY = [(-131, 100), (-131, 0), (-66, -66), (-110, 0), (-100, -30), (20, -131)]
 @pytest.mark.parametrize(("first", "second"), TINY)
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 @pytest.mark.parametrize("layout", ["contiguous", "transposed"])
+@pytest.mark.usefixtures("_any_cpu")
 def test_a_flush_never_shows(first, second, dtype, layout, unit):
     a, b = whole_numbers((130, 129), 0), whole_numbers((129, 131), 1) * 2.0**second
     a[-1] *= 2.0**first
@@ -231,6 +240,7 @@ def test_convolutions_of_whole_numbers_are_exact(images, filters, options, layou
 
 
 @pytest.mark.parametrize(("first", "second"), TINY)
+@pytest.mark.usefixtures("_any_cpu")
 def test_a_flush_never_shows_in_a_convolution(first, second, unit):
     x, weight = whole_numbers((2, 16, 25, 25), 0), whole_numbers((32, 16, 2, 2), 1) * 2.0**second
     x[-1] *= 2.0**first
