@@ -39,6 +39,12 @@ def each(table):
     return pytest.mark.parametrize("entry", table.values(), ids=list(table))
 
 
+def error_of(function, *arguments):
+    with pytest.raises((IndexError, ValueError, RuntimeError)) as raised:
+        function(*arguments)
+    return raised.type, str(raised.value)
+
+
 def gradients(model):
     return [parameter.grad for parameter in model.parameters()]
 
@@ -103,4 +109,20 @@ def assert_falls_back(scenario):
     assert len(report.warnings) == 1, report.explanation
     assert report.warnings[0].startswith("compile:")
     assert report.counts.eager_calls > 0, report.explanation
+    return report
+
+
+def assert_change_takes_effect(set_up):
+    """`set_up()` gives a function and a change that alters its answers."""
+
+    def scenario(compile):
+        function, change = set_up()
+        run, inputs = compile(function), list(batches(6, 4))
+        yield from map(run, inputs)
+        change()
+        yield from map(run, inputs)
+
+    report = assert_replays(scenario, at_least=CALLS)
+    with pytest.raises(AssertionError):
+        assert_same(report.seen[0], report.seen[CALLS])
     return report

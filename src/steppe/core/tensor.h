@@ -40,7 +40,7 @@ struct TensorImpl final : RefCounted {
 
   bool is_number = false;  // stands for a Python or C++ number: stays on the host, promotes last
 
-  // Autograd's part. dispatch/graph.h knows the types and keeps the rules.
+  // Autograd's part. graph/graph.h knows the types and keeps the rules.
   bool requires_grad = false;
   ViewKind view_kind = ViewKind::Tracked;
   std::uint32_t output_index = 0;
