@@ -83,6 +83,11 @@ STEPPE_DEVICE Number<T> tan(Number<T> x) {
   return sin(x) / cos(x);
 }
 
+// This replaces the formulas' own, whose 1 + erf cancels in the negative tail.
+STEPPE_DEVICE Number<float> normal_cdf(Number<float> x) {
+  return Number<float>(0.5F * std::erfc(x.value * -0.70710678F));
+}
+
 template <class T>
 STEPPE_DEVICE Number<T> operator-(Number<T> x) {
   return Number<T>(-x.ring());

@@ -47,7 +47,7 @@ template <bool kIf, class A, class B> using conditional_t = typename conditional
 #define INFINITY __int_as_float(0x7F800000)
 #define NAN __int_as_float(0x7FC00000)
 namespace std {
-using ::acos, ::asin, ::atan2, ::ceil, ::copysign, ::cos, ::erf, ::exp, ::exp2, ::expm1, ::fabs,
+using ::acos, ::asin, ::atan2, ::ceil, ::copysign, ::cos, ::erf, ::erfc, ::exp, ::exp2, ::expm1, ::fabs,
     ::floor, ::fma, ::fmod, ::log, ::log10, ::log1p, ::log2, ::pow, ::rint, ::sin, ::sqrt, ::tanh,
     ::trunc;
 }

@@ -27,7 +27,7 @@ struct KeptPanels {
   // A narrower panel avoids a last one of a vector or two, whose tiles load more than they compute.
   static int64_t width_for(int64_t columns) {
     const int64_t vectors = ceil_div(columns, kLanes<float>);
-    const bool by_threes = kPanelVectors == 4 && vectors % 4 != 0 && vectors % 3 != 1;
+    const bool by_threes = vectors % 4 != 0 && vectors % 3 != 1 && kPanelVectors == 4;
     return by_threes ? 3 * kLanes<float> : kPanelColumns<float>;
   }
 
