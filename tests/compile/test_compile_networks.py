@@ -60,6 +60,7 @@ LAYERS = {
     "depthwise": conv((2, 40, 3, 4), 40, 3, padding=1, groups=40),
     "depthwise, last": conv((2, 40, 37, 35), 40, 3, True, padding=1, groups=40),
     "depthwise by two, last": conv((1, 72, 23, 30), 72, 3, True, padding=1, stride=2, groups=72),
+    "depthwise of whole vectors, last": conv((2, 48, 37, 35), 48, 3, True, padding=1, groups=48),
     "wide depthwise, last": conv((1, 24, 30, 29), 24, 7, True, padding=3, groups=24),
     "Winograd": conv((2, 32, 30, 29), 40, 3, padding=1),
     "Winograd, last": conv((2, 32, 30, 29), 40, 3, True, padding=1),

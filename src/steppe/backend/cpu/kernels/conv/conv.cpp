@@ -19,7 +19,7 @@ namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
 
 void convolve(const Convolution& conv) {
-  if (suits_depthwise(conv) && convolve_depthwise(conv)) return;
+  if ((suits_depthwise(conv) || suits_widened_depthwise(conv)) && convolve_depthwise(conv)) return;
   if (suits_pointwise(conv)) return convolve_pointwise(conv);
   if (convolve_by_pairs(conv)) return;
   if (suits_winograd(conv)) return convolve_by_winograd(conv);

@@ -48,6 +48,8 @@ void weight_gradient_by_gemm(const Convolution& conv);
 
 // One input and one output channel in each group, with vectors across the groups.
 bool suits_depthwise(const Convolution& conv);
+// The same on channels-last images of 16-bit floats, for the output only.
+bool suits_widened_depthwise(const Convolution& conv);
 // Returns false, and does nothing, if a weight is not finite.
 bool convolve_depthwise(const Convolution& conv);
 void weight_gradient_depthwise(const Convolution& conv);

@@ -19,6 +19,8 @@ constexpr int kTilePixels = 8;
 // Neighbouring taps that share their loads, where the stride allows.
 constexpr int kRunTaps = 3;
 constexpr int64_t kMostTransposedPixels = 1024;
+// A window is summed in one run, which must be short to be accurate.
+constexpr int64_t kMostTaps = 2048;
 
 // One tap, or a run of them.
 struct Tap {
@@ -372,6 +374,91 @@ struct WeightsByTaps {
 };
 
 template <class T>
+void filter_strips(const StripPlan<T>& plan, const T* weights, const T* bias) {
+  const Convolution& conv = plan.conv;
+  if constexpr (std::is_same_v<T, float>) {
+    if (suits_depthwise_3x3(conv)) {
+      return convolve_depthwise_3x3(conv, weights, plan.padded_channels, bias);
+    }
+  }
+  const bool in_place = is_in_place(conv.output);
+  const int64_t tasks = plan.strips * plan.slices;
+  parallel_for(tasks, plan.grain(tasks), [&](int64_t task, int64_t end) {
+    StripWorker<T> worker(plan);
+    for (; task < end; ++task) {
+      const int64_t slice = task % plan.slices, channel = slice * plan.slice;
+      worker.stage(task / plan.slices, slice);
+      worker.for_each_tile([&](const Tile<T>& tile) {
+        const T* own = &weights[channel];
+        in_place&& conv.epilogue ? filter_and_finish(tile, own, &bias[channel], *conv.epilogue)
+                                 : filter_tile<T>(tile, own, &bias[channel], nullptr);
+      });
+      if (in_place) continue;
+      copy_volume(worker.output, worker.pixels);
+      apply_epilogue(conv, worker.output);
+    }
+  });
+}
+
+// The same images with their channels last, in float32 working memory.
+Volume widened(const Volume& image, int64_t groups, float* memory) {
+  Volume result = image.joined(1, 0, groups).dense(memory, {0, 2, 3, 4, 1});
+  result.sizes[1] = result.group_stride = 1;
+  return result;
+}
+
+// Channels-last images of 16-bit floats are widened a band at a time, which stays in the cache.
+void filter_widened_bands(const Convolution& conv, const float* weights, const float* bias) {
+  constexpr int64_t kBandElements = 16384, kRowMultiple = 4;
+  int dim = 2;
+  while (dim < 4 && conv.output.sizes[dim] == 1) ++dim;
+  const int64_t groups = conv.groups, stride = conv.stride[dim - 2];
+  const int64_t height = conv.output.sizes[dim], input_height = conv.input.sizes[dim];
+  const int64_t window = (conv.weight.sizes[dim] - 1) * conv.dilation[dim - 2] + 1;
+  const int64_t input_row = groups * conv.input.area() / input_height;
+  const int64_t output_row = groups * conv.output.area() / height;
+  // Neighbouring bands share a window of rows, which must be the lesser part of each.
+  const int64_t wanted_rows = std::max(kBandElements / input_row, 2 * window) / stride + 1;
+  const int64_t band_rows = round_up(even_block(height, wanted_rows), kRowMultiple);
+  const int64_t bands = ceil_div(height, band_rows);
+  const int64_t cycles = band_rows * ceil_div(output_row, kLanes<float>) * (conv.weight.area() + 8);
+  const int64_t grain = static_cast<int64_t>(kCyclesPerThread) / cycles + 1;
+  parallel_for(conv.output.sizes[0] * bands, grain, [&](int64_t task, int64_t end) {
+    const Scratch<float> inputs(std::min(input_height, (band_rows - 1) * stride + window) *
+                                input_row);
+    const Scratch<float> sums(band_rows * output_row);
+    for (; task < end; ++task) {
+      const int64_t y = task % bands * band_rows, rows = std::min(band_rows, height - y);
+      const int64_t top = y * stride - conv.pad[dim - 2];
+      const int64_t first = std::clamp<int64_t>(top, 0, input_height - 1);
+      const int64_t last = std::clamp(top + (rows - 1) * stride + window, first + 1, input_height);
+      Volume input = conv.input, output = conv.output;
+      for (Volume* images : {&input, &output}) images->narrow(0, task / bands, 1);
+      input.narrow(dim, first, last - first);
+      output.narrow(dim, y, rows);
+      Convolution band = conv;
+      band.input = widened(input, groups, inputs.data());
+      band.output = widened(output, groups, sums.data());
+      band.pad[dim - 2] = first - top;
+      band.epilogue = nullptr;
+      copy_volume(band.input.joined(1, 0, groups), input.joined(1, 0, groups));
+      filter_strips(StripPlan<float>(band), weights, bias);
+      output = output.joined(1, 0, groups);
+      bool is_like_sums = groups % kLanes<float> == 0;
+      for (int i = 2; i < Volume::kDims; ++i) {
+        is_like_sums &= output.sizes[i] == 1 || output.strides[i] == band.output.strides[i];
+      }
+      const bool is_finished =
+          conv.epilogue != nullptr && is_like_sums &&
+          conv.epilogue->apply_to_sums(sums.data(), groups, {output.data, output.dtype, groups, 1},
+                                       output.area(), groups);
+      copy_volume(output, band.output.joined(1, 0, groups));
+      if (!is_finished) apply_epilogue(conv, output);
+    }
+  });
+}
+
+template <class T>
 bool forward_by_strips(const Convolution& conv) {
   const StripPlan<T> plan(conv);
   const auto weights = conv.kept ? conv.kept->get<WeightsByTaps<T>>(weight_key(conv), plan)
@@ -383,28 +470,12 @@ bool forward_by_strips(const Convolution& conv) {
   std::fill(&bias[conv.groups], &bias[plan.padded_channels], 0);
   read_bias(bias.data(), conv);
   if constexpr (std::is_same_v<T, float>) {
-    if (suits_depthwise_3x3(conv)) {
-      convolve_depthwise_3x3(conv, weights->memory.data(), plan.padded_channels, bias.data());
+    if (suits_widened_depthwise(conv)) {
+      filter_widened_bands(conv, weights->memory.data(), bias.data());
       return true;
     }
   }
-  const bool in_place = is_in_place(conv.output);
-  const int64_t tasks = plan.strips * plan.slices;
-  parallel_for(tasks, plan.grain(tasks), [&](int64_t task, int64_t end) {
-    StripWorker<T> worker(plan);
-    for (; task < end; ++task) {
-      const int64_t slice = task % plan.slices, channel = slice * plan.slice;
-      worker.stage(task / plan.slices, slice);
-      worker.for_each_tile([&](const Tile<T>& tile) {
-        const T* own = &weights->memory[channel];
-        in_place&& conv.epilogue ? filter_and_finish(tile, own, &bias[channel], *conv.epilogue)
-                                 : filter_tile<T>(tile, own, &bias[channel], nullptr);
-      });
-      if (in_place) continue;
-      copy_volume(worker.output, worker.pixels);
-      apply_epilogue(conv, worker.output);
-    }
-  });
+  filter_strips<T>(plan, weights->memory.data(), bias.data());
   return true;
 }
 
@@ -450,9 +521,14 @@ void weight_gradient_by_strips(const Convolution& conv) {
 
 }  // namespace
 
+bool suits_widened_depthwise(const Convolution& conv) {
+  const Volume& weight = conv.weight;
+  return weight.sizes[0] == 1 && weight.sizes[1] == 1 && weight.area() <= kMostTaps &&
+         conv.groups >= kLanes<float> && element_size(conv.output.dtype) == 2 &&
+         conv.input.group_stride == 1 && conv.output.group_stride == 1;
+}
+
 bool suits_depthwise(const Convolution& conv) {
-  // A window is summed in one run, which must be short to be accurate.
-  constexpr int64_t kMostTaps = 2048;
   const Volume& weight = conv.weight;
   if (weight.sizes[0] > 1 || weight.sizes[1] > 1 || weight.area() > kMostTaps) return false;
   const int64_t lanes = weight.dtype == DType::Float64 ? kLanes<double> : kLanes<float>;
