@@ -15,10 +15,12 @@ def _name(dtype: _C.dtype) -> str:
 
 
 class finfo:
-    """The range and precision of a floating dtype, by default the default one."""
+    """The range and precision of a floating dtype (by default the default one), or of a complex one's parts."""
 
     def __init__(self, type: _C.dtype | None = None) -> None:
         dtype = get_default_dtype() if type is None else type
+        if isinstance(dtype, _C.dtype):
+            dtype = dtype.to_real()
         if dtype not in _FLOATS:
             raise TypeError(f"finfo: expected a floating dtype, but got {dtype!r}. Use iinfo.")
         exponent_bits, fraction_bits = _FLOATS[dtype]
@@ -40,7 +42,7 @@ class iinfo:
     """The range of an integer dtype."""
 
     def __init__(self, type: _C.dtype) -> None:
-        if not isinstance(type, _C.dtype) or type.is_floating_point or type is _C.bool:
+        if not isinstance(type, _C.dtype) or type.to_real().is_floating_point or type is _C.bool:
             raise TypeError(f"iinfo: expected an integer dtype, but got {type!r}. Use finfo.")
         self.dtype = _name(type)
         self.bits = 8 * type.itemsize

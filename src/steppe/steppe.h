@@ -13,6 +13,7 @@
 #include "steppe/io/safetensors.h"
 #include "steppe/ops/cuda.h"
 #include "steppe/ops/density/density.h"
+#include "steppe/ops/elementwise/complex.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/elementwise/special.h"
 #include "steppe/ops/index/advanced.h"

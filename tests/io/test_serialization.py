@@ -234,7 +234,7 @@ def raw(program):
         (lambda: with_pickle(lambda p: p.replace(b"K\3t", b"\x8a\6\0\0\0\0\0\1t")), "has 12 bytes"),
         (lambda: with_pickle(lambda p: p.replace(b"K\3\x85", b"K\4\x85")), "does not fit"),
         (lambda: with_pickle(lambda p: p.replace(b"K\1\x85", b"J\xff\xff\xff\xff\x85")), "not fit"),
-        (lambda: saved(torch, torch.ones(1, dtype=torch.complex64)), "ComplexFloatStorage"),
+        (lambda: saved(torch, torch.ones(1, dtype=torch.float8_e5m2)), "float8"),
         (lambda: saved(torch, torch.ones(1).to_sparse()), "sparse"),
         (lambda: raw(b"N" + b"\x85" * 100_000 + b"."), "nesting"),
         (lambda: raw(b"]" * 300 + b"a" * 299 + b"."), "nesting"),

@@ -7,6 +7,7 @@
 #include "bindings/runtime/user_warnings.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/observer.h"
+#include "steppe/ops/elementwise/complex.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/view.h"
 
@@ -68,7 +69,8 @@ class NestedReader {
     visit(data_, 0);
     if (auto* seen_by = detail::observer(); seen_by && has_numbers_)
       seen_by->filled_by_host(result_);
-    if (needs_grad_.defined() && is_floating(result_.dtype())) warn_of_copy(needs_grad_);
+    if (needs_grad_.defined() && detail::is_differentiable(result_.dtype()))
+      warn_of_copy(needs_grad_);
     return result_;
   }
 
@@ -80,6 +82,7 @@ class NestedReader {
   void see(DType dtype) { seen_ = promote_types(seen_.value_or(dtype), dtype); }
 
   void take(Scalar value) {
+    if (!result_.defined() && value.is_complex()) return see(to_complex(default_dtype()));
     if (!result_.defined()) return see(value.is_floating() ? default_dtype() : value.dtype());
     has_numbers_ = true;
     std::byte* element = result_.impl().data() + written_++ * element_size(result_.dtype());
@@ -109,7 +112,11 @@ class NestedReader {
     }
     if (expected.empty()) {
       if (std::optional<Scalar> number; read_number(item.ptr(), number)) return take(*number);
-      if (plain && result_.defined() && is_floating(result_.dtype()))
+      if (std::uint64_t bits = 0; plain && result_.defined() && result_.dtype() == DType::UInt64 &&
+                                  nb::try_cast(item, bits)) {
+        return take(Scalar::from_unsigned(bits));
+      }
+      if (plain && result_.defined() && detail::is_differentiable(result_.dtype()))
         return take(nb::cast<double>(item));
       if (plain)
         fail<ErrorKind::Value>("tensor: the integer ", nb::repr(item).c_str(),
@@ -164,13 +171,25 @@ Tensor legacy_tensor(DType dtype, Device device, const nb::args& args) {
 
 }  // namespace
 
+Tensor real_with_warning(const Tensor& source) {
+  warn(
+      "Casting complex values to real discards the imaginary part. Use real or abs() to say which "
+      "is meant.");
+  return real(source);
+}
+
 Tensor tensor_from_data(nb::handle data, const TensorOptions& options, bool copy) {
   Tensor values = is_tensor(data.ptr()) && !copy ? unwrap(data.ptr()) : block_of(data);
   if (!values.defined()) {
     values = NestedReader(data).read(options.dtype);
     copy = false;
-  } else if (copy && is_tensor(data.ptr()) && is_floating(options.dtype.value_or(values.dtype()))) {
+  } else if (copy && is_tensor(data.ptr()) &&
+             detail::is_differentiable(options.dtype.value_or(values.dtype()))) {
     warn_of_copy(unwrap(data.ptr()));
+  }
+  if (options.dtype && loses_imaginary_part(values, *options.dtype)) {
+    values = real_with_warning(values);
+    copy = true;
   }
   return detail::finish_factory(
       to(values, options.device.value_or(values.device()), options.dtype.value_or(values.dtype()),

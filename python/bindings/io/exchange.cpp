@@ -24,10 +24,15 @@ nb::dlpack::dtype dlpack_dtype(DType dtype) {
           1};
 }
 
-std::optional<DType> buffer_dtype(char code, Py_ssize_t item_bytes) {
+std::optional<DType> buffer_dtype(std::string_view format, Py_ssize_t item_bytes) {
+  if (format.find_first_of("@=<>!") == 0) format.remove_prefix(1);
+  const bool has_pairs = format.starts_with('Z');
+  if (format.size() != (has_pairs ? 2 : 1)) return std::nullopt;
+  const char code = format.back();
   for (const detail::DTypeInfo& info : detail::kDTypes) {
     const bool has_code = std::string_view(info.buffer_codes).find(code) != std::string_view::npos;
-    if (has_code && element_size(info.dtype) == item_bytes) return info.dtype;
+    if (has_code && is_complex(info.dtype) == has_pairs && element_size(info.dtype) == item_bytes)
+      return info.dtype;
   }
   return std::nullopt;
 }
@@ -187,19 +192,18 @@ Tensor tensor_from_array(nb::handle array) {
   if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_RECORDS_RO) == 0) {
     lease.reset(&buffer);
     format = buffer.format;
-    if (format.size() == 1 + (format.find_first_of("@=<>!") == 0))
-      dtype = buffer_dtype(format.back(), buffer.itemsize);
+    dtype = buffer_dtype(format, buffer.itemsize);
   }
   if (!dtype) {
     PyErr_Clear();
     fail<ErrorKind::Type>(
-        "from_numpy: expected bool, uint8, a signed integer type, float16, float32 ",
-        "or float64, but got ", nb::str(nb::handle(nb::getattr(array, "dtype"))).c_str());
+        "from_numpy: expected bool, an integer type, float16, float32, float64, complex64 ",
+        "or complex128, but got ", nb::str(nb::handle(nb::getattr(array, "dtype"))).c_str());
   }
   const IntList sizes(buffer.shape, buffer.ndim);
   detail::Dims strides;
   bool viewable = format[0] != '>' && format[0] != '!' &&
-                  reinterpret_cast<std::uintptr_t>(buffer.buf) % buffer.itemsize == 0;
+                  reinterpret_cast<std::uintptr_t>(buffer.buf) % element_size(to_real(*dtype)) == 0;
   for (int d = 0; d < buffer.ndim; ++d) {
     viewable = viewable && (sizes[d] <= 1 ||
                             (buffer.strides[d] >= 0 && buffer.strides[d] % buffer.itemsize == 0));

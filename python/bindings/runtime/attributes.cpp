@@ -6,6 +6,8 @@
 #include "steppe/autograd/autograd.h"
 #include "steppe/autograd/data_alias.h"
 #include "steppe/dispatch/observer.h"
+#include "steppe/ops/elementwise/complex.h"
+#include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe::python {
@@ -82,6 +84,23 @@ Tensor transpose_matrices(const Tensor& self) {
   return transpose(self, self.dim() == 0 ? 0 : -2, -1);
 }
 
+Tensor adjoint_of_matrix(const Tensor& self) {
+  if (self.dim() != 0 && self.dim() != 2) {
+    detail::fail("H: expected a matrix, but got shape ", self.sizes(), ". Use mH for a batch.");
+  }
+  return adjoint(self);
+}
+
+template <Tensor (*part)(const Tensor&)>
+void assign_part(const Tensor& self, PyObject* value) {
+  std::optional<Scalar> number;
+  if (!is_tensor(value) && read_number(value, number)) {
+    fill_(part(self), *number);
+  } else {
+    copy_(part(self), expect_tensor(part == real ? "real" : "imag", value));
+  }
+}
+
 PyObject* get_shape(const Tensor& self) { return size_object(self.sizes()); }
 DType get_dtype(const Tensor& self) { return self.dtype(); }
 Device get_device(const Tensor& self) { return self.device(); }
@@ -122,6 +141,13 @@ PyGetSetDef* tensor_attributes() {
       {"T", get<reverse_dims>, nullptr, "Tensor: A view with the dimensions reversed.", nullptr},
       {"mT", get<transpose_matrices>, nullptr,
        "Tensor: A view with the last two dimensions swapped.", nullptr},
+      {"H", get<adjoint_of_matrix>, nullptr, "Tensor: The conjugate transpose of a matrix.",
+       nullptr},
+      {"mH", get<adjoint>, nullptr, "Tensor: The conjugate transpose of the last two dimensions.",
+       nullptr},
+      {"real", get<real>, set<assign_part<real>>, "Tensor: A view of the real parts.", nullptr},
+      {"imag", get<imag>, set<assign_part<imag>>, "Tensor: A view of the imaginary parts.",
+       nullptr},
       {"is_leaf", get<is_leaf>, nullptr, "bool: Whether no recorded op made it.", nullptr},
       {"retains_grad", get<retains_grad>, nullptr, "bool: Whether retain_grad was called on it.",
        nullptr},
@@ -176,7 +202,9 @@ STEPPE_BINDINGS(bind) {
       [](const Tensor& self, MemoryFormat format) { return self.is_contiguous(format); }, "self"_a,
       nb::kw_only(), "memory_format"_a = MemoryFormat::Contiguous,
       "Whether the elements are packed in the format's order.");
-  bind.function_and_method("is_complex", never, "False: steppe has no complex dtype.");
+  bind.function_and_method(
+      "is_complex", [](const Tensor& input) { return is_complex(input.dtype()); },
+      "Whether the dtype is a complex one.");
   bind.function_and_method(
       "is_floating_point", [](const Tensor& input) { return is_floating(input.dtype()); },
       "Whether the dtype is a floating one.");

@@ -3,6 +3,7 @@
 #include <structmember.h>
 
 #include <algorithm>
+#include <cstring>
 #include <string_view>
 
 #include "bindings/runtime/interpreter.h"
@@ -36,10 +37,23 @@ Callable* as_callable(PyObject* self) { return reinterpret_cast<Callable*>(self)
   });
 }
 
+// A dtype is often refused by a kernel or an inner op, whose name the caller does not know.
+[[gnu::cold, gnu::noinline]] PyObject* name_the_refusing_op(PyObject* self) {
+  if (!PyErr_ExceptionMatches(PyExc_NotImplementedError)) return nullptr;
+  nb::python_error error;
+  const nb::str text(error.value());
+  if (const char* rest = std::strstr(text.c_str(), ": not implemented for ")) {
+    return PyErr_Format(PyExc_NotImplementedError, "%U%s", as_callable(self)->name, rest);
+  }
+  error.restore();
+  return nullptr;
+}
+
 PyObject* forward(PyObject* self, PyObject* const* args, size_t flags, PyObject* keywords) {
   if (detail::is_profiling()) return forward_in_span(self, args, flags, keywords);
   PyObject* function = as_callable(self)->function;
-  return PyVectorcall_Function(function)(function, args, flags, keywords);
+  PyObject* result = PyVectorcall_Function(function)(function, args, flags, keywords);
+  return result ? result : name_the_refusing_op(self);
 }
 
 bool is_named(PyObject* keyword, std::string_view name) {

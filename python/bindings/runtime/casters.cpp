@@ -20,6 +20,7 @@ struct ForeignTypes {
   PyTypeObject* boolean = imported_type("numpy", "bool_");
   PyTypeObject* integer = imported_type("numpy", "integer");
   PyTypeObject* floating = imported_type("numpy", "floating");
+  PyTypeObject* complex = imported_type("numpy", "complexfloating");
   PyTypeObject* size = imported_type("steppe._tuples", "Size");
 };
 const ForeignTypes* types = nullptr;
@@ -71,6 +72,9 @@ bool read_number(PyObject* object, std::optional<Scalar>& number) noexcept {
     number = PyFloat_AsDouble(object);
   } else if (PyObject_TypeCheck(object, types->boolean)) {
     number = PyObject_IsTrue(object) == 1;
+  } else if (PyComplex_Check(object) || PyObject_TypeCheck(object, types->complex)) {
+    const Py_complex value = PyComplex_AsCComplex(object);
+    number = Scalar::complex(value.real, value.imag);
   } else if (is_tensor(object) && unwrap(object).dim() == 0 && !unwrap(object).requires_grad()) {
     number = guarded<std::optional<Scalar>>({}, [&] { return item(unwrap(object)); });
     PyErr_Clear();
@@ -100,6 +104,8 @@ bool read_tensors(PyObject* object, std::vector<Tensor>& tensors) noexcept {
 PyObject* number_object(Scalar number) noexcept {
   if (number.is_floating()) return PyFloat_FromDouble(number.to_double());
   if (number.dtype() == DType::Bool) return PyBool_FromLong(number.to_bool());
+  if (number.is_complex()) return PyComplex_FromDoubles(number.real(), number.imag());
+  if (number.dtype() == DType::UInt64) return PyLong_FromUnsignedLongLong(number.to_unsigned());
   return PyLong_FromLongLong(number.to_int());
 }
 

@@ -108,6 +108,7 @@ Scalar only_element(const char* op, PyObject* self) {
 PyObject* to_int(PyObject* self) {
   return guarded([&] {
     const Scalar value = only_element("int", self);
+    if (value.dtype() == DType::UInt64) return number_object(value);
     return value.is_floating() ? PyLong_FromDouble(value.to_double())
                                : PyLong_FromLongLong(value.to_int());
   });
@@ -123,7 +124,8 @@ PyObject* to_float(PyObject* self) {
 }
 
 PyObject* to_index(PyObject* self) {
-  if (unwrap(self).numel() == 1 && !is_floating(unwrap(self).dtype())) return to_int(self);
+  if (unwrap(self).numel() == 1 && !detail::is_differentiable(unwrap(self).dtype()))
+    return to_int(self);
   PyErr_SetString(PyExc_TypeError,
                   "only integer tensors of a single element can be converted to an index");
   return nullptr;

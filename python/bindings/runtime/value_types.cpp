@@ -96,8 +96,21 @@ void create_value_types(nb::module_& root) {
                                [](const DTypeObject& self) { return dtype_name(self.value); })
       .def_prop_ro("is_floating_point",
                    [](const DTypeObject& self) { return is_floating(self.value); })
+      .def_prop_ro("is_complex", [](const DTypeObject& self) { return is_complex(self.value); })
+      .def("to_real", [](const DTypeObject& self) { return to_real(self.value); })
+      .def("to_complex",
+           [](const DTypeObject& self) {
+             if (!detail::is_differentiable(self.value)) {
+               detail::fail("to_complex: expected a floating or complex dtype, but got ",
+                            self.value);
+             }
+             return to_complex(self.value);
+           })
       .def_prop_ro("is_signed",
-                   [](const DTypeObject& self) { return !detail::is_bool_or_uint8(self.value); })
+                   [](const DTypeObject& self) {
+                     return !detail::is_bool_or_uint8(self.value) &&
+                            !detail::is_wide_unsigned(self.value);
+                   })
       .def_prop_ro("itemsize", [](const DTypeObject& self) { return element_size(self.value); });
   for (const detail::DTypeInfo& info : detail::kDTypes) {
     PyObject* object = nb::cast(DTypeObject{info.dtype}).release().ptr();
@@ -118,9 +131,10 @@ void create_value_types(nb::module_& root) {
 bool read_dtype(PyObject* object, DType& dtype) noexcept {
   if (find_singleton(dtypes, object, dtype)) return true;
   const auto* type = reinterpret_cast<PyTypeObject*>(object);
-  dtype = type == &PyFloat_Type  ? DType::Float64
-          : type == &PyLong_Type ? DType::Int64
-                                 : DType::Bool;
+  dtype = type == &PyFloat_Type     ? DType::Float64
+          : type == &PyComplex_Type ? DType::Complex128
+          : type == &PyLong_Type    ? DType::Int64
+                                    : DType::Bool;
   return dtype != DType::Bool || type == &PyBool_Type;
 }
 

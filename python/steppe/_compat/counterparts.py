@@ -67,6 +67,8 @@ def steppe_constant(value: Any) -> Any:
         if str(value) == "cpu":
             return "cpu"
         found = vars(steppe).get(str(value).removeprefix("torch."))
+        if isinstance(found, steppe.dtype) and found.is_complex:
+            raise TypeError(f"{value} tensors may be lazy conjugates, which steppe cannot share")
         if isinstance(found, steppe.dtype | steppe.memory_format):
             return found
         raise TypeError(f"steppe has no {value}")

@@ -16,6 +16,11 @@ PREFIXES = {
     _C.int8: "Char",
     _C.uint8: "Byte",
     _C.bool: "Bool",
+    _C.uint16: "UInt16",
+    _C.uint32: "UInt32",
+    _C.uint64: "UInt64",
+    _C.complex64: "ComplexFloat",
+    _C.complex128: "ComplexDouble",
 }
 
 

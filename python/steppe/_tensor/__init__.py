@@ -20,6 +20,14 @@ def _format(self: Tensor, spec: str) -> str:
     return format(self.item(), spec) if self.ndim == 0 else object.__format__(self, spec)
 
 
+def _complex(self: Tensor) -> complex:
+    if self.numel() != 1:
+        raise ValueError(
+            f"complex: only one element tensors can be converted to Python scalars, but got shape {tuple(self.shape)}"
+        )
+    return complex(self.item())
+
+
 def _contains(self: Tensor, element: Any) -> bool:
     return bool(self.eq(element).any())
 
@@ -41,6 +49,7 @@ def _make_subclass(cls: type, data: Tensor, requires_grad: bool = False) -> Any:
 MEMBERS: dict[str, Any] = {
     "__repr__": _repr,
     "__format__": _format,
+    "__complex__": _complex,
     "__array__": numpy_protocols.to_array,
     "__array_wrap__": numpy_protocols.wrap_array,
     "__array_ufunc__": numpy_protocols.apply_ufunc,

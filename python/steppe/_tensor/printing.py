@@ -85,6 +85,17 @@ def _cells(values: list[Any], floating: bool) -> tuple[list[str], int]:
     return cells, max((len(c) for c, value in zip(cells, values) if ordinary(value)), default=1)
 
 
+def _complex_cells(values: list[complex]) -> tuple[list[str], int]:
+    """Each part has a notation of its own, and only the real one is padded."""
+    reals, real_width = _cells([value.real for value in values], True)
+    imags, imag_width = _cells([value.imag for value in values], True)
+    cells = [
+        f"{real.rjust(real_width)}{'' if imag.startswith('-') else '+'}{imag}j"
+        for real, imag in zip(reals, imags)
+    ]
+    return cells, real_width + imag_width + 1
+
+
 def _body(tensor: Tensor) -> str:
     edge, rank = _options.edgeitems, tensor.dim()
     summarise = tensor.numel() > _options.threshold
@@ -93,8 +104,13 @@ def _body(tensor: Tensor) -> str:
         if cut[dim]:
             ends = [tensor.narrow(dim, 0, edge), tensor.narrow(dim, size - edge, edge)]
             tensor = steppe.cat(ends, dim)
-    cells, width = _cells(tensor.cpu().flatten().tolist(), tensor.is_floating_point())
-    remaining = (cell.rjust(width) for cell in cells)
+    values = tensor.cpu().flatten().tolist()
+    if tensor.is_complex():
+        cells, width = _complex_cells(values)
+    else:
+        cells, width = _cells(values, tensor.is_floating_point())
+        cells = [cell.rjust(width) for cell in cells]
+    remaining = iter(cells)
 
     def block(dim: int) -> str:
         if dim == rank:
@@ -120,7 +136,7 @@ def _notes(tensor: Tensor) -> list[str]:
         notes.append(f"device='{tensor.device}'")
     implied = [steppe.get_default_dtype()]
     if tensor.numel():
-        implied += [steppe.int64, steppe.bool]
+        implied += [steppe.int64, steppe.bool, steppe.get_default_dtype().to_complex()]
     shape_shows = _options.edgeitems > 0 if tensor.numel() else tensor.dim() == 1
     if not shape_shows:
         notes.append(f"size={tuple(tensor.shape)}")

@@ -31,15 +31,24 @@ def _needs_grad(value: Any) -> bool:
 
 def _floating(outputs: Any) -> list[Tensor]:
     return [
-        out for out in _as_tuple(outputs) if isinstance(out, Tensor) and out.is_floating_point()
+        out for out in _as_tuple(outputs) if isinstance(out, Tensor) and out.dtype.to_real().is_floating_point
     ]
 
 
+def _size(tensor: Tensor) -> int:
+    """A complex element counts as two real ones throughout."""
+    return tensor.numel() * (2 if tensor.is_complex() else 1)
+
+
 def _flat(tensor: Tensor) -> Array:
+    if tensor.is_complex():
+        tensor = steppe.view_as_real(tensor)
     return np.array(tensor.detach().cpu().double().numpy(), np.float64).reshape(-1)
 
 
 def _like(values: Array, model: Tensor) -> Tensor:
+    if model.is_complex():
+        values = np.ascontiguousarray(values).view(np.complex128)
     return steppe.from_numpy(values.reshape(tuple(model.shape)).copy()).to(
         model.device, model.dtype
     )
@@ -70,12 +79,12 @@ def _differences(
 def _pull_back(output: Tensor, source: Tensor, weights: Array, nondet_tol: float) -> Array:
     """The gradient of `output`, under `weights`, with respect to `source`."""
     if not output.requires_grad:
-        return np.zeros(source.numel())
+        return np.zeros(_size(source))
 
     def once() -> Array:
         seed = _like(weights, output)
         (grad,) = steppe.autograd.grad(output, source, seed, retain_graph=True, allow_unused=True)
-        return np.zeros(source.numel()) if grad is None else _flat(grad)
+        return np.zeros(_size(source)) if grad is None else _flat(grad)
 
     first = once()
     if not np.allclose(first, once(), rtol=0, atol=nondet_tol, equal_nan=True):
@@ -95,7 +104,7 @@ def _jacobians(
 ) -> Iterator[tuple[Array, Array]]:
     """For each output, the numerical and the analytical Jacobian, or a projection of each."""
     rng = np.random.default_rng(0)
-    size = source.numel()
+    size = _size(source)
     if fast_mode:
         direction = rng.standard_normal(size)
         direction /= np.linalg.norm(direction)
@@ -106,7 +115,7 @@ def _jacobians(
         return
     columns = [_differences(func, inputs, source, unit, eps) for unit in _basis(size)]
     for i, output in enumerate(_floating(func(*inputs))):
-        rows = [_pull_back(output, source, unit, nondet_tol) for unit in _basis(output.numel())]
+        rows = [_pull_back(output, source, unit, nondet_tol) for unit in _basis(_size(output))]
         yield np.stack([column[i] for column in columns], 1), np.reshape(rows, (-1, size))
 
 
@@ -123,8 +132,8 @@ def gradcheck(
 ) -> bool:
     """Compares the gradients of `func(*inputs)` with central differences of step `eps`.
 
-    Inputs that require a gradient should be float64. `fast_mode` compares one random projection
-    of each Jacobian, which takes a few calls whatever the sizes. A mismatch raises
+    Inputs that require a gradient should be float64 or complex128. `fast_mode` compares one random
+    projection of each Jacobian, which takes a few calls whatever the sizes. A mismatch raises
     `GradcheckError`, or gives False if `raise_exception` is off.
     """
     arguments = _as_tuple(inputs)
@@ -132,7 +141,7 @@ def gradcheck(
     if not sources:
         raise ValueError("gradcheck: expected an input that requires a gradient, but got none")
     for i, source in sources.items():
-        if source.dtype != steppe.float64:
+        if source.dtype.to_real() != steppe.float64:
             message = f"gradcheck: input {i} is {source.dtype}, too coarse for finite differences"
             warnings.warn(message, stacklevel=2)
         axes = zip(source.shape, source.stride())
@@ -171,7 +180,7 @@ def gradgradcheck(
     if grad_outputs is None:
         rng = np.random.default_rng(1)
         grad_outputs = [
-            _like(rng.uniform(-1, 1, output.numel()), output).requires_grad_()
+            _like(rng.uniform(-1, 1, _size(output)), output).requires_grad_()
             for output in filter(_needs_grad, _as_tuple(func(*arguments)))
         ]
 

@@ -39,12 +39,16 @@ def _direction(state: dict[str, Any], grad: Tensor) -> Tensor:
     return direction
 
 
+def _parts(tensor: Tensor) -> Tensor:
+    return steppe.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
 class _Objective:
     """A closure, seen as a function of one vector that holds all the parameters."""
 
     def __init__(self, parameters: list[Tensor], closure: Closure, maximize: bool) -> None:
         self.parameters, self.closure, self.maximize = parameters, closure, maximize
-        self.sizes = [parameter.numel() for parameter in parameters]
+        self.sizes = [_parts(parameter).numel() for parameter in parameters]
         self.evaluations = 0
         self.first_result: Any = None
 
@@ -54,11 +58,11 @@ class _Objective:
             self.first_result = result
         self.evaluations += 1
         grads = [steppe.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
-        grad = _widened(steppe.cat([part.reshape(-1) for part in grads]))
+        grad = _widened(steppe.cat([_parts(part).reshape(-1) for part in grads]))
         return (-float(result), -grad) if self.maximize else (float(result), grad)
 
     def move(self, direction: Tensor, step: float) -> None:
-        for parameter, part in zip(self.parameters, direction.split(self.sizes)):
+        for parameter, part in zip(map(_parts, self.parameters), direction.split(self.sizes)):
             parameter.add_(part.view_as(parameter), alpha=step)
 
     def search(self, start: Point, direction: Tensor, step: float, retries: int) -> Point:

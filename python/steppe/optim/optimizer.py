@@ -57,6 +57,8 @@ def _copied_for(parameter: Tensor, value: Any) -> Any:
     value, dtype = value.detach(), value.dtype
     if value.is_floating_point() and parameter.is_floating_point() and dtype != parameter.dtype:
         dtype = _state_dtype(parameter.dtype)
+    elif value.is_complex() and parameter.is_complex():
+        dtype = parameter.dtype
     if value.shape == parameter.shape:
         return steppe.empty_like(parameter, dtype=dtype).copy_(value)
     return value.to(parameter.device, dtype, copy=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 import steppe
 from steppe import _C, Tensor, nn
-from steppe.serialization._storages import TYPE_NAMES, StorageType
+from steppe.serialization._storages import TYPE_NAMES, UNTYPED, StorageType
 
 
 def modern(module: str, name: str) -> tuple[str, str]:
@@ -93,9 +93,10 @@ def _tensor(
     # The older format has storages that are windows on others.
     start = storage.storage_offset()
     tensor = _C._view_storage(storage, dtype or storage.dtype, sizes, strides, start + offset)
-    if flags and flags.get("neg"):  # PyTorch puts off some negations
-        negated = -_C._view_storage(storage, tensor.dtype, (start + storage.numel(),), (1,), 0)
-        tensor = _C._view_storage(negated, tensor.dtype, sizes, strides, start + offset)
+    for flag, resolve in (("neg", steppe.neg), ("conj", steppe.conj)):  # PyTorch puts these off
+        if flags and flags.get(flag):
+            whole = _C._view_storage(tensor, tensor.dtype, (start + storage.numel(),), (1,), 0)
+            tensor = _C._view_storage(resolve(whole), tensor.dtype, sizes, strides, start + offset)
     return tensor.requires_grad_(requires_grad is True)
 
 
@@ -165,7 +166,7 @@ CONSTANTS: dict[str, Any] = {
     **{f"torch.{name}": StorageType(dtype) for dtype, name in TYPE_NAMES.items()},
     **{f"torch.cuda.{name}": StorageType(dtype) for dtype, name in TYPE_NAMES.items()},
     "torch.storage.UntypedStorage": StorageType(steppe.uint8),
-    **{str(dtype).replace("steppe", "torch"): dtype for dtype in TYPE_NAMES},
+    **{str(dtype).replace("steppe", "torch"): dtype for dtype in (*TYPE_NAMES, *UNTYPED)},
     **{
         f"torch.{name}": getattr(steppe, name)
         for name in ("contiguous_format", "channels_last", "channels_last_3d", "preserve_format")

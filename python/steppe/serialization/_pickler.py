@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple
 import steppe
 from steppe import _C, Tensor, nn
 from steppe._pickling import storage_key
-from steppe.serialization._storages import TYPE_NAMES
+from steppe.serialization._storages import TYPE_NAMES, UNTYPED
 from steppe.torch_version import TorchVersion
 
 
@@ -31,6 +31,8 @@ class _Storage(NamedTuple):
 
 
 _TENSOR = _Name("torch._utils", "_rebuild_tensor_v2")
+_TENSOR_WITH_DTYPE = _Name("torch._utils", "_rebuild_tensor_v3")
+_UNTYPED_STORAGE = _Name("torch.storage", "UntypedStorage")
 _PARAMETER = _Name("torch._utils", "_rebuild_parameter")
 _PARAMETER_WITH_STATE = _Name("torch._utils", "_rebuild_parameter_with_state")
 _SUBCLASS = _Name("torch._tensor", "_rebuild_from_type_v2")
@@ -73,9 +75,10 @@ class Pickler(pickle._Pickler):
             args: tuple[Any, ...] = obj.detach(), obj.requires_grad, OrderedDict()
             return (_PARAMETER_WITH_STATE, (*args, vars(obj))) if vars(obj) else (_PARAMETER, args)
         if isinstance(obj, Tensor):
+            rebuild = _TENSOR_WITH_DTYPE if obj.dtype in UNTYPED else _TENSOR
             if type(obj) is Tensor and not vars(obj):
-                return _TENSOR, self._describe(obj)
-            return _SUBCLASS, (_TENSOR, type(obj), self._describe(obj), vars(obj))
+                return rebuild, self._describe(obj)
+            return _SUBCLASS, (rebuild, type(obj), self._describe(obj), vars(obj))
         if type(obj) is steppe.Size:
             return _Name("torch", "Size"), (tuple(obj),)
         if type(obj) is steppe.device:
@@ -86,10 +89,13 @@ class Pickler(pickle._Pickler):
 
     def _describe(self, tensor: Tensor) -> tuple[Any, ...]:
         data = _C._storage_bytes(tensor)
+        untyped = tensor.dtype in UNTYPED
+        stored = steppe.uint8 if untyped else tensor.dtype
         key, _ = self.storages.setdefault(
-            (storage_key(data), tensor.dtype), (str(len(self.storages)), data)
+            (storage_key(data), stored), (str(len(self.storages)), data)
         )
-        kind, numel = _Name("torch", TYPE_NAMES[tensor.dtype]), data.numel() // tensor.itemsize
+        kind = _UNTYPED_STORAGE if untyped else _Name("torch", TYPE_NAMES[stored])
+        numel = data.numel() // stored.itemsize
         storage = _Storage(("storage", kind, key, str(tensor.device), numel))
         layout = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
-        return storage, *layout, tensor.requires_grad, OrderedDict()
+        return storage, *layout, tensor.requires_grad, OrderedDict(), *[tensor.dtype] * untyped

@@ -23,7 +23,9 @@ class StorageType(NamedTuple):
     dtype: steppe.dtype
 
 
-TYPE_NAMES = {dtype: f"{prefix}Storage" for dtype, prefix in PREFIXES.items()}
+#: PyTorch has no storage class for these. It saves their bytes, and the dtype with each tensor.
+UNTYPED = (steppe.uint16, steppe.uint32, steppe.uint64)
+TYPE_NAMES = {dtype: f"{name}Storage" for dtype, name in PREFIXES.items() if dtype not in UNTYPED}
 
 
 class Reference(NamedTuple):
@@ -64,7 +66,7 @@ def read(stream: Any, reference: Reference, checksum: int = 0, big_endian: bool 
     array = bytes_of(storage)
     fill(array.data, stream, f"storage {reference.key}", checksum)
     if big_endian:
-        array.view(f"u{reference.dtype.itemsize}").byteswap(inplace=True)
+        array.view(f"u{reference.dtype.to_real().itemsize}").byteswap(inplace=True)
     if reference.dtype is steppe.bool:  # kernels count on 0 or 1
         np.minimum(array, 1, out=array)
     return storage

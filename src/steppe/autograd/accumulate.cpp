@@ -10,6 +10,7 @@
 #include "steppe/dispatch/observer.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/window.h"
+#include "steppe/ops/elementwise/complex.h"
 #include "steppe/ops/reduce/reduce.h"
 #include "steppe/ops/shape/copy.h"
 
@@ -39,7 +40,8 @@ void conform(const char* source, Tensor& gradient, const TensorType& type) {
     gradient = sum_to_size(gradient, type.sizes);
   }
   if (gradient.dtype() != type.dtype || gradient.device() != type.device) {
-    gradient = to(gradient, type.device, type.dtype);
+    // A real input can only move along the real axis.
+    gradient = to(is_complex(type.dtype) ? gradient : real(gradient), type.device, type.dtype);
   }
 }
 

@@ -115,7 +115,13 @@ void Pass::add_outputs(std::span<const Tensor> outputs, std::span<const Tensor> 
         fail(op_, ": grad can be implicitly created only for scalar outputs, but output ", i,
              " has shape ", output.sizes());
       }
+      if (is_complex(output.dtype())) {
+        fail(op_, ": grad can be implicitly created only for real scalar outputs, but output ", i,
+             " is ", output.dtype());
+      }
       gradient = ones_like(output);
+    } else if (is_complex(gradient.dtype()) != is_complex(output.dtype())) {
+      fail(op_, ": output ", i, " is ", output.dtype(), ", but its gradient is ", gradient.dtype());
     } else if (gradient.sizes() != output.sizes()) {
       fail(op_, ": output ", i, " has shape ", output.sizes(), ", but its gradient has shape ",
            gradient.sizes());

@@ -82,7 +82,7 @@ void connect_custom(const Ref<Node>& node, CustomCall& call) {
       connected.push_back(alias(output));
       continue;
     }
-    if (output.defined() && is_floating(output.dtype()) && !contains(call.dirty, output)) {
+    if (output.defined() && is_differentiable(output.dtype()) && !contains(call.dirty, output)) {
       claim(output, call.inputs, {call.outputs.data(), i});
     }
     connected.push_back(output);

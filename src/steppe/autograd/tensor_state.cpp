@@ -45,8 +45,9 @@ Tensor requires_grad_(const Tensor& tensor, bool requires_grad) {
   if (!is_leaf(tensor)) {
     fail("requires_grad_: only a leaf can stop requiring grad. Use detach() on a computed tensor.");
   }
-  if (!is_floating(tensor.dtype())) {
-    fail("requires_grad_: only floating tensors can require gradients, but got ", tensor.dtype());
+  if (!is_differentiable(tensor.dtype())) {
+    fail("requires_grad_: only floating and complex tensors can require gradients, but got ",
+         tensor.dtype());
   }
   if (requires_grad) make_own_base(tensor.impl());
   tensor.impl().requires_grad = requires_grad;
@@ -93,8 +94,9 @@ void set_data(const Tensor& tensor, const Tensor& data) {
   if (tensor.sizes() != data.sizes() && existing_leaf(tensor)) {
     note_unrepeatable("gives a leaf data of another shape");
   }
-  if (tensor.requires_grad() && !is_floating(data.dtype())) {
-    fail("data: a tensor that requires grad needs floating data, but got ", data.dtype());
+  if (tensor.requires_grad() && !is_differentiable(data.dtype())) {
+    fail("data: a tensor that requires grad needs floating or complex data, but got ",
+         data.dtype());
   }
   const bool reshaped = tensor.sizes() != data.sizes();
   // This also lets a view catch up with its base before it lets go of it.

@@ -31,6 +31,7 @@ namespace steppe::detail {
 #define STEPPE_KERNELS(X)                     \
   X(copy, Copy)                               \
   X(elementwise, Elementwise)                 \
+  X(complex_elementwise, ComplexElementwise)  \
   X(arange, Arange)                           \
   X(random, Random)                           \
   X(permutation, Permutation)                 \

@@ -11,9 +11,10 @@ namespace {
 std::atomic<DType> default_floating{DType::Float32};
 
 // Kernels take a float that is not float64 as float32, and whatever is no float as an integer. A
-// dtype of another kind, such as a complex one, must be refused in `launch` before it passes here.
+// dtype of another kind must be lowered or refused in `launch`.
 constexpr bool kernels_can_compute(const detail::DTypeInfo& info) {
   const DType dtype = info.dtype, computed = detail::compute_type(dtype);
+  if (detail::needs_lowering(dtype)) return true;
   if (dtype == DType::Bool || detail::is_integer(dtype)) return computed == DType::Int64;
   if (detail::is_half(dtype)) return computed == DType::Float32;
   return detail::is_float32_or_64(dtype) && computed == dtype;
@@ -28,6 +29,13 @@ const char* dtype_name(DType dtype) { return detail::dtype_info(dtype).name; }
 DType promote_types(DType a, DType b) {
   using detail::category;
   if (a == b) return a;
+  if (detail::needs_lowering(a) || detail::needs_lowering(b)) [[unlikely]] {
+    if (is_complex(a) || is_complex(b)) return to_complex(promote_types(to_real(a), to_real(b)));
+    if (!is_floating(a) && !is_floating(b)) {
+      detail::fail("promote_types: ", a, " and ", b,
+                   " have no common dtype. Convert one with to().");
+    }
+  }
   if (category(a) != category(b)) return category(a) > category(b) ? a : b;
   if (element_size(a) != element_size(b)) return element_size(a) > element_size(b) ? a : b;
   // The two of 16 bits, or the two of 8: neither holds the other.

@@ -16,6 +16,10 @@ Text::Text(Scalar number) {
   if (number.is_floating()) {
     char digits[32];
     value.assign(digits, std::to_chars(digits, digits + sizeof(digits), number.to_double()).ptr);
+  } else if (number.is_complex()) {
+    value = join({"(", number.real(), number.imag() < 0 ? "" : "+", number.imag(), "j)"});
+  } else if (number.dtype() == DType::UInt64) {
+    value = std::to_string(number.to_unsigned());
   } else if (number.dtype() == DType::Bool) {
     value = number.to_bool() ? "True" : "False";
   } else {

@@ -1,6 +1,7 @@
 #include "steppe/core/scalar.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -11,11 +12,18 @@
 
 namespace steppe {
 
+double Scalar::narrowed() const {
+  if (!is_complex()) return static_cast<double>(to_unsigned());
+  if (imag_ != 0) detail::fail("expected a real number, but got ", *this);
+  return real_;
+}
+
 std::int64_t Scalar::truncated() const {
-  if (!(real_ >= -0x1p63 && real_ < 0x1p63)) {
-    detail::fail("the value ", real_, " cannot be converted to int64 without overflow");
+  const double value = to_double();
+  if (!(value >= -0x1p63 && value < 0x1p63)) {
+    detail::fail("the value ", *this, " cannot be converted to int64 without overflow");
   }
-  return static_cast<std::int64_t>(real_);
+  return static_cast<std::int64_t>(value);
 }
 
 namespace detail {
@@ -70,11 +78,29 @@ void write_integer(const char* op, void* element, Scalar value) {
   const std::int64_t lowest =
       Limits::is_signed || value.is_floating() ? Limits::lowest() : -std::int64_t{Limits::max()};
   const double real = value.to_double();
-  const bool convertible = !value.is_floating() || (real >= -0x1p63 && real < 0x1p63);
+  const bool convertible = value.dtype() == DType::Int64 || (real >= -0x1p63 && real < 0x1p63);
   if (!convertible || value.to_int() < lowest || value.to_int() > Limits::max()) {
     fail_overflow(op, value, dtype_of<T>);
   }
   write(element, static_cast<T>(value.to_int()));
+}
+
+void write_uint64(const char* op, void* element, Scalar value) {
+  if (!value.is_floating()) return write(element, value.to_unsigned());
+  const double real = value.to_double();
+  if (!(real > -1 && real < 0x1p64)) fail_overflow(op, value, DType::UInt64);
+  write(element, static_cast<std::uint64_t>(real));
+}
+
+template <class T>
+Scalar read_complex(const void* element) {
+  const auto parts = read<std::array<T, 2>>(element);
+  return Scalar::complex(parts[0], parts[1]);
+}
+
+template <class T>
+void write_complex(void* element, Scalar value) {
+  write(element, std::array{static_cast<T>(value.real()), static_cast<T>(value.imag())});
 }
 
 }  // namespace
@@ -91,12 +117,20 @@ Scalar load_scalar(const void* element, DType dtype) {
     case DType::BFloat16:
       return std::bit_cast<float>(std::uint32_t{read<std::uint16_t>(element)} << 16);
     case DType::Float32: return read<float>(element);
+    case DType::UInt16: return read<std::uint16_t>(element);
+    case DType::UInt32: return read<std::uint32_t>(element);
+    case DType::UInt64: return Scalar::from_unsigned(read<std::uint64_t>(element));
+    case DType::Complex64: return read_complex<float>(element);
+    case DType::Complex128: return read_complex<double>(element);
     case DType::Float64: break;
   }
   return read<double>(element);
 }
 
 void store_scalar(const char* op, void* element, DType dtype, Scalar value) {
+  if (value.imag() != 0 && !is_complex(dtype) && dtype != DType::Bool) {
+    fail(op, ": the complex value ", value, " cannot be converted to ", dtype);
+  }
   const auto single = [&] { return static_cast<float>(value.to_double()); };
   switch (dtype) {
     case DType::Bool: return write(element, value.to_bool());
@@ -109,11 +143,18 @@ void store_scalar(const char* op, void* element, DType dtype, Scalar value) {
     case DType::BFloat16: return write(element, to_bfloat16(single()));
     case DType::Float32: return write(element, single());
     case DType::Float64: return write(element, value.to_double());
+    case DType::UInt16: return write_integer<std::uint16_t>(op, element, value);
+    case DType::UInt32: return write_integer<std::uint32_t>(op, element, value);
+    case DType::UInt64: return write_uint64(op, element, value);
+    case DType::Complex64: return write_complex<float>(element, value);
+    case DType::Complex128: return write_complex<double>(element, value);
   }
 }
 
 void check_range(const char* op, Scalar value, DType dtype) {
-  if (is_floating(dtype)) {
+  if (is_complex(dtype)) {
+    for (const double part : {value.real(), value.imag()}) check_range(op, part, to_real(dtype));
+  } else if (is_floating(dtype) && value.imag() == 0) {
     const double size = std::fabs(value.to_double());
     if (size > largest_finite(dtype) && !std::isinf(size)) fail_overflow(op, value, dtype);
   } else {

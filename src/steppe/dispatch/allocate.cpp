@@ -132,10 +132,11 @@ Ref<Storage> allocate_host_storage(std::size_t bytes) {
 Tensor number(Scalar value) { return number_as("number", value, value.dtype()); }
 
 Tensor number_as(const char* op, Scalar value, DType dtype) {
-  if (is_floating(dtype) && dtype != DType::Float64) check_range(op, value, dtype);
-  auto impl = make_ref<TensorImpl>(InlineStorage::make(sizeof(double)), dtype);
+  if (is_differentiable(dtype) && to_real(dtype) != DType::Float64) check_range(op, value, dtype);
+  const std::size_t bytes = dtype == DType::Complex128 ? 16 : 8;
+  auto impl = make_ref<TensorImpl>(InlineStorage::make(bytes), dtype);
   impl->is_number = true;
-  std::memset(impl->storage->data(), 0, sizeof(double));  // recordings compare all its bytes
+  std::memset(impl->storage->data(), 0, 8);  // recordings compare all its bytes
   store_scalar(op, impl->storage->data(), dtype, value);
   return Tensor(std::move(impl));
 }

@@ -2,6 +2,7 @@
 
 #include "steppe/backend/cpu/backend.h"
 #include "steppe/dispatch/cuda_loader.h"
+#include "steppe/dispatch/lowering.h"
 #include "steppe/dispatch/observer.h"
 #include "steppe/dispatch/profiler.h"
 
@@ -10,6 +11,14 @@ namespace {
 
 // From this many elements in one operand, a kernel runs long enough to let other threads work.
 constexpr std::int64_t kLongCallElements = 32768;
+
+constexpr unsigned dtypes_where(bool (*holds)(DType)) {
+  unsigned bits = 0;
+  for (int i = 0; i < kDTypeCount; ++i) bits |= unsigned{holds(static_cast<DType>(i))} << i;
+  return bits;
+}
+constexpr unsigned kLoweredDTypes = dtypes_where(needs_lowering);
+constexpr unsigned kUnsignedDTypes = dtypes_where(is_wide_unsigned);
 
 HostLock host_lock;
 
@@ -94,10 +103,12 @@ void launch_bytes(Kernel kernel, std::span<const std::byte> params, TensorRefs o
   Operands operands;
   Device device;
   bool is_long = false;
+  unsigned dtypes = 0;
   const auto add = [&](const Tensor& tensor) {
     Operand& operand = operands.emplace_back();
     if (!tensor.defined()) return;
     describe(operand, tensor.impl());
+    dtypes |= 1U << static_cast<int>(operand.dtype);
     is_long |= operand.on_host && operand.numel >= kLongCallElements;
     if (!operand.on_host && device.is_cpu()) device = tensor.device();
   };
@@ -110,6 +121,11 @@ void launch_bytes(Kernel kernel, std::span<const std::byte> params, TensorRefs o
     output.impl().storage->count_change();  // the kernel may throw halfway
   }
   for (const Tensor& input : inputs) add(input);
+  if (dtypes & kLoweredDTypes) [[unlikely]] {
+    if (kernel != Kernel::complex_elementwise || (dtypes & kUnsignedDTypes)) {
+      return launch_lowered(kernel, params, outputs, inputs);
+    }
+  }
   if (!device.is_cpu()) {
     check_devices(kernel, device, outputs, true);
     check_devices(kernel, device, inputs, false);

@@ -19,7 +19,7 @@ void save(Node& node, const Tensor& tensor, TensorRefs outputs) {
   if (!tensor.defined()) return;
   const TensorImpl& impl = tensor.impl();
   entry.version = impl.storage->version();
-  for (std::size_t i = 0; i < outputs.size() && is_floating(impl.dtype); ++i) {
+  for (std::size_t i = 0; i < outputs.size() && is_differentiable(impl.dtype); ++i) {
     if (outputs[i]->is_same(tensor)) entry.own_output = static_cast<int>(i);
   }
   entry.values = impl.is_number ? tensor : alias(tensor);
@@ -70,7 +70,7 @@ void connect(const Ref<Node>& node, TensorRefs outputs, TensorRefs inputs, Tenso
       continue;
     }
     node->outputs.emplace_back(output);
-    if (is_floating(output.dtype())) set_grad_fn(output, {node, index});
+    if (is_differentiable(output.dtype())) set_grad_fn(output, {node, index});
   }
 }
 
@@ -126,6 +126,12 @@ Tensor base_of(const Tensor& tensor) {
 }
 
 Window window_in_base(const Tensor& view, const Tensor& base) {
+  if (is_complex(view.dtype()) != is_complex(base.dtype())) {
+    const auto start = [](const Tensor& tensor) {
+      return tensor.storage_offset() * (is_complex(tensor.dtype()) ? 2 : 1);
+    };
+    return {base.impl().strides, view.impl().strides, start(view) - start(base), true};
+  }
   return {base.impl().strides, view.impl().strides, view.storage_offset() - base.storage_offset()};
 }
 

@@ -20,8 +20,8 @@ bool wants_grad(const Tensors&... inputs) {
 // For a `saved` list: holds on to the tensor only if some gradient will read it.
 const Tensor& saved_if(bool needed, const Tensor& tensor);
 
-// Makes `node` the grad_fn of the floating outputs. Any tensor may be undefined, and `saved` may
-// name outputs.
+// Makes `node` the grad_fn of the floating and complex outputs. Any tensor may be undefined, and
+// `saved` may name outputs.
 void connect(const Ref<Node>& node, TensorRefs outputs, TensorRefs inputs, TensorRefs saved);
 
 template <class Gradient>

@@ -101,6 +101,9 @@ struct Window {
   Dims layout;
   Dims strides;
   std::int64_t offset = 0;
+  // Whether one of the part and the tensor is complex and the other real. The strides then count
+  // the part's elements, and the offset real numbers.
+  bool reinterprets = false;
 };
 
 // What a gradient function sees. The engine sums a gradient over broadcast dimensions and converts

@@ -47,7 +47,7 @@ class HeaderReader final : public Json::json_sax_t {
       header_.metadata[key_] = text;
     } else if (depth_ == 2 && field_ == kDType) {
       const auto* found = std::ranges::find(kDTypes, text, &DTypeInfo::safetensors_name);
-      if (found == std::end(kDTypes)) {
+      if (found == std::end(kDTypes) || text.empty()) {
         entry_.foreign_dtype = text;
       } else {
         entry_.dtype = found->dtype;
@@ -211,6 +211,10 @@ std::string format_header(const Header& header) {
   for (const HeaderEntry& entry : header.entries) {
     if (entry.name == kMetadataKey)
       fail<ErrorKind::Value>("safetensors: no tensor may be named ", kMetadataKey);
+    if (!*dtype_info(entry.dtype).safetensors_name) {
+      fail<ErrorKind::Value>("safetensors: the format has no ", entry.dtype, ", which \"",
+                             entry.name, "\" holds. Save view_as_real() of it.");
+    }
     add_member(text, {quote(entry.name), R"(:{"dtype":")", dtype_info(entry.dtype).safetensors_name,
                       R"(","shape":[)"});
     for (const std::int64_t size : entry.sizes) add_member(text, {size});

@@ -36,8 +36,8 @@ void check_elements_distinct(const char* op, const Tensor& target) {
 }
 
 void prepare_grad(const char* op, const Tensor& parameter, Tensor& grad) {
-  if (!is_floating(parameter.dtype())) {
-    fail(op, ": expected floating parameters, but got ", parameter.dtype());
+  if (!is_differentiable(parameter.dtype())) {
+    fail(op, ": expected floating or complex parameters, but got ", parameter.dtype());
   }
   check_elements_distinct(op, parameter);
   check_matches(op, "grad", grad, parameter, parameter.dtype());
@@ -48,7 +48,10 @@ void prepare_grad(const char* op, const Tensor& parameter, Tensor& grad) {
 void prepare_moment(const char* op, const char* name, Tensor& moment, const Tensor& parameter,
                     double initial = 0) {
   const DType dtype = compute_type(parameter.dtype());
-  if (!moment.defined()) moment = full_like(parameter, initial, {.dtype = dtype});
+  if (!moment.defined()) {
+    const Scalar value = is_complex(dtype) ? Scalar::complex(initial, initial) : Scalar(initial);
+    moment = full_like(parameter, value, {.dtype = dtype});
+  }
   if (moment.dtype() == parameter.dtype() && moment.dtype() != dtype) {
     moment = to(detach(moment), dtype);
   }

@@ -78,7 +78,6 @@ void bind_with_settings(Binder& bind) {
 constexpr detail::Export kNumpyNames[] = {
     {"absolute", abs, abs_, "The same as `abs`."},
     {"negative", neg, neg_, "The same as `neg`."},
-    {"sgn", sign, sign_, "The same as `sign`."},
     {"fix", trunc, trunc_, "The same as `trunc`."},
     {"arcsin", asin, asin_, "The same as `asin`."},
     {"arccos", acos, acos_, "The same as `acos`."},

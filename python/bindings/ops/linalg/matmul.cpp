@@ -14,6 +14,8 @@ STEPPE_BINDINGS(bind) {
                            "Products of two equally long batches of matrices.");
   bind.function_and_method("mv", &mv, "input"_a, "vec"_a, "Product of a matrix and a vector.");
   bind.function_and_method("dot", &dot, "input"_a, "tensor"_a, "Inner product of two vectors.");
+  bind.function_and_method("vdot", vdot, "input"_a, "other"_a,
+                           "The dot product of `input.conj()` and `other`.");
   bind.function_and_method("outer", &outer, "input"_a, "vec2"_a, "Outer product of two vectors.");
   bind.function_and_method(
       "addmm", &addmm, "input"_a, "mat1"_a, "mat2"_a, nb::kw_only(), "beta"_a = 1, "alpha"_a = 1,

@@ -1,5 +1,6 @@
 #include "steppe/ops/shape/copy.h"
 
+#include "bindings/io/data.h"
 #include "bindings/runtime/binder.h"
 
 namespace steppe::python {
@@ -8,8 +9,12 @@ namespace {
 // `non_blocking` only permits a copy to return early, so it never changes a result.
 Tensor convert(const Tensor& self, std::optional<Device> device, std::optional<DType> dtype,
                bool /*non_blocking*/, bool copy, std::optional<MemoryFormat> format) {
-  return to(self, device.value_or(self.device()), dtype.value_or(self.dtype()),
-            format.value_or(MemoryFormat::Preserve), copy);
+  const DType type = dtype.value_or(self.dtype());
+  if (loses_imaginary_part(self, type)) {
+    return convert(real_with_warning(self), device, dtype, false, true, format);
+  }
+  return to(self, device.value_or(self.device()), type, format.value_or(MemoryFormat::Preserve),
+            copy);
 }
 
 }  // namespace
@@ -19,7 +24,10 @@ STEPPE_BINDINGS(bind) {
   bind.method(
       "copy_",
       [](const Tensor& self, const TensorOrScalar& source, bool /*non_blocking*/) {
-        return copy_(self, source.tensor());
+        const Tensor& values = source.tensor();
+        if (loses_imaginary_part(values, self.dtype()))
+          return copy_(self, real_with_warning(values));
+        return copy_(self, values);
       },
       "self"_a, "src"_a, "non_blocking"_a = false,
       "Copies `src` into this tensor, broadcast and converted.");
@@ -55,7 +63,7 @@ STEPPE_BINDINGS(bind) {
   bind.method(
       "type_as",
       [](const Tensor& self, const Tensor& other) {
-        return to(self, other.device(), other.dtype());
+        return convert(self, other.device(), other.dtype(), false, false, {});
       },
       "self"_a, "other"_a, "`to` the device and dtype of `other`.");
   bind.as(OpKind::Other)
@@ -82,7 +90,9 @@ STEPPE_BINDINGS(bind) {
         "self"_a, nb::kw_only(), "memory_format"_a = nb::none(), doc.c_str());
   };
   shorthand("cpu", Device{}, {});
-  for (const detail::DTypeInfo& info : detail::kDTypes) shorthand(info.method, {}, info.dtype);
+  for (const detail::DTypeInfo& info : detail::kDTypes) {
+    if (*info.method) shorthand(info.method, {}, info.dtype);
+  }
 }
 
 }  // namespace steppe::python

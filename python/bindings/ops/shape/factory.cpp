@@ -114,7 +114,7 @@ STEPPE_BINDINGS(bind) {
       "start"_a, "end"_a, "step"_a = 1, STEPPE_OPTIONS);
   bind.function(
       "linspace",
-      [](double start, double end, std::int64_t steps, OptionalDType dtype, OptionalDevice device,
+      [](Scalar start, Scalar end, std::int64_t steps, OptionalDType dtype, OptionalDevice device,
          bool requires_grad) {
         return linspace(start, end, steps, tensor_options(dtype, device, requires_grad));
       },

@@ -434,11 +434,12 @@ class Module:
     def to(self, *args: Any, memory_format: Any = None, **kwargs: Any) -> Self:
         """Moves the module in place, with the arguments of `Tensor.to`.
 
-        A dtype applies to floating-point members only, and a memory format to those of its rank.
+        A dtype applies to floating-point and complex members only, and a memory format to those of
+        its rank.
         """
         model = steppe.empty(0).to(*args, **kwargs)
-        if not model.is_floating_point():
-            raise TypeError(f"Module.to: expected a floating-point dtype, but got {model.dtype}")
+        if not model.dtype.to_real().is_floating_point:
+            raise TypeError(f"Module.to: expected a floating or complex dtype, but got {model.dtype}")
         rank = {steppe.channels_last: (4,), steppe.channels_last_3d: (5,)}.get(
             memory_format, (4, 5)
         )
@@ -446,7 +447,7 @@ class Module:
         def convert(tensor: Tensor) -> Tensor:
             if memory_format is not None and tensor.dim() in rank:
                 tensor = tensor.to(memory_format=memory_format)
-            if tensor.is_floating_point():
+            if tensor.is_floating_point() or tensor.is_complex():
                 return tensor.to(*args, **kwargs)
             return tensor.to(tensor.new_empty(0).to(*args, **kwargs).device)
 

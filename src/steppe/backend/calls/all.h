@@ -3,6 +3,7 @@
 // Every kernel's struct, for the tables that follow from them.
 #include "steppe/backend/calls/attention.h"
 #include "steppe/backend/calls/batch_norm.h"
+#include "steppe/backend/calls/complex.h"
 #include "steppe/backend/calls/conv.h"
 #include "steppe/backend/calls/density.h"
 #include "steppe/backend/calls/elementwise.h"

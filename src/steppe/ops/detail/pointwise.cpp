@@ -8,6 +8,7 @@
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/complex_support.h"
 #include "steppe/ops/detail/inplace.h"
 #include "steppe/ops/shape/copy.h"
 
@@ -25,11 +26,73 @@ class PointwiseNode final : public Node {
   void (*gradient_)(Backward&);
 };
 
+class HolomorphicNode final : public Node {
+ public:
+  explicit HolomorphicNode(const Pointwise& op) : Node(op.node_name), gradient_(op.gradient) {}
+  void apply(Backward& backward) override {
+    give_holomorphic(backward, [this](Backward& b) { gradient_(b); });
+  }
+
+ private:
+  void (*gradient_)(Backward&);
+};
+
+// A formula that is listed here must be holomorphic, or have no gradient.
+ComplexFormula complex_formula(const Pointwise& op, DType dtype) {
+  switch (op.formula) {
+#define STEPPE_CASE(name, arity) \
+  case Formula::name: return ComplexFormula::name;
+    STEPPE_EXTENDED_FORMULAS(STEPPE_CASE)
+#undef STEPPE_CASE
+    case Formula::weighted_mul: return ComplexFormula::mul;
+    case Formula::weighted_div: return ComplexFormula::div;
+    default: refuse_dtype(op.name, dtype);
+  }
+}
+
+// Whether it gives the same bits for uint64 as for int64.
+bool ignores_sign(Formula formula) {
+  using enum Formula;
+  constexpr Formula kFormulas[] = {add,        sub,         mul,       add_scaled,  square,
+                                   eq,         ne,          where,     bitwise_not, bitwise_and,
+                                   bitwise_or, bitwise_xor, left_shift};
+  return std::ranges::count(kFormulas, formula) > 0;
+}
+
+[[gnu::noinline]] void run_lowered(const Pointwise& op, DType dtype, const Tensor& result,
+                                   TensorRefs arguments) {
+  if (is_complex(dtype)) {
+    return launch_complex(op.name, {complex_formula(op, dtype), dtype}, result, arguments);
+  }
+  if (dtype == DType::UInt64 && !ignores_sign(op.formula)) refuse_dtype(op.name, dtype);
+  launch<kernel::Elementwise>({op.formula, DType::Int64}, {result}, {arguments});
+}
+
+void run_formula(const Pointwise& op, DType dtype, const Tensor& result, TensorRefs arguments) {
+  if (needs_lowering(dtype)) [[unlikely]]
+    return run_lowered(op, dtype, result, arguments);
+  launch<kernel::Elementwise>({op.formula, dtype}, {result}, {arguments});
+}
+
+// The precision is that of the highest rank among the floating and complex arguments.
+[[gnu::noinline]] DType common_complex_dtype(TensorRefs arguments) {
+  DType dtype = DType::Complex64;
+  int best = -1;
+  for (const Tensor& argument : arguments) {
+    const int rank = argument.dim() > 0 ? 2 : argument.impl().is_number ? 0 : 1;
+    if (!is_differentiable(argument.dtype()) || rank < best) continue;
+    const DType own = to_complex(rank == 0 ? default_dtype() : argument.dtype());
+    dtype = rank > best ? own : promote_types(dtype, own);
+    best = rank;
+  }
+  return dtype;
+}
+
 DType working_dtype(const Pointwise& op, TensorRefs arguments) {
   const bool skips_first = op.promotion == Promotion::Selected;
   const DType dtype =
       common_dtype({arguments.data() + skips_first, arguments.size() - skips_first});
-  if (op.promotion == Promotion::ToFloat && !is_floating(dtype)) return default_dtype();
+  if (op.promotion == Promotion::ToFloat && !is_differentiable(dtype)) return default_dtype();
   if (op.promotion == Promotion::NoBool && dtype == DType::Bool) {
     fail<ErrorKind::NotImplemented>(op.name, ": not defined for bool tensors");
   }
@@ -101,6 +164,11 @@ void record_call(const Pointwise& op, const Tensor& result, TensorRefs arguments
   for (std::size_t i = 0; i < count; ++i) {
     saved.emplace_back(saved_if(reads_argument(reads, i), arguments[i]));
   }
+  // A gradient that reads no values has real slopes, and needs no conjugate.
+  if (is_complex(result.dtype()) && reads != kNothing && op.formula != Formula::where)
+      [[unlikely]] {
+    return connect(make_ref<HolomorphicNode>(op), {result}, arguments, saved);
+  }
   connect(make_ref<PointwiseNode>(op), {result}, arguments, saved);
 }
 
@@ -130,7 +198,13 @@ DType common_dtype(TensorRefs arguments) {
       dtype = promote_types(dtype, own);
     }
   }
-  return dtype;
+  return is_complex(dtype) ? common_complex_dtype(arguments) : dtype;
+}
+
+Tensor compute_complex(const char* op, ComplexParams params, DType dtype, TensorRefs arguments) {
+  Tensor result = allocate_result(op, arguments, dtype);
+  launch_complex(op, params, result, arguments);
+  return result;
 }
 
 Tensor Pointwise::operator()(TensorRefs arguments) const {
@@ -138,7 +212,7 @@ Tensor Pointwise::operator()(TensorRefs arguments) const {
   const DType dtype = working_dtype(*this, arguments);
   Tensor result =
       allocate_result(name, arguments, promotion == Promotion::ToBool ? DType::Bool : dtype);
-  launch<kernel::Elementwise>({formula, dtype}, {result}, {arguments});
+  run_formula(*this, dtype, result, arguments);
   if (const auto reads = needed_reads(*this, arguments))
     record_call(*this, result, arguments, *reads);
   return result;
@@ -169,7 +243,7 @@ Tensor Pointwise::into(const Tensor& target, TensorRefs arguments) const {
     if (in_danger) copies[i] = clone(argument);
     sources.emplace_back(in_danger ? copies[i] : argument);
   }
-  launch<kernel::Elementwise>({formula, dtype}, {target}, {sources});
+  run_formula(*this, dtype, target, sources);
   if (reads) {
     record_call(*this, target, sources, *reads);
     rewrite_grad_fn(target);

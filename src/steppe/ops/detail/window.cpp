@@ -1,6 +1,7 @@
 #include "steppe/ops/detail/window.h"
 
 #include "steppe/dispatch/allocate.h"
+#include "steppe/dispatch/lowering.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/inplace.h"
 #include "steppe/ops/index/index.h"
@@ -12,8 +13,27 @@
 namespace steppe::detail {
 namespace {
 
+Tensor alias_window(const Tensor& tensor, IntList sizes, const Window& window);
+
+// The real view of a complex tensor's memory, or the complex view of a real one's.
+Tensor alias_reinterpreted(const Tensor& tensor, IntList sizes, const Window& window) {
+  const std::int64_t span = extent(tensor.sizes(), tensor.strides());
+  const Tensor flat = alias(tensor, {span}, {1}, tensor.storage_offset());
+  if (is_complex(tensor.dtype())) {
+    return alias_window(parts_of(flat), sizes, {{}, window.strides, window.offset});
+  }
+  const std::int64_t start = tensor.storage_offset() + window.offset;
+  if (window.offset < 0 || start % 2 != 0) {
+    fail("backward: a complex view starts at an odd element of its base. Clone the view first.");
+  }
+  const Tensor pairs = alias(tensor, {(span - window.offset) / 2}, {1}, start / 2);
+  pairs.impl().dtype = to_complex(tensor.dtype());
+  return alias_window(pairs, sizes, {{}, window.strides, 0});
+}
+
 // Assigning to a base's `.data` can leave its older views outside it.
 Tensor alias_window(const Tensor& tensor, IntList sizes, const Window& window) {
+  if (window.reinterprets) return alias_reinterpreted(tensor, sizes, window);
   const std::int64_t reach = extent(sizes, window.strides);
   if (reach > 0 &&
       (window.offset < 0 || window.offset + reach > extent(tensor.sizes(), tensor.strides()))) {

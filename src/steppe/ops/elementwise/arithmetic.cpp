@@ -6,6 +6,7 @@
 #include "steppe/ops/detail/pointwise.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/detail/window.h"
+#include "steppe/ops/elementwise/complex.h"
 #include "steppe/ops/elementwise/exports.h"
 #include "steppe/ops/elementwise/weighted.h"
 #include "steppe/ops/reduce/reduce.h"
@@ -83,7 +84,7 @@ constexpr Pointwise kPow{"pow", Formula::pow, Promotion::NoBool, "PowBackward1",
   [](Backward& b) {
     const Tensor base = saved_as_grad(b, 0);
     const Tensor exponent = b.saved(1);
-    if (b.wants(0) && exponent.impl().is_number) {
+    if (b.wants(0) && exponent.impl().is_number && !is_complex(exponent.dtype())) {
       const double power = item(exponent).to_double();
       b.give(0, power == 0 ? zero_gradient(b.input_type(0))
                            : weighted_mul(b.grad(), pow(base, power - 1) * power));
@@ -93,7 +94,7 @@ constexpr Pointwise kPow{"pow", Formula::pow, Promotion::NoBool, "PowBackward1",
     }
     if (b.wants(1)) {
       const Tensor slope = pow(base, exponent) * log(base);
-      b.give(1, b.grad() * where((base == 0) & (exponent >= 0), 0, slope));
+      b.give(1, b.grad() * where((base == 0) & (real(exponent) >= 0), 0, slope));
     }
   }};
 
@@ -139,10 +140,10 @@ Tensor divide_whole(const Pointwise& op, const Tensor* target, const Tensor& a, 
 // The common powers have cheaper, exactly rounded forms.
 Tensor raise(const Pointwise& op, const Tensor* target, const Tensor& base,
              const Tensor& exponent) {
-  if (exponent.impl().is_number && !base.impl().is_number) {
+  if (exponent.impl().is_number && !base.impl().is_number && !is_complex(exponent.dtype())) {
     const double power = item(exponent).to_double();
     const DType dtype = common_dtype({base, exponent});
-    if (power < 0 && !is_floating(dtype)) {
+    if (power < 0 && !is_differentiable(dtype)) {
       fail("pow: integers to negative integer powers are not allowed, but got ", item(exponent));
     }
     if (dtype == base.dtype()) {
@@ -164,7 +165,15 @@ Tensor add_scaled(const Tensor* target, const Tensor& a, const Tensor& b, Scalar
                   bool negate) {
   if (negate) check_subtractable(a, b);
   const DType dtype = common_dtype({a, b});
-  if (alpha.is_floating() && !is_floating(dtype)) {
+  if (alpha.is_complex()) {
+    if (!is_complex(dtype)) {
+      fail(negate ? "sub" : "add", ": for ", dtype, " tensors, alpha must not be complex, but got ",
+           alpha);
+    }
+    if (negate) alpha = Scalar::complex(-alpha.real(), -alpha.imag());
+    return kAddScaled.into_or_new(target, {a, b, number(alpha)});
+  }
+  if (alpha.is_floating() && !is_differentiable(dtype)) {
     fail(negate ? "sub" : "add", ": for ", dtype, " tensors, alpha must not be a float, but got ",
          alpha);
   }

@@ -6,6 +6,7 @@
 #include "steppe/ops/detail/layer_parts.h"
 #include "steppe/ops/detail/pointwise.h"
 #include "steppe/ops/detail/prelude.h"
+#include "steppe/ops/elementwise/complex.h"
 #include "steppe/ops/elementwise/exports.h"
 #include "steppe/ops/shape/copy.h"
 
@@ -130,6 +131,10 @@ Tensor clamp_(const Tensor& input, const TensorOrScalar& min, const TensorOrScal
 
 Tensor nan_to_num(const Tensor& input, std::optional<double> nan, std::optional<double> posinf,
                   std::optional<double> neginf) {
+  if (is_complex(input.dtype())) {
+    return complex(nan_to_num(real(input), nan, posinf, neginf),
+                   nan_to_num(imag(input), nan, posinf, neginf));
+  }
   if (!is_floating(input.dtype())) return clone(input);
   const double limit = largest_finite(input.dtype());
   if (posinf.value_or(limit) == -neginf.value_or(-limit)) {

@@ -4,9 +4,11 @@
 #include "steppe/core/number_range.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/grad_mode.h"
+#include "steppe/ops/detail/complex_support.h"
 #include "steppe/ops/detail/fill_value.h"
 #include "steppe/ops/detail/pointwise.h"
 #include "steppe/ops/detail/prelude.h"
+#include "steppe/ops/elementwise/complex.h"
 #include "steppe/ops/elementwise/exports.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/factory.h"
@@ -81,7 +83,7 @@ Tensor fill_value(const Tensor& input, const Tensor& mask, const Tensor& value) 
 void check_choice(const Tensor& choice, const Tensor& rival) {
   if (!choice.impl().is_number) return;
   const Scalar value = load_scalar(choice.impl().data(), choice.dtype());
-  if (std::fabs(value.to_double()) <= INT8_MAX) return;
+  if (std::fabs(value.real()) <= INT8_MAX) return;
   const DType dtype = common_dtype({choice, rival});
   if (!is_half(dtype)) check_range("where", value, dtype);
 }
@@ -156,16 +158,19 @@ Tensor logical_or(const Tensor& input, const Tensor& other) { return truth(input
 Tensor logical_xor(const Tensor& input, const Tensor& other) { return truth(input) ^ truth(other); }
 
 Tensor isnan(const Tensor& input) {
-  return is_floating(input.dtype()) ? ne(input, input) : zeros_like(input, {.dtype = DType::Bool});
+  return is_differentiable(input.dtype()) ? ne(input, input)
+                                          : zeros_like(input, {.dtype = DType::Bool});
 }
 Tensor isinf(const Tensor& input) {
+  if (is_complex(input.dtype())) return isinf(real(input)) | isinf(imag(input));
   return is_floating(input.dtype()) ? kIsInf({input}) : zeros_like(input, {.dtype = DType::Bool});
 }
 Tensor isfinite(const Tensor& input) {
+  if (is_complex(input.dtype())) return isfinite(real(input)) & isfinite(imag(input));
   return is_floating(input.dtype()) ? kIsFinite({input}) : ones_like(input, {.dtype = DType::Bool});
 }
-Tensor isposinf(const Tensor& input) { return input == kInfinity; }
-Tensor isneginf(const Tensor& input) { return input == -kInfinity; }
+Tensor isposinf(const Tensor& input) { return check_real("isposinf", input) == kInfinity; }
+Tensor isneginf(const Tensor& input) { return check_real("isneginf", input) == -kInfinity; }
 Tensor signbit(const Tensor& input) {
   return is_floating(input.dtype()) ? copysign(1, detach(input)) < 0 : input < 0;
 }
@@ -178,7 +183,7 @@ Tensor isclose(const Tensor& input, const Tensor& other, double rtol, double ato
     fail("isclose: rtol and atol must not be negative, but got ", rtol, " and ", atol);
   }
   const NoGrad no_grad;
-  const DType dtype = is_floating(input.dtype()) ? input.dtype() : default_dtype();
+  const DType dtype = is_differentiable(input.dtype()) ? input.dtype() : default_dtype();
   const Tensor reference = to(other, dtype);
   const Tensor error = abs(to(input, dtype) - reference);
   const Tensor close =

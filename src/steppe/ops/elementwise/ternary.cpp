@@ -14,7 +14,8 @@ namespace {
 
 // grad * (1 - weight). Taking grad * weight from grad would cancel where the weight is near 1.
 Tensor times_complement(const Tensor& grad, const Tensor& weight) {
-  if (weight.impl().is_number) return grad * (1 - item(weight).to_double());
+  if (weight.impl().is_number && !is_complex(weight.dtype()))
+    return grad * (1 - item(weight).to_double());
   return grad * (1 - to(weight, promote_types(weight.dtype(), grad.dtype())));
 }
 
@@ -45,7 +46,7 @@ constexpr Pointwise kLerp{"lerp", Formula::lerp, Promotion::Common, "LerpBackwar
 // clang-format on
 
 void check_lerp(const Tensor& input, const Tensor& end, const Tensor& weight) {
-  check_floating("lerp", input);
+  if (!is_complex(input.dtype())) check_floating("lerp", input);
   if (end.dtype() != input.dtype() || (weight.dim() > 0 && weight.dtype() != input.dtype())) {
     fail("lerp: expected an end and a weight of the input's dtype ", input.dtype(), ", but got ",
          end.dtype() != input.dtype() ? end.dtype() : weight.dtype());
@@ -66,7 +67,7 @@ struct TermFactors {
 Tensor add_term(const Tensor& input, const TermFactors& factors, bool divide, Scalar value,
                 bool in_place) {
   // A formula has no room for a fourth argument, so any other value takes a second pass.
-  if (value.to_double() == 1) {
+  if (value.real() == 1 && value.imag() == 0) {
     const Pointwise& op = divide ? kAddcdiv : kAddcmul;
     return in_place ? op.into(input, {input, factors.first, factors.second})
                     : op({input, factors.first, factors.second});
@@ -80,12 +81,12 @@ Tensor add_term(const Tensor& input, const TermFactors& factors, bool divide, Sc
   };
   const Tensor a = operand(factors.first), b = operand(factors.second);
   const Tensor term = divide ? a / b : a * b;
-  if (!is_floating(factors.dtype)) value = value.to_int();
+  if (!is_differentiable(factors.dtype)) value = value.to_int();
   return in_place ? add_(input, term, value) : to(add(input, term, value), factors.dtype);
 }
 
 TermFactors divisible(const Tensor& input, const Tensor& tensor1, const Tensor& tensor2) {
-  if (!is_floating(tensor1.dtype()) && !is_floating(tensor2.dtype())) {
+  if (!is_differentiable(tensor1.dtype()) && !is_differentiable(tensor2.dtype())) {
     fail("addcdiv: expected a floating dividend or divisor, but got ", tensor1.dtype(), " and ",
          tensor2.dtype());
   }

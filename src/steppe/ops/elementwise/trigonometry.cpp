@@ -91,13 +91,18 @@ Tensor tanh(const Tensor& input) { return kTanh({input}); }
 Tensor tanh_(const Tensor& input) { return kTanh.into(input, {input}); }
 
 constexpr Pointwise kAsinh{"asinh", Formula::asinh, Promotion::ToFloat, "AsinhBackward0", {kFirst},
-  [](Backward& b) { b.give(0, b.grad() / hypot(b.saved(0), 1)); }};
+  [](Backward& b) {
+    const Tensor x = b.saved(0);
+    b.give(0, b.grad() / (is_complex(x.dtype()) ? sqrt(square(x) + 1) : hypot(x, 1)));
+  }};
 Tensor asinh(const Tensor& input) { return kAsinh({input}); }
 Tensor asinh_(const Tensor& input) { return kAsinh.into(input, {input}); }
 
 constexpr Pointwise kAcosh{"acosh", Formula::acosh, Promotion::ToFloat, "AcoshBackward0", {kFirst},
   [](Backward& b) {
     const Tensor x = b.saved(0);
+    // The root of the product would take the wrong branch left of the imaginary axis.
+    if (is_complex(x.dtype())) return b.give(0, b.grad() * rsqrt(x - 1) * rsqrt(x + 1));
     b.give(0, b.grad() * rsqrt((x - 1) * (x + 1)));
   }};
 Tensor acosh(const Tensor& input) { return kAcosh({input}); }

@@ -2,6 +2,7 @@
 #include <limits>
 #include <numbers>
 
+#include "steppe/ops/detail/complex_support.h"
 #include "steppe/ops/detail/erf_gradient.h"
 #include "steppe/ops/detail/layer_parts.h"
 #include "steppe/ops/detail/pointwise.h"
@@ -55,8 +56,8 @@ Tensor neg_(const Tensor& input) { return kNeg.into(input, {input}); }
 
 constexpr Pointwise kAbs{"abs", Formula::abs, Promotion::NoBool, "AbsBackward0", {kFirst},
   [](Backward& b) { b.give(0, b.grad() * sign(b.saved(0))); }};
-Tensor abs(const Tensor& input) { return kAbs({input}); }
-Tensor abs_(const Tensor& input) { return kAbs.into(input, {input}); }
+Tensor abs(const Tensor& input) { return is_complex(input.dtype()) ? complex_abs(input) : kAbs({input}); }
+Tensor abs_(const Tensor& input) { return kAbs.into(input, {check_real("abs_", input)}); }
 
 constexpr Pointwise kSign{"sign", Formula::sign, Promotion::Common, "SignBackward0", {}, give_zero};
 Tensor sign(const Tensor& input) { return kSign({input}); }
@@ -180,7 +181,7 @@ constexpr Pointwise kLogit{"logit", Formula::logit, Promotion::ToFloat, "LogitBa
 Tensor logit(const Tensor& input, std::optional<double> eps) {
   if (!eps || *eps < 0) return kLogit({input});
   // An input that lies on a bound keeps its gradient, which clamp would drop.
-  const Tensor x = widened(is_floating(input.dtype()) ? input : to(input, default_dtype()));
+  const Tensor x = widened(is_differentiable(input.dtype()) ? input : to(input, default_dtype()));
   const Tensor bounded = where(x < *eps, *eps, where(x > 1 - *eps, 1 - *eps, x));
   return to(kLogit({bounded}), is_half(input.dtype()) ? input.dtype() : x.dtype());
 }

@@ -92,13 +92,14 @@ class Contraction {
   // A sum over the labels that only one term has is in int64, as `sum` is, and so is all that
   // follows.
   Contraction& widen_integer_sums() {
-    if (is_floating(terms_[0].tensor.dtype())) return *this;
+    if (is_differentiable(terms_[0].tensor.dtype())) return *this;
     bool sums = false;
     for (std::size_t i = 0; i < terms_.size(); ++i) {
       sums |= volume(set_of(terms_[i].labels) & ~needed_without(i, i)) != 1;
     }
     for (Term& term : terms_) {
-      if (sums && !is_floating(term.tensor.dtype())) term.tensor = to(term.tensor, DType::Int64);
+      if (sums && !is_differentiable(term.tensor.dtype()))
+        term.tensor = to(term.tensor, DType::Int64);
     }
     return *this;
   }

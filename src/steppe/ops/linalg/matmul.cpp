@@ -7,8 +7,11 @@
 #include "steppe/dispatch/launch.h"
 #include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/complex_support.h"
 #include "steppe/ops/detail/prelude.h"
+#include "steppe/ops/elementwise/complex.h"
 #include "steppe/ops/elementwise/elementwise.h"
+#include "steppe/ops/linalg/complex_product.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
@@ -31,6 +34,7 @@ struct Factor {
   bool transposed = false;
 
   Factor flipped() const { return {tensor, !transposed}; }
+  Tensor view() const { return transposed ? transpose(tensor, -1, -2) : tensor; }
   int64_t rows() const { return tensor.sizes()[tensor.dim() - (transposed ? 1 : 2)]; }
   int64_t columns() const { return flipped().rows(); }
   IntList batch() const { return tensor.sizes().first(tensor.dim() - 2); }
@@ -65,8 +69,7 @@ Tensor multiply_into(const char* node, Tensor result, Factor a, Factor b, const 
 Tensor stacked_rows(Factor factor) {
   int64_t rows = factor.rows();
   for (const int64_t size : factor.batch()) rows *= size;
-  return reshape(factor.transposed ? transpose(factor.tensor, -1, -2) : factor.tensor,
-                 {rows, factor.columns()});
+  return reshape(factor.view(), {rows, factor.columns()});
 }
 
 // How a factor was given, and so how its gradient is laid out.
@@ -95,17 +98,27 @@ struct FactorForm {
   bool batched;
 };
 
-Tensor multiply_into(const char* node, Tensor result, Factor a, Factor b, const Tensor& addend,
+void compute_product(const Tensor& result, Factor a, Factor b, const Tensor& addend,
                      Scaling scaling) {
+  if (is_complex(result.dtype())) [[unlikely]] {
+    const NoGrad no_grad;
+    multiply_complex(result, a.view(), b.view());
+    if (scaling.alpha != 1) mul_(result, scaling.alpha);
+    if (addend.defined()) add_(result, addend, scaling.beta);
+    return;
+  }
   const MatmulParams params{a.transposed, b.transposed, get_float32_matmul_precision(),
                             scaling.alpha, scaling.beta};
-  launch<kernel::Matmul>(
-      params, {result},
-      {.a = a.tensor, .b = b.tensor, .addend = saved_if(scaling.beta != 0, addend)});
+  launch<kernel::Matmul>(params, {result}, {.a = a.tensor, .b = b.tensor, .addend = addend});
+}
+
+Tensor multiply_into(const char* node, Tensor result, Factor a, Factor b, const Tensor& addend,
+                     Scaling scaling) {
+  compute_product(result, a, b, saved_if(scaling.beta != 0, addend), scaling);
   if (!wants_grad(a.tensor, b.tensor, addend)) return result;
   record(node, {result}, {a.tensor, b.tensor, addend},
          {saved_if(requires_grad(b.tensor), a.tensor), saved_if(requires_grad(a.tensor), b.tensor)},
-         [left = FactorForm(a), right = FactorForm(b), scaling](Backward& backward) {
+         holomorphic([left = FactorForm(a), right = FactorForm(b), scaling](Backward& backward) {
            const Tensor& grad = backward.grad();
            if (backward.wants(0)) {
              backward.give(
@@ -116,7 +129,7 @@ Tensor multiply_into(const char* node, Tensor result, Factor a, Factor b, const 
                  1, right.gradient({backward.saved(0), !left.transposed}, {grad}, scaling.alpha));
            }
            if (backward.wants(2)) backward.give(2, scaling.beta == 1 ? grad : grad * scaling.beta);
-         });
+         }));
   return result;
 }
 
@@ -124,6 +137,7 @@ void check_dtypes(const char* op, const Tensor& a, const Tensor& b) {
   if (a.dtype() != b.dtype()) {
     fail(op, ": expected operands of the same dtype, but got ", a.dtype(), " and ", b.dtype());
   }
+  if (is_wide_unsigned(a.dtype())) refuse_dtype(op, a.dtype());
   if (a.dtype() == DType::Bool) fail<ErrorKind::NotImplemented>(op, ": not defined for bool");
 }
 
@@ -167,7 +181,7 @@ Tensor multiply(const Op& op, const Tensor& a, const Tensor& b) {
 
 // Integer tensors take whole factors only, and the kernel's double must hold them exactly.
 double scale_for(const char* op, const char* name, Scalar scale, DType dtype) {
-  if (is_floating(dtype)) return scale.to_double();
+  if (is_differentiable(dtype)) return scale.to_double();
   constexpr int64_t kLargest = int64_t{1} << 53;
   const int64_t whole = scale.to_int();
   if (whole > kLargest || whole < -kLargest) {
@@ -179,6 +193,11 @@ double scale_for(const char* op, const char* name, Scalar scale, DType dtype) {
 Tensor add_product(const Op& op, const Tensor& addend, const Tensor& a, const Tensor& b,
                    Scalar beta, Scalar alpha) {
   check_factors(op.name, a, b);
+  if (is_complex(a.dtype()) && (alpha.imag() != 0 || beta.imag() != 0)) {
+    // The factor of zero checks the addend, and keeps its gradient and not its NaNs.
+    const Tensor product = mul(add_product(op, addend, a, b, 0, 1), alpha);
+    return beta.to_bool() ? add(product, addend, beta) : product;
+  }
   const Scaling scaling{scale_for(op.name, "alpha", alpha, a.dtype()),
                         scale_for(op.name, "beta", beta, a.dtype())};
   Tensor result = allocate_product(op.name, {a}, {b}, false);
@@ -223,6 +242,12 @@ Tensor dot(const Tensor& input, const Tensor& other) {
   if (has_op_mode()) return call_in_mode(kDot, dot, input, other);
   check_ranks("dot", input, 1, other, 1);
   return multiply(kDot, input, other);
+}
+
+Tensor vdot(const Tensor& input, const Tensor& other) {
+  check_ranks("vdot", input, 1, other, 1);
+  check_factors("vdot", input, other);
+  return dot(conj(input), other);
 }
 
 Tensor outer(const Tensor& input, const Tensor& vec2) {

@@ -15,6 +15,8 @@ Tensor mv(const Tensor& input, const Tensor& vec);
 Tensor dot(const Tensor& input, const Tensor& other);
 
 // Every product of two vectors' elements. It promotes dtypes.
+// The dot product of conj(input) and other.
+Tensor vdot(const Tensor& input, const Tensor& other);
 Tensor outer(const Tensor& input, const Tensor& vec2);
 
 // beta * input + alpha * mat1 @ mat2. With a beta of 0 the input is not read.

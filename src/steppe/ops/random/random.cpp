@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <numbers>
 #include <random>
 #include <utility>
 
@@ -11,6 +12,7 @@
 #include "steppe/core/number_range.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
+#include "steppe/dispatch/lowering.h"
 #include "steppe/dispatch/observer.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/inplace.h"
@@ -42,6 +44,9 @@ std::pair<std::int64_t, std::int64_t> whole_range(DType dtype) {
     case DType::Int8: return {INT8_MIN, INT8_MAX};
     case DType::Int16: return {INT16_MIN, INT16_MAX};
     case DType::Int32: return {INT32_MIN, INT32_MAX};
+    case DType::UInt16: return {0, UINT16_MAX};
+    case DType::UInt32: return {0, UINT32_MAX};
+    case DType::UInt64: return {0, INT64_MAX};
     case DType::Float16: return {-(1 << 11), 1 << 11};
     case DType::BFloat16: return {-(1 << 8), 1 << 8};
     case DType::Float32: return {-(1 << 24), 1 << 24};
@@ -59,25 +64,29 @@ void check_holds(const char* op, DType dtype, std::int64_t first, std::int64_t l
 
 RandomParams real_params(const char* op, DType dtype, Distribution distribution, double first = 0,
                          double second = 1) {
-  check_draws_floats(op, dtype);
+  // The parts share the variance, and each has the whole mean, as in PyTorch.
+  if (is_complex(dtype) && distribution == Distribution::Normal) second *= std::numbers::sqrt2 / 2;
+  const bool has_parts =
+      distribution == Distribution::Normal || distribution == Distribution::Uniform;
+  check_draws_floats(op, has_parts ? to_real(dtype) : dtype);
   return {distribution, first, second, 0, 0};
 }
 
 RandomParams integer_params(const char* op, DType dtype, std::int64_t low, std::int64_t high) {
   if (low >= high) fail(op, ": expected low < high, but got low=", low, " and high=", high);
+  if (is_complex(dtype)) refuse_dtype(op, dtype);
   check_holds(op, dtype, low, high - 1);
   return {Distribution::Integer, 0, 0, low, high};
 }
 
 // Callers check everything first, so that a call that fails leaves the generator where it was.
 Tensor draw_into(Tensor target, const RandomParams& params, const Generator& generator) {
-  if (target.is_contiguous() && !wants_grad(target)) {
-    launch<kernel::Random>(params, {target}, {generator.next_draw()});
-    return target;
-  }
-  const Tensor values = allocate(target.sizes(), target.dtype(), target.device());
-  launch<kernel::Random>(params, {values}, {generator.next_draw()});
-  return copy_(target, values);
+  const DType dtype = is_wide_unsigned(target.dtype()) ? DType::Int64 : target.dtype();
+  const bool is_direct = target.is_contiguous() && !wants_grad(target) && dtype == target.dtype();
+  const Tensor values = is_direct ? target : allocate(target.sizes(), dtype, target.device());
+  launch<kernel::Random>(params, {is_complex(dtype) ? parts_of(values) : values},
+                         {generator.next_draw()});
+  return is_direct ? target : copy_(target, values);
 }
 
 Tensor draw_reals(const char* op, Tensor result, Distribution distribution,
@@ -200,7 +209,7 @@ Tensor uniform_(const Tensor& target, double from, double to, const Generator& g
   const DType dtype = target.dtype();
   const RandomParams params = real_params("uniform_", dtype, Distribution::Uniform, from, to);
   if (from > to) fail("uniform_: expected from <= to, but got from=", from, " and to=", to);
-  const double limit = largest_finite(dtype);
+  const double limit = largest_finite(to_real(dtype));
   if (!(from >= -limit && to <= limit && to - from <= limit)) {
     fail("uniform_: expected from, to and their distance to be finite in ", dtype,
          ", but got from=", from, " and to=", to);

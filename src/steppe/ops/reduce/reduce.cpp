@@ -26,7 +26,12 @@ constexpr Op kAll{"all"};
 Tensor accumulate(Reduction reduction, const Tensor& input, ReducedDims over,
                   std::optional<DType> dtype) {
   if (dtype == DType::Bool) return over.reduce(reduction, to(input, DType::Bool), DType::Bool);
-  const DType natural = is_floating(input.dtype()) ? input.dtype() : DType::Int64;
+  if (is_wide_unsigned(input.dtype()) || (dtype && is_wide_unsigned(*dtype))) [[unlikely]] {
+    const DType type = dtype.value_or(DType::Int64);
+    const DType wide = is_integer(type) ? DType::Int64 : type;
+    return to(over.reduce(reduction, to(input, wide), wide), type);
+  }
+  const DType natural = is_differentiable(input.dtype()) ? input.dtype() : DType::Int64;
   return over.reduce(reduction, input, dtype.value_or(natural));
 }
 
@@ -67,6 +72,24 @@ Tensor product_of_others(const Tensor& x, IntList dims) {
          where(other_zero_count == 0, 1, where(other_zero_count == 1, other_zero, 0));
 }
 
+// Halves are multiplied until one element is left. The gradient is that of the products.
+Tensor complex_product_over(const Tensor& input, ReducedDims over) {
+  const Dims dims = over.list(), sizes = over.result_sizes(input.sizes());
+  const int64_t count = over.term_count(input.sizes());
+  if (count <= 1) return view(sum_over(input, over, {}) + (1 - count), sizes);
+  Dims order = dims, stacked{count};
+  for (int d = 0; d < input.dim(); ++d) {
+    if (!over.contains(d)) order.push_back(d);
+  }
+  stacked.append(sizes);
+  Tensor factors = reshape(permute(input, order), stacked), odd;
+  for (int64_t left = count; left > 1; left /= 2) {
+    if (left % 2 != 0) odd = odd.defined() ? odd * select(factors, 0, -1) : select(factors, 0, -1);
+    factors = narrow(factors, 0, 0, left / 2) * narrow(factors, 0, left / 2, left / 2);
+  }
+  return contiguous(odd.defined() ? select(factors, 0, 0) * odd : select(factors, 0, 0));
+}
+
 Tensor reduce_truth(const char* op, Reduction reduction, const Tensor& input, IntList dims,
                     bool keepdim) {
   const auto over = ReducedDims::of(op, input, dims, keepdim);
@@ -90,7 +113,7 @@ Tensor sum(const Tensor& input, IntList dims, bool keepdim, std::optional<DType>
 
 Tensor sum_to_size(const Tensor& input, IntList sizes) {
   // As in PyTorch, an empty size always sums, which makes integers int64.
-  if (input.sizes() == sizes && (!sizes.empty() || is_floating(input.dtype()))) return input;
+  if (input.sizes() == sizes && (!sizes.empty() || is_differentiable(input.dtype()))) return input;
   if (!broadcasts_to(sizes, input.sizes())) {
     fail("sum_to_size: expected sizes that broadcast to the input's shape ", input.sizes(),
          ", but got ", sizes);
@@ -109,7 +132,7 @@ Tensor sum_to_size(const Tensor& input, IntList sizes) {
 Tensor mean(const Tensor& input, IntList dims, bool keepdim, std::optional<DType> dtype) {
   if (has_op_mode()) return call_in_mode(kMean, mean, input, dims, keepdim, dtype);
   const DType type = dtype.value_or(input.dtype());
-  if (!is_floating(type)) fail("mean: expected a floating dtype, but got ", type);
+  if (!is_differentiable(type)) fail("mean: expected a floating or complex dtype, but got ", type);
   const auto over = ReducedDims::of("mean", input, dims, keepdim);
   const auto count = static_cast<double>(over.term_count(input.sizes()));
   Tensor result = over.reduce(Reduction::Sum, input, type, count);
@@ -124,6 +147,9 @@ Tensor mean(const Tensor& input, IntList dims, bool keepdim, std::optional<DType
 Tensor prod(const Tensor& input, IntList dims, bool keepdim, std::optional<DType> dtype) {
   if (has_op_mode()) return call_in_mode(kProd, prod, input, dims, keepdim, dtype);
   const auto over = ReducedDims::of("prod", input, dims, keepdim);
+  if (const DType type = dtype.value_or(input.dtype()); is_complex(type)) {
+    return complex_product_over(to(input, type), over);
+  }
   Tensor result = accumulate(Reduction::Product, input, over, dtype);
   if (wants_grad(input)) {
     record(kProd.node_name, {result}, {input}, {input}, [over](Backward& b) {
@@ -136,14 +162,18 @@ Tensor prod(const Tensor& input, IntList dims, bool keepdim, std::optional<DType
 
 Tensor nansum(const Tensor& input, IntList dims, bool keepdim, std::optional<DType> dtype) {
   if (has_op_mode()) return call_in_mode(kNansum, nansum, input, dims, keepdim, dtype);
-  if (!is_floating(input.dtype())) return sum(input, dims, keepdim, dtype);
+  if (!is_differentiable(input.dtype())) return sum(input, dims, keepdim, dtype);
   const DType type = dtype.value_or(input.dtype());
-  if (!is_floating(type)) return sum(where(isnan(input), 0, input), dims, keepdim, type);
+  if (!is_floating(type) || is_complex(input.dtype()))
+    return sum(where(isnan(input), 0, input), dims, keepdim, type);
   return sum_of_numbers(input, ReducedDims::of("nansum", input, dims, keepdim), type);
 }
 
 Tensor nanmean(const Tensor& input, IntList dims, bool keepdim, std::optional<DType> dtype) {
   const DType type = dtype.value_or(input.dtype());
+  if (is_complex(type) && is_differentiable(input.dtype())) {
+    return nansum(input, dims, keepdim, type) / sum(logical_not(isnan(input)), dims, keepdim);
+  }
   if (!is_floating(input.dtype()) || !is_floating(type)) {
     fail("nanmean: expected floating dtypes, but got ", input.dtype(), " and ", type);
   }

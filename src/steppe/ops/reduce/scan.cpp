@@ -67,12 +67,26 @@ Tensor recurrence(const Tensor& terms, const Tensor& links, int dim, bool revers
 
 // The input as the kernel may read it: rounded first where `dtype` is narrower.
 Tensor terms_for(const Tensor& input, DType dtype) {
-  return dtype == DType::Int64 && !is_floating(input.dtype()) ? input : to(input, dtype);
+  return dtype == DType::Int64 && compute_type(input.dtype()) == dtype ? input : to(input, dtype);
 }
 
 DType accumulated_dtype(const char* op, const Tensor& input, std::optional<DType> dtype) {
   if (dtype == DType::Bool) fail<ErrorKind::NotImplemented>(op, ": cannot accumulate in bool");
-  return dtype.value_or(is_floating(input.dtype()) ? input.dtype() : DType::Int64);
+  return dtype.value_or(is_differentiable(input.dtype()) ? input.dtype() : DType::Int64);
+}
+
+// The running product of the products of neighbours gives every other element, and then the rest.
+Tensor complex_cumprod(const Tensor& z, int dim) {
+  if (z.numel() == 0 || z.dim() == 0 || z.size(dim) == 1) return clone(z, MemoryFormat::Contiguous);
+  const std::int64_t size = z.size(dim);
+  const Tensor odd =
+      complex_cumprod(slice(z, dim, 0, size - 1, 2) * slice(z, dim, 1, size, 2), dim);
+  Tensor result = allocate(z.sizes(), z.dtype(), z.device());
+  copy_(narrow(result, dim, 0, 1), narrow(z, dim, 0, 1));
+  copy_(slice(result, dim, 1, size, 2), odd);
+  copy_(slice(result, dim, 2, size, 2),
+        narrow(odd, dim, 0, (size - 1) / 2) * slice(z, dim, 2, size, 2));
+  return result;
 }
 
 // exp(lower - upper), which is 1 also where both are the same infinity.
@@ -131,6 +145,7 @@ Tensor cumprod(const Tensor& input, std::int64_t dim, std::optional<DType> dtype
   const DType type = accumulated_dtype("cumprod", input, dtype);
   const int d = wrap_dim("cumprod", dim, input.dim());
   const Tensor factors = terms_for(input, type);
+  if (is_complex(type)) return complex_cumprod(factors, d);
   Tensor result = run_scan({Scan::Product, false, d}, factors, type);
   if (!wants_grad(factors)) return result;
   // Nothing is divided, so a zero among the factors is no special case.

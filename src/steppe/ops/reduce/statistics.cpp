@@ -8,6 +8,7 @@
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/detail/reduced_dims.h"
 #include "steppe/ops/detail/window.h"
+#include "steppe/ops/elementwise/complex.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/reduce/reduce.h"
 #include "steppe/ops/shape/copy.h"
@@ -47,6 +48,11 @@ Tensor snapped_to_first(const Tensor& centre, const Tensor& input, ReducedDims o
 // values give exactly zero.
 Tensor dispersion(const Op& op, const Tensor& input, IntList dims, double correction, bool keepdim,
                   bool take_root) {
+  if (is_complex(input.dtype())) {
+    const Tensor a = dispersion(op, real(input), dims, correction, keepdim, take_root);
+    const Tensor b = dispersion(op, imag(input), dims, correction, keepdim, take_root);
+    return take_root ? hypot(a, b) : a + b;
+  }
   check_floating_dtype(op.name, input.dtype());
   const auto over = ReducedDims::of(op.name, input, dims, keepdim);
   const auto count = static_cast<double>(over.term_count(input.sizes()));
@@ -114,6 +120,25 @@ Tensor power_norm(const Tensor& input, double p, ReducedDims over) {
   return result;
 }
 
+Tensor complex_norm(const Tensor& input, double p, IntList dims, bool keepdim, DType dtype) {
+  if (promote_types(input.dtype(), dtype) != dtype) {
+    fail("norm: expected a dtype that holds the input's ", input.dtype(), ", but got ", dtype);
+  }
+  const Tensor z = to(input, dtype);
+  if (p != 2) return norm(abs(z), p, dims, keepdim);
+  Dims with_parts = ReducedDims::of("norm", z, dims, keepdim).list();
+  with_parts.push_back(z.dim());
+  const Tensor result = norm(view_as_real(z), p, with_parts, keepdim);
+  return keepdim ? squeeze(result, {-1}) : result;
+}
+
+Tensor complex_logsumexp(const Tensor& z, IntList dims, ReducedDims over) {
+  const Tensor peak = over.reduce(z.numel() == 0 ? Reduction::Sum : Reduction::Max, real(detach(z)),
+                                  to_real(z.dtype()));
+  const Tensor shift = where(isinf(peak), 0, peak);
+  return log(sum(exp(z - over.restore(shift, z.sizes())), dims, over.keepdim)) + shift;
+}
+
 Tensor logsumexp_values(const Tensor& x, const Tensor& peak, ReducedDims over) {
   const NoGrad no_grad;
   const Tensor shift = where(isinf(peak), 0, peak);
@@ -157,6 +182,8 @@ std::pair<Tensor, Tensor> std_mean(const Tensor& input, IntList dims, double cor
 Tensor norm(const Tensor& input, double p, IntList dims, bool keepdim, std::optional<DType> dtype) {
   if (has_op_mode()) return call_in_mode(kNorm, norm, input, p, dims, keepdim, dtype);
   const DType type = dtype.value_or(input.dtype());
+  if (is_complex(input.dtype())) return complex_norm(input, p, dims, keepdim, type);
+  check_floating_dtype("norm", type);
   check_floating_dtype("norm", input.dtype());
   if (promote_types(input.dtype(), type) != type) {
     fail("norm: expected a dtype that holds the input's ", input.dtype(), ", but got ", type);
@@ -174,6 +201,7 @@ Tensor norm(const Tensor& input, double p, IntList dims, bool keepdim, std::opti
 Tensor logsumexp(const Tensor& input, IntList dims, bool keepdim) {
   if (has_op_mode()) return call_in_mode(kLogsumexp, logsumexp, input, dims, keepdim);
   const auto over = ReducedDims::of("logsumexp", input, dims, keepdim);
+  if (is_complex(input.dtype())) return complex_logsumexp(input, dims, over);
   const DType type = is_floating(input.dtype()) ? input.dtype() : default_dtype();
   const Tensor wide = to(input, compute_type(type));
   const Tensor peak =

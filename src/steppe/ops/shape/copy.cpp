@@ -16,7 +16,7 @@ namespace steppe {
 namespace {
 
 Tensor write(const char* op, const char* node_name, const Tensor& target, const Tensor& source) {
-  const bool recording = wants_grad(target, source) && is_floating(target.dtype());
+  const bool recording = wants_grad(target, source) && is_differentiable(target.dtype());
   check_writable(op, target, recording);
   if (!broadcasts_to(source.sizes(), target.sizes())) {
     fail(op, ": a source of shape ", source.sizes(), " does not broadcast to the target's shape ",
@@ -58,7 +58,7 @@ Tensor copied(const char* op, const char* node_name, const Tensor& input, Device
     result = allocate_like(input, dtype, device);
   }
   launch<kernel::Copy>({result}, {input});
-  if (wants_grad(input) && is_floating(dtype)) {
+  if (wants_grad(input) && is_differentiable(dtype)) {
     record(node_name, {result}, {input}, {}, [](Backward& b) { b.give(0, b.grad()); });
   }
   return result;

@@ -4,7 +4,8 @@
 
 namespace steppe {
 
-// Broadcasts and converts the source, which may be on another device.
+// Broadcasts and converts the source, which may be on another device. Here and in `to`, a complex
+// tensor converts only to bool or to a complex dtype: take real() first.
 Tensor copy_(const Tensor& target, const Tensor& source);
 // The value is a number or a 0-d tensor.
 Tensor fill_(const Tensor& target, const TensorOrScalar& value);

@@ -63,7 +63,8 @@ Tensor outside_triangle(const char* op, const Tensor& input, std::int64_t offset
 
 Tensor triangle(const Tensor& input, std::int64_t offset, bool lower) {
   const char* op = lower ? "tril" : "triu";
-  if (!has_kernel<kernel::Remap>(input)) {
+  // The kernel's elements have at most 8 bytes.
+  if (!has_kernel<kernel::Remap>(input) || input.dtype() == DType::Complex128) {
     return masked_fill(input, outside_triangle(op, input, offset, lower), 0);
   }
   RemapParams params{lower ? Rule::Lower : Rule::Upper};

@@ -14,6 +14,7 @@
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/fill_value.h"
 #include "steppe/ops/detail/prelude.h"
+#include "steppe/ops/elementwise/complex.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/view.h"
 
@@ -81,8 +82,9 @@ void fill_range(const Tensor& result, double start, double step) {
 
 Tensor detail::finish_factory(Tensor result, const TensorOptions& options) {
   if (options.requires_grad) {
-    if (!is_floating(result.dtype())) {
-      fail("requires_grad: only floating tensors can require gradients, but got ", result.dtype());
+    if (!is_differentiable(result.dtype())) {
+      fail("requires_grad: only floating and complex tensors can require gradients, but got ",
+           result.dtype());
     }
     result.impl().requires_grad = true;
     ensure_leaf(result);
@@ -103,7 +105,9 @@ Tensor ones(IntList sizes, const TensorOptions& options) {
 }
 
 Tensor full(IntList sizes, Scalar value, const TensorOptions& options) {
-  const DType natural = value.is_floating() ? default_dtype() : value.dtype();
+  const DType natural = value.is_floating()  ? default_dtype()
+                        : value.is_complex() ? to_complex(default_dtype())
+                                             : value.dtype();
   return filled("full", make("full", sizes, options, natural), value, options);
 }
 
@@ -148,7 +152,17 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
   return finish_factory(std::move(result), options);
 }
 
-Tensor linspace(double start, double end, std::int64_t steps, const TensorOptions& options) {
+Tensor linspace(Scalar first, Scalar last, std::int64_t steps, const TensorOptions& options) {
+  if (first.is_complex() || last.is_complex()) {
+    const DType dtype = options.dtype.value_or(to_complex(default_dtype()));
+    if (!is_complex(dtype))
+      fail("linspace: expected a complex dtype for complex ends, but got ", dtype);
+    const TensorOptions of_part{.dtype = to_real(dtype), .device = options.device};
+    return finish_factory(complex(linspace(first.real(), last.real(), steps, of_part),
+                                  linspace(first.imag(), last.imag(), steps, of_part)),
+                          options);
+  }
+  double start = first.to_double(), end = last.to_double();
   Tensor result = make("linspace", {steps}, options, default_dtype());
   check_range("linspace", start, result.dtype());
   if (steps > 1) check_range("linspace", end, result.dtype());
@@ -188,7 +202,7 @@ Tensor from_memory(void* data, IntList sizes, IntList strides, DType dtype, Devi
                            ", none negative, but got ", strides);
   }
   const auto address = reinterpret_cast<std::uintptr_t>(data);
-  if (numel > 0 && (address == 0 || address % element_size(dtype) != 0)) {
+  if (numel > 0 && (address == 0 || address % element_size(to_real(dtype)) != 0)) {
     fail<ErrorKind::Value>("from_memory: the data is null or not aligned for ", dtype);
   }
   if (device.is_cpu() || device.index < 0) {

@@ -28,7 +28,7 @@ Tensor ones_like(const Tensor& model, const TensorOptions& options = {});
 Tensor full_like(const Tensor& model, Scalar value, const TensorOptions& options = {});
 
 Tensor arange(Scalar start, Scalar end, Scalar step = 1, const TensorOptions& options = {});
-Tensor linspace(double start, double end, std::int64_t steps, const TensorOptions& options = {});
+Tensor linspace(Scalar start, Scalar end, std::int64_t steps, const TensorOptions& options = {});
 Tensor eye(std::int64_t rows, std::int64_t columns, const TensorOptions& options = {});
 
 // Copies row-major host values.

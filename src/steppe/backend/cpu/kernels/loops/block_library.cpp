@@ -31,7 +31,8 @@ void copy_block(void* out, const void* const* in, int64_t count) {
 
 template <DType kTo, DType kFrom>
 void convert_block(void* out, const void* const* in, int64_t count) {
-  convert(out, kTo, in[0], kFrom, count);
+  if constexpr (!needs_lowering(kTo) && !needs_lowering(kFrom))
+    convert(out, kTo, in[0], kFrom, count);
 }
 
 template <std::size_t... kPair>
