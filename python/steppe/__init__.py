@@ -75,13 +75,17 @@ from steppe.autograd.grad_mode import (
 )
 from steppe import autograd as autograd, nn as nn
 from steppe import optim as optim
+from steppe import amp as amp
+from steppe.amp import GradScaler as GradScaler, autocast as autocast
 from steppe import cuda as cuda
+from steppe._switches import *  # noqa: F403
 from steppe._compile import compile as compile
 
 # Imported on first use, which keeps `import steppe` quick.
 _LAZY = {
     "accelerator",
     "backends",
+    "cpu",
     "distributions",
     "doctor",
     "func",
@@ -102,6 +106,10 @@ if _TYPE_CHECKING:
 def __getattr__(name: str) -> _Any:
     if name in ("load", "save"):
         return getattr(_import_module(f"{__name__}.serialization"), name)
+    if name.startswith("_foreach_") and (
+        function := _import_module(f"{__name__}._foreach").FUNCTIONS.get(name)
+    ):
+        return function
     if name in _LAZY:
         return _import_module(f"{__name__}.{name}")
     raise AttributeError(f"steppe has no attribute {name!r}. See docs/reference/compatibility.md.")

@@ -10,7 +10,7 @@ import steppe
 LAYERS = [
     name
     for name, layer in vars(steppe.nn).items()
-    if hasattr(layer, "reset_parameters") and hasattr(torch.nn, name)
+    if hasattr(layer, "reset_parameters") and hasattr(torch.nn, name) and "Lazy" not in name
 ]
 
 

@@ -24,6 +24,9 @@ EXEMPT = {
     "settings": """get_default_dtype set_default_dtype get_num_threads set_num_threads
         set_flush_denormal is_grad_enabled get_float32_matmul_precision
         set_float32_matmul_precision""",
+    "they are the switches of autocast and of anomaly detection": """get_autocast_dtype
+        set_autocast_dtype is_autocast_enabled set_autocast_enabled is_anomaly_enabled
+        is_anomaly_check_nan_enabled set_anomaly_enabled""",
     "they read a tensor's description, and not its values": """dim ndimension nelement size stride
         is_complex is_floating_point promote_types result_type""",
     "they act on the graph, which tests/autograd checks": """backward detach_ register_hook

@@ -57,5 +57,7 @@ def test_each_layer_is_in_the_module_that_pytorch_has_it_in():
     ]
     assert homes[0] == homes[1]
     assert all(
-        hasattr(steppe.nn.modules, name) for name in layers if name not in ("Buffer", "Parameter")
+        hasattr(steppe.nn.modules, name)
+        for name in layers
+        if not name.endswith(("Buffer", "Parameter"))
     )

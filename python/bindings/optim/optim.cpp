@@ -24,7 +24,7 @@ struct GroupKeys {
              betas = interned("betas"), eps = interned("eps"), amsgrad = interned("amsgrad"),
              decoupled_weight_decay = interned("decoupled_weight_decay"), alpha = interned("alpha"),
              centered = interned("centered"), rho = interned("rho"),
-             lr_decay = interned("lr_decay"),
+             lr_decay = interned("lr_decay"), momentum_decay = interned("momentum_decay"),
              initial_accumulator_value = interned("initial_accumulator_value");
 };
 
@@ -92,24 +92,33 @@ struct Sgd {
   }
 };
 
+template <class Options>
+Options adam_family_options(const char* op, nb::handle group) {
+  const GroupKeys& k = keys();
+  const nb::tuple betas(entry(group, k.betas));
+  if (betas.size() != 2) {
+    detail::fail<ErrorKind::Value>(op, ": expected 2 betas, but got ", betas.size());
+  }
+  Options options{.lr = number(group, k.lr),
+                  .beta1 = number(betas[0]),
+                  .beta2 = number(betas[1]),
+                  .eps = number(group, k.eps),
+                  .weight_decay = number(group, k.weight_decay),
+                  .maximize = flag(group, k.maximize)};
+  if constexpr (requires { options.decoupled_weight_decay; }) {
+    options.decoupled_weight_decay = flag(group, k.decoupled_weight_decay);
+  }
+  return options;
+}
+
 struct Adam {
   using State = AdamState;
   static constexpr const char* kMomentumKey = "betas";
 
   static AdamOptions options(nb::handle group) {
-    const GroupKeys& k = keys();
-    const nb::tuple betas(entry(group, k.betas));
-    if (betas.size() != 2) {
-      detail::fail<ErrorKind::Value>("Adam: expected 2 betas, but got ", betas.size());
-    }
-    return {number(group, k.lr),
-            number(betas[0]),
-            number(betas[1]),
-            number(group, k.eps),
-            number(group, k.weight_decay),
-            flag(group, k.amsgrad),
-            flag(group, k.maximize),
-            flag(group, k.decoupled_weight_decay)};
+    auto options = adam_family_options<AdamOptions>("Adam", group);
+    options.amsgrad = flag(group, keys().amsgrad);
+    return options;
   }
 
   static const auto& fields() {
@@ -117,6 +126,55 @@ struct Adam {
                                            {"exp_avg", &State::exp_avg},
                                            {"exp_avg_sq", &State::exp_avg_sq},
                                            {"max_exp_avg_sq", &State::max_exp_avg_sq}};
+    return kFields;
+  }
+};
+
+struct Adamax {
+  using State = optim::AdamaxState;
+  static constexpr const char* kMomentumKey = "betas";
+
+  static optim::AdamaxOptions options(nb::handle group) {
+    return adam_family_options<optim::AdamaxOptions>("Adamax", group);
+  }
+
+  static const auto& fields() {
+    static const Field<State> kFields[] = {
+        {"step", &State::step}, {"exp_avg", &State::exp_avg}, {"exp_inf", &State::exp_inf}};
+    return kFields;
+  }
+};
+
+struct NAdam {
+  using State = optim::NAdamState;
+  static constexpr const char* kMomentumKey = "betas";
+
+  static optim::NAdamOptions options(nb::handle group) {
+    auto options = adam_family_options<optim::NAdamOptions>("NAdam", group);
+    options.momentum_decay = number(group, keys().momentum_decay);
+    return options;
+  }
+
+  static const auto& fields() {
+    static const Field<State> kFields[] = {{"step", &State::step},
+                                           {"mu_product", &State::mu_product},
+                                           {"exp_avg", &State::exp_avg},
+                                           {"exp_avg_sq", &State::exp_avg_sq}};
+    return kFields;
+  }
+};
+
+struct RAdam {
+  using State = optim::RAdamState;
+  static constexpr const char* kMomentumKey = "betas";
+
+  static optim::RAdamOptions options(nb::handle group) {
+    return adam_family_options<optim::RAdamOptions>("RAdam", group);
+  }
+
+  static const auto& fields() {
+    static const Field<State> kFields[] = {
+        {"step", &State::step}, {"exp_avg", &State::exp_avg}, {"exp_avg_sq", &State::exp_avg_sq}};
     return kFields;
   }
 };
@@ -252,6 +310,12 @@ STEPPE_BINDINGS(bind) {
       .def("_adam_step", &step<Adam>)
       .def("_check_sgd", &check<Sgd>)
       .def("_check_adam", &check<Adam>)
+      .def("_adamax_step", &step<Adamax>)
+      .def("_check_adamax", &check<Adamax>)
+      .def("_nadam_step", &step<NAdam>)
+      .def("_check_nadam", &check<NAdam>)
+      .def("_radam_step", &step<RAdam>)
+      .def("_check_radam", &check<RAdam>)
       .def("_rmsprop_step", &step<RmsProp>)
       .def("_check_rmsprop", &check<RmsProp>)
       .def("_adadelta_step", &step<Adadelta>)

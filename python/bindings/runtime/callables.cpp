@@ -10,6 +10,7 @@
 #include "bindings/runtime/profiler.h"
 #include "bindings/runtime/tensor_object.h"
 #include "steppe/autograd/autograd.h"
+#include "steppe/ops/autocast.h"
 #include "steppe/ops/shape/copy.h"
 
 namespace steppe::python {
@@ -185,6 +186,8 @@ nb::object write_out(PyObject* self, nb::handle out, nb::handle result) {
       values.push_back(dtype.ptr());
     }
     const nb::tuple kept(names);
+    std::optional<detail::NoAutocast> as_given;
+    if (!out.is_none()) as_given.emplace();
     nb::object result =
         checked(forward(self, values.data(), count, kept.size() > 0 ? kept.ptr() : nullptr));
     return (out.is_none() ? result : write_out(self, out, result)).release().ptr();

@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import Any
 
 from steppe._C import Tensor, backward, grad
-from steppe.autograd import functional
+from steppe.autograd import functional, graph
+from steppe.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from steppe.autograd.function import Function
 from steppe.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 from steppe.autograd.gradcheck import gradcheck, gradgradcheck
@@ -13,13 +14,16 @@ __all__ = [
     "Function",
     "Variable",
     "backward",
+    "detect_anomaly",
     "enable_grad",
     "functional",
     "grad",
     "gradcheck",
     "gradgradcheck",
+    "graph",
     "inference_mode",
     "no_grad",
+    "set_detect_anomaly",
     "set_grad_enabled",
 ]
 

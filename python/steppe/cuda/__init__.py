@@ -15,6 +15,7 @@ from steppe._C._cuda import current_device as current_device
 from steppe._C._cuda import device_count as device_count
 from steppe._C._cuda import is_available as is_available
 from steppe._compat.tensor_types import tensor_type as _tensor_type
+from steppe.cuda import amp as amp
 
 HalfTensor = _tensor_type(_C.float16, is_cuda=True)
 BFloat16Tensor = _tensor_type(_C.bfloat16, is_cuda=True)

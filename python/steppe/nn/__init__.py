@@ -6,3 +6,5 @@ from steppe.nn import utils as utils
 from steppe.nn.modules import *  # noqa: F403
 from steppe.nn.parameter import Buffer as Buffer
 from steppe.nn.parameter import Parameter as Parameter
+from steppe.nn.parameter import UninitializedBuffer as UninitializedBuffer
+from steppe.nn.parameter import UninitializedParameter as UninitializedParameter

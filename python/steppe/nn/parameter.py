@@ -52,3 +52,72 @@ class Buffer(Tensor, metaclass=_BufferType):
         buffer = data.detach().requires_grad_(data.requires_grad)
         vars(buffer).update(persistent=persistent, _is_buffer=True)
         return buffer
+
+
+# What a module needs in order to hold, move and convert a tensor.
+_KNOWN_WITHOUT_SHAPE = frozenset(
+    """bfloat16 cpu cuda data device double dtype float grad half is_complex is_cuda
+    is_floating_point is_leaf materialize persistent requires_grad requires_grad_ retains_grad to
+    type""".split()
+)
+
+
+class UninitializedTensorMixin:
+    """A tensor whose shape is not known yet. Its methods refuse to run until it is materialized."""
+
+    _becomes: Any
+
+    def __getattribute__(self, name: str) -> Any:
+        found = super().__getattribute__(name)
+        if name.startswith("_") or name in _KNOWN_WITHOUT_SHAPE or name in vars(self):
+            return found
+        error = RuntimeError if name == "shape" else ValueError
+        raise error(f"{name}: the tensor is uninitialized. Call its lazy module once first.")
+
+    def materialize(self: Any, shape: Any, device: Any = None, dtype: Any = None) -> None:
+        """Gives it memory of this shape, without values, and makes it an ordinary tensor."""
+        self.data = steppe.empty(shape, device=device or self.device, dtype=dtype or self.dtype)
+        self.__class__ = self._becomes
+
+    def __reduce_ex__(self: Any, protocol: Any) -> tuple[Any, ...]:
+        return type(self), (self.requires_grad, self.device, self.dtype), vars(self) or None
+
+    def __deepcopy__(self: Any, memo: dict[Any, Any]) -> Any:
+        twin = memo[id(self)] = type(self)(self.requires_grad, self.device, self.dtype)
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+def is_lazy(param: Any) -> bool:
+    """Whether it is an uninitialized parameter or buffer."""
+    return isinstance(param, UninitializedTensorMixin)
+
+
+class UninitializedParameter(UninitializedTensorMixin, Parameter):
+    """A parameter that `materialize` will give a shape."""
+
+    _becomes = Parameter
+
+    def __new__(cls, requires_grad: bool = True, device: Any = None, dtype: Any = None) -> Self:
+        return super().__new__(cls, steppe.empty(0, device=device, dtype=dtype), requires_grad)
+
+
+class UninitializedBuffer(UninitializedTensorMixin, Tensor):
+    """A buffer that `materialize` will give a shape."""
+
+    _becomes = Tensor
+
+    def __new__(
+        cls,
+        requires_grad: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+        persistent: bool = True,
+    ) -> Self:
+        data = steppe.empty(0, device=device, dtype=dtype)
+        buffer: Self = Tensor._make_subclass(cls, data, requires_grad)
+        vars(buffer).update(persistent=persistent, _is_buffer=True)
+        return buffer

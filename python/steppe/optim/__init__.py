@@ -5,16 +5,24 @@ from typing import Any as _Any
 
 from steppe.optim.adam import Adam as Adam
 from steppe.optim.adam import AdamW as AdamW
+from steppe.optim.adam_variants import Adamax as Adamax
+from steppe.optim.adam_variants import NAdam as NAdam
+from steppe.optim.adam_variants import RAdam as RAdam
 from steppe.optim.adaptive import Adadelta as Adadelta
 from steppe.optim.adaptive import Adagrad as Adagrad
 from steppe.optim.adaptive import RMSprop as RMSprop
+from steppe.optim.composed import ASGD as ASGD
+from steppe.optim.composed import Adafactor as Adafactor
+from steppe.optim.composed import Muon as Muon
+from steppe.optim.composed import Rprop as Rprop
 from steppe.optim.lbfgs import LBFGS as LBFGS
 from steppe.optim.optimizer import Optimizer as Optimizer
 from steppe.optim.sgd import SGD as SGD
 
 
 def __getattr__(name: str) -> _Any:
-    if name == "lr_scheduler":  # imported on first use, which keeps `import steppe` quick
+    # Imported on first use, which keeps `import steppe` quick.
+    if name in ("lr_scheduler", "swa_utils"):
         return _import_module(f"{__name__}.{name}")
     raise AttributeError(
         f"steppe.optim has no attribute {name!r}. See docs/reference/compatibility.md."

@@ -47,7 +47,8 @@ def _mapped(convert: Callable[[Any], Any], value: Any, key: object = None) -> An
         return {name: _mapped(convert, item, name) for name, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(_mapped(convert, item) for item in value)
-    return value.detach().clone() if key == "step" and isinstance(value, Tensor) else convert(value)
+    is_count = key in ("step", "mu_product") and isinstance(value, Tensor)
+    return value.detach().clone() if is_count else convert(value)
 
 
 def _copied_for(parameter: Tensor, value: Any) -> Any:

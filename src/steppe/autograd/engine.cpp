@@ -1,5 +1,7 @@
 // The backward pass. Nodes are numbered in the order they were made, so running them from the
 // highest number down needs no recursion and no counting of dependencies.
+#include "steppe/autograd/engine.h"
+
 #include <algorithm>
 
 #include "steppe/autograd/accumulate.h"
@@ -7,12 +9,19 @@
 #include "steppe/dispatch/interrupt.h"
 #include "steppe/dispatch/observer.h"
 #include "steppe/dispatch/profiler.h"
+#include "steppe/graph/anomaly.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/autocast.h"
+#include "steppe/ops/elementwise/elementwise.h"
+#include "steppe/ops/reduce/reduce.h"
+#include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/factory.h"
 
 namespace steppe {
 namespace detail {
 namespace {
+
+thread_local bool running_restricted = false;
 
 // All the state of one pass is here and none in the nodes, so passes may nest or share a graph.
 class Pass final : public Backward {
@@ -28,11 +37,14 @@ class Pass final : public Backward {
   void give(std::size_t input, Tensor gradient) override {
     if (!gradient.defined() || !wants(input)) return;
     conform(node_->name, gradient, input_type(input));
+    if (checks_nan_) check_for_nan(input, gradient);
     accumulate(buffer_for(input), std::move(gradient));
   }
 
   void give_window(std::size_t input, const Tensor& gradient, const Window& window) override {
-    if (wants(input)) accumulate_window(buffer_for(input), input_type(input), gradient, window);
+    if (!wants(input)) return;
+    if (checks_nan_) check_for_nan(input, gradient);
+    accumulate_window(buffer_for(input), input_type(input), gradient, window);
   }
 
  private:
@@ -62,10 +74,14 @@ class Pass final : public Backward {
   void deliver(const Task& task, Tensor* grads);
   void evaluate(const Task& task, std::span<Tensor> grads);
   void evaluate_in_span(const Task& task, std::span<Tensor> grads);
+  void apply_with_origin();
+  void check_for_nan(std::size_t input, const Tensor& gradient) const;
 
   const char* op_;
   bool keeps_graph_;
   bool restricted_ = false;
+  bool checks_nan_ = is_anomaly_enabled() && is_anomaly_check_nan_enabled();
+  NoAutocast no_autocast_;  // each gradient is computed in the dtype of its forward op
   std::uint64_t earliest_needed_ = 0;
   SmallVector<Ref<Node>, 4> held_;  // a hook may rewrite the grad_fn of the tensors given
   SmallVector<Task, 32> tasks_;
@@ -211,14 +227,29 @@ void Pass::deliver(const Task& task, Tensor* grads) {
   }
 }
 
+[[gnu::cold]] void Pass::check_for_nan(std::size_t input, const Tensor& gradient) const {
+  if (item(any(isnan(gradient))).to_double() != 0) {
+    fail("Function '", node_->name, "' returned nan values in its ", input, "th output.");
+  }
+}
+
+[[gnu::cold]] void Pass::apply_with_origin() {
+  try {
+    node_->apply(*this);
+  } catch (const Error& error) {
+    throw_error(error.kind(),
+                {error.what(), "\nThe forward op was called from:\n", node_->hooks->call_stack});
+  }
+}
+
 [[gnu::always_inline]] inline void Pass::evaluate(const Task& task, std::span<Tensor> grads) {
   if (task.runs || task.first_request >= 0) deliver(task, grads.data());
   if (task.runs && task.node->sequence > 0) {
     node_ = task.node;
     grads_ = grads.data();
     targets_ = edge_targets_.data() + task.first_target;
-    node_->apply(*this);
-    if (!keeps_graph_) node_->release_saved();
+    node_->hooks && !node_->hooks->call_stack.empty() ? apply_with_origin() : node_->apply(*this);
+    keeps_graph_ ? node_->drop_unpacked() : node_->release_saved();
   }
   for (Tensor& grad : grads) grad = {};
 }
@@ -235,6 +266,10 @@ void Pass::deliver(const Task& task, Tensor* grads) {
 }
 
 void Pass::run() {
+  struct Restorer {
+    ~Restorer() { running_restricted = outer; }
+    bool outer;
+  } const restorer{std::exchange(running_restricted, restricted_)};
   discover();
   if (restricted_) prune();
   for (const std::int32_t index : order_) {
@@ -247,6 +282,9 @@ void Pass::run() {
 }
 
 }  // namespace
+
+bool backward_is_restricted() { return running_restricted; }
+
 }  // namespace detail
 
 void backward(const Tensor& output, const Tensor& gradient, const BackwardOptions& options) {

@@ -91,7 +91,8 @@ void retain_grad(const Tensor& tensor) {
 
 void set_data(const Tensor& tensor, const Tensor& data) {
   if (tensor.is_same(data)) return;
-  if (tensor.sizes() != data.sizes() && existing_leaf(tensor)) {
+  // A lazy module's empty parameter gets its shape once, which the guards see.
+  if (tensor.sizes() != data.sizes() && existing_leaf(tensor) && tensor.numel() > 0) {
     note_unrepeatable("gives a leaf data of another shape");
   }
   if (tensor.requires_grad() && !is_differentiable(data.dtype())) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "steppe/compile/run/workspace.h"
+#include "steppe/graph/anomaly.h"
+#include "steppe/graph/saved_hooks.h"
 
 namespace steppe::detail {
 namespace {
@@ -26,6 +28,12 @@ std::shared_ptr<const PlanCache::Entries> PlanCache::snapshot() const {
 PlanCache::Outcome PlanCache::call(Invocation& invocation, Results& results) {
   // Inside another recording, the function becomes part of that one.
   if (observer()) return {Outcome::Kind::NotRun};
+  // These must see each op, which a replay hides.
+  if (thread_saved_tensor_hooks || is_anomaly_enabled()) {
+    note("Ran eagerly, under checkpoint, hooks on saved tensors or anomaly detection");
+    eager_calls_.fetch_add(1, std::memory_order_relaxed);
+    return {Outcome::Kind::NotRun};
+  }
 
   const std::shared_ptr<const Entries> entries = snapshot();
   const std::span<const Tensor> arguments = invocation.arguments();

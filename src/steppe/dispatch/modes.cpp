@@ -9,7 +9,8 @@ Modes Modes::current() {
   return {.grad_enabled = is_grad_enabled(),
           .flushes_subnormals = cpu::elementwise_flushes(),
           .default_dtype = steppe::default_dtype(),
-          .matmul_precision = get_float32_matmul_precision()};
+          .matmul_precision = get_float32_matmul_precision(),
+          .autocast = thread_autocast};
 }
 
 }  // namespace steppe::detail

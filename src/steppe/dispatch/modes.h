@@ -2,6 +2,7 @@
 
 #include "steppe/core/dtype.h"
 #include "steppe/core/matmul_precision.h"
+#include "steppe/dispatch/autocast_state.h"
 
 namespace steppe::detail {
 
@@ -15,6 +16,7 @@ struct Modes {
   bool flushes_subnormals;  // in elementwise kernels
   DType default_dtype;
   MatmulPrecision matmul_precision;
+  AutocastState autocast;
 };
 
 }  // namespace steppe::detail

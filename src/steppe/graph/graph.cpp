@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "steppe/dispatch/observer.h"
+#include "steppe/graph/anomaly.h"
+#include "steppe/graph/saved_hooks.h"
 
 #include <atomic>
 
@@ -22,7 +24,11 @@ void save(Node& node, const Tensor& tensor, TensorRefs outputs) {
   for (std::size_t i = 0; i < outputs.size() && is_differentiable(impl.dtype); ++i) {
     if (outputs[i]->is_same(tensor)) entry.own_output = static_cast<int>(i);
   }
-  entry.values = impl.is_number ? tensor : alias(tensor);
+  if (thread_saved_tensor_hooks && !impl.is_number) [[unlikely]] {
+    entry.packed = pack_saved(tensor);
+  } else {
+    entry.values = impl.is_number ? tensor : alias(tensor);
+  }
   if (entry.own_output < 0) entry.edge = edge_to(tensor);
 }
 
@@ -61,6 +67,9 @@ const Tensor& saved_if(bool needed, const Tensor& tensor) { return needed ? tens
 void connect(const Ref<Node>& node, TensorRefs outputs, TensorRefs inputs, TensorRefs saved) {
   for (const Tensor& input : inputs) node->edges.emplace_back(edge_to(input));
   for (const Tensor& tensor : saved) save(*node, tensor, outputs);
+  if (is_anomaly_enabled() && describe_call_stack) [[unlikely]] {
+    node->ensure_hooks().call_stack = describe_call_stack();
+  }
   // Numbered last, since bringing a view up to date above makes a node.
   node->sequence = last_sequence.fetch_add(1, std::memory_order_relaxed) + 1;
   for (const Tensor& output : outputs) {
@@ -136,3 +145,9 @@ Window window_in_base(const Tensor& view, const Tensor& base) {
 }
 
 }  // namespace steppe::detail
+
+void steppe::set_detect_anomaly(bool enabled, bool check_nan) {
+  detail::note_unrepeatable("sets anomaly detection");
+  detail::anomaly_enabled = enabled;
+  detail::anomaly_checks_nan = check_nan;
+}

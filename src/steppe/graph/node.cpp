@@ -39,16 +39,17 @@ Tensor Node::unpack(std::size_t index) {
          "freed by the first. Pass retain_graph=True to the earlier call.");
   }
   const Saved& entry = saved[index];
-  if (!entry.values.defined()) return {};
-  const TensorImpl& values = entry.values.impl();
-  if (values.storage->version() != entry.version) {
-    fail(name, ": a ", values.dtype, " tensor of shape ", values.sizes, " that the gradient needs ",
-         "has been modified by an inplace operation since it was saved");
+  if (!entry.values.defined() && !entry.packed) return {};
+  // The hook may run a backward pass that releases the entry.
+  Tensor values = entry.packed ? Ref(entry.packed)->values(name) : entry.values;
+  if (entry.values.defined() && values.impl().storage->version() != entry.version) {
+    fail(name, ": a ", values.dtype(), " tensor of shape ", values.sizes(),
+         " that the gradient needs has been modified by an inplace operation since it was saved");
   }
   const bool is_output = entry.own_output >= 0;
-  if ((!is_output && !entry.edge.node) || !is_grad_enabled()) return entry.values;
+  if ((!is_output && !entry.edge.node) || !is_grad_enabled()) return values;
 
-  Tensor result = alias(entry.values);
+  Tensor result = alias(values);
   TensorImpl& impl = result.impl();
   impl.requires_grad = true;
   impl.grad_fn = is_output ? Ref<Node>::share(this) : entry.edge.node;
@@ -59,9 +60,15 @@ Tensor Node::unpack(std::size_t index) {
 void Node::release_saved() {
   // A number holds no memory worth freeing, and PyTorch lets such a node run again.
   for (Saved& entry : saved) {
-    if (!entry.values.defined() || entry.values.impl().is_number) continue;
+    if (!entry.packed && (!entry.values.defined() || entry.values.impl().is_number)) continue;
     entry = {};
     saved_released = true;
+  }
+}
+
+void Node::drop_unpacked() {
+  for (const Saved& entry : saved) {
+    if (entry.packed) entry.packed->unpacked = {};
   }
 }
 

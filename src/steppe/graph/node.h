@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "steppe/core/tensor.h"
@@ -24,6 +25,20 @@ struct TensorType {
   Device device;
 };
 
+// A saved tensor in the form that hooks chose for it: see saved_hooks.h.
+class PackedTensor : public RefCounted {
+ public:
+  // Unpacks it, unless this run of its node already has.
+  Tensor values(const char* node_name);
+
+  TensorType type;
+  Dims dense_strides;  // empty unless it was dense
+  Tensor unpacked;
+
+ private:
+  virtual Tensor unpack() = 0;
+};
+
 // One step of the backward pass: it turns the gradients of an op's outputs into those of its
 // inputs.
 class Node : public RefCounted {
@@ -39,7 +54,8 @@ class Node : public RefCounted {
     Tensor values;
     Edge edge;
     std::uint64_t version = 0;
-    int own_output = -1;  // which of this node's outputs it is, if any
+    int own_output = -1;            // which of this node's outputs it is, if any
+    Ref<PackedTensor> packed = {};  // in place of `values`
   };
 
   explicit Node(const char* node_name) : name(node_name) {}
@@ -49,6 +65,8 @@ class Node : public RefCounted {
   // Throws if the tensor was freed or overwritten. It has its grad_fn while grad mode is on.
   Tensor unpack(std::size_t index);
   void release_saved();
+  // For a node that may run again: leaves its packed tensors packed.
+  void drop_unpacked();
   NodeHooks& ensure_hooks();
 
   const char* name;
@@ -94,6 +112,7 @@ struct NodeHooks {
 
   std::vector<Hook> hooks;
   std::vector<Retained> retained;
+  std::string call_stack;  // of the forward op, under anomaly detection
 };
 
 // A strided part of a tensor whose own strides are `layout`.

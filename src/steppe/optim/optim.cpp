@@ -98,6 +98,27 @@ Adam::Adam(std::vector<Tensor> parameters, const AdamOptions& initial)
 
 void Adam::step() { step_all(options, parameters(), state, lifetime_); }
 
+Adamax::Adamax(std::vector<Tensor> parameters, const AdamaxOptions& initial)
+    : Optimizer(std::move(parameters)), options(initial), state(this->parameters().size()) {
+  check_options(options);
+}
+
+void Adamax::step() { step_all(options, parameters(), state, lifetime_); }
+
+NAdam::NAdam(std::vector<Tensor> parameters, const NAdamOptions& initial)
+    : Optimizer(std::move(parameters)), options(initial), state(this->parameters().size()) {
+  check_options(options);
+}
+
+void NAdam::step() { step_all(options, parameters(), state, lifetime_); }
+
+RAdam::RAdam(std::vector<Tensor> parameters, const RAdamOptions& initial)
+    : Optimizer(std::move(parameters)), options(initial), state(this->parameters().size()) {
+  check_options(options);
+}
+
+void RAdam::step() { step_all(options, parameters(), state, lifetime_); }
+
 RMSprop::RMSprop(std::vector<Tensor> parameters, const RmsPropOptions& initial)
     : Optimizer(std::move(parameters)), options(initial), state(this->parameters().size()) {
   check_options(options);

@@ -32,6 +32,42 @@ struct AdamOptions {
   bool operator==(const AdamOptions&) const = default;
 };
 
+struct AdamaxOptions {
+  double lr = 2e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 0;
+  bool maximize = false;
+
+  bool operator==(const AdamaxOptions&) const = default;
+};
+
+struct NAdamOptions {
+  double lr = 2e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 0;
+  bool maximize = false;
+  bool decoupled_weight_decay = false;
+  double momentum_decay = 4e-3;
+
+  bool operator==(const NAdamOptions&) const = default;
+};
+
+struct RAdamOptions {
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 0;
+  bool maximize = false;
+  bool decoupled_weight_decay = false;
+
+  bool operator==(const RAdamOptions&) const = default;
+};
+
 struct RmsPropOptions {
   double lr = 1e-2;
   double alpha = 0.99;
@@ -71,6 +107,15 @@ struct SgdState {
 };
 struct AdamState {
   Tensor step, exp_avg, exp_avg_sq, max_exp_avg_sq;
+};
+struct AdamaxState {
+  Tensor step, exp_avg, exp_inf;
+};
+struct NAdamState {
+  Tensor step, mu_product, exp_avg, exp_avg_sq;
+};
+struct RAdamState {
+  Tensor step, exp_avg, exp_avg_sq;
 };
 struct RmsPropState {
   Tensor step, square_avg, momentum_buffer, grad_avg;
@@ -124,6 +169,33 @@ class Adam final : public Optimizer {
 
   AdamOptions options;
   std::vector<AdamState> state;
+};
+
+class Adamax final : public Optimizer {
+ public:
+  explicit Adamax(std::vector<Tensor> parameters, const AdamaxOptions& initial = {});
+  void step() override;
+
+  AdamaxOptions options;
+  std::vector<AdamaxState> state;
+};
+
+class NAdam final : public Optimizer {
+ public:
+  explicit NAdam(std::vector<Tensor> parameters, const NAdamOptions& initial = {});
+  void step() override;
+
+  NAdamOptions options;
+  std::vector<NAdamState> state;
+};
+
+class RAdam final : public Optimizer {
+ public:
+  explicit RAdam(std::vector<Tensor> parameters, const RAdamOptions& initial = {});
+  void step() override;
+
+  RAdamOptions options;
+  std::vector<RAdamState> state;
 };
 
 class RMSprop final : public Optimizer {

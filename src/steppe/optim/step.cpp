@@ -59,8 +59,8 @@ void prepare_moment(const char* op, const char* name, Tensor& moment, const Tens
   check_elements_distinct(op, moment);
 }
 
-void prepare_count(const char* op, Tensor& step) {
-  if (!step.defined()) step = zeros({}, {.dtype = DType::Float32, .device = Device{}});
+void prepare_count(const char* op, Tensor& step, double initial = 0) {
+  if (!step.defined()) step = full({}, initial, {.dtype = DType::Float32, .device = Device{}});
   if (step.numel() != 1) fail(op, ": expected one step count, but got shape ", step.sizes());
   if (step.dim() != 0 || step.dtype() != DType::Float32 || !step.device().is_cpu()) {
     step = full({}, item(step), {.dtype = DType::Float32, .device = Device{}});
@@ -107,6 +107,25 @@ class Batch {
   SmallVector<TensorRef, 16> grads_;
 };
 
+void check_adam_family(const char* op, const auto& options) {
+  check_not_negative(op, "lr", options.lr);
+  check_not_negative(op, "eps", options.eps);
+  check_not_negative(op, "weight_decay", options.weight_decay);
+  for (const double beta : {options.beta1, options.beta2}) {
+    if (!(beta >= 0 && beta < 1)) {
+      fail<ErrorKind::Value>(op, ": expected betas from 0 to below 1, but got ", beta);
+    }
+  }
+}
+
+Batch<kernel::AdamStep> adam_batch(const auto& options, AdamRule rule, bool decoupled_weight_decay,
+                                   double momentum_decay = 0) {
+  return {AdamParams{decoupled_weight_decay, options.maximize, rule},
+          AdamSettings{options.lr, options.beta1, options.beta2, options.eps, options.weight_decay,
+                       momentum_decay},
+          &AdamSettings::beta1};
+}
+
 }  // namespace
 
 void check_options(const SgdOptions& options) {
@@ -119,15 +138,13 @@ void check_options(const SgdOptions& options) {
   }
 }
 
-void check_options(const AdamOptions& options) {
-  check_not_negative("Adam", "lr", options.lr);
-  check_not_negative("Adam", "eps", options.eps);
-  check_not_negative("Adam", "weight_decay", options.weight_decay);
-  for (const double beta : {options.beta1, options.beta2}) {
-    if (!(beta >= 0 && beta < 1)) {
-      fail<ErrorKind::Value>("Adam: expected betas from 0 to below 1, but got ", beta);
-    }
-  }
+void check_options(const AdamOptions& options) { check_adam_family("Adam", options); }
+void check_options(const AdamaxOptions& options) { check_adam_family("Adamax", options); }
+void check_options(const RAdamOptions& options) { check_adam_family("RAdam", options); }
+
+void check_options(const NAdamOptions& options) {
+  check_adam_family("NAdam", options);
+  check_not_negative("NAdam", "momentum_decay", options.momentum_decay);
 }
 
 void check_options(const RmsPropOptions& options) {
@@ -185,15 +202,60 @@ void run_step(const AdamOptions& options, std::span<Update<AdamState>> updates) 
     prepare_moment("Adam", "exp_avg_sq", state.exp_avg_sq, parameter);
     if (options.amsgrad) prepare_moment("Adam", "max_exp_avg_sq", state.max_exp_avg_sq, parameter);
   }
-  Batch<kernel::AdamStep> batch(
-      AdamParams{options.decoupled_weight_decay, options.maximize},
-      AdamSettings{options.lr, options.beta1, options.beta2, options.eps, options.weight_decay},
-      &AdamSettings::beta1);
+  auto batch = adam_batch(options, AdamRule::Adam, options.decoupled_weight_decay);
   const Tensor absent;
   for (const auto& [parameter, grad, state] : updates) {
     batch.add({parameter, state.exp_avg, state.exp_avg_sq,
-               options.amsgrad ? state.max_exp_avg_sq : absent, state.step},
+               options.amsgrad ? state.max_exp_avg_sq : absent, absent, state.step},
               grad);
+  }
+  batch.flush();
+}
+
+void run_step(const AdamaxOptions& options, std::span<Update<AdamaxState>> updates) {
+  for (auto& [parameter, grad, state] : updates) {
+    prepare_grad("Adamax", parameter, grad);
+    prepare_count("Adamax", state.step);
+    prepare_moment("Adamax", "exp_avg", state.exp_avg, parameter);
+    prepare_moment("Adamax", "exp_inf", state.exp_inf, parameter);
+  }
+  auto batch = adam_batch(options, AdamRule::Adamax, false);
+  const Tensor absent;
+  for (const auto& [parameter, grad, state] : updates) {
+    batch.add({parameter, state.exp_avg, state.exp_inf, absent, absent, state.step}, grad);
+  }
+  batch.flush();
+}
+
+void run_step(const NAdamOptions& options, std::span<Update<NAdamState>> updates) {
+  for (auto& [parameter, grad, state] : updates) {
+    prepare_grad("NAdam", parameter, grad);
+    prepare_count("NAdam", state.step);
+    prepare_count("NAdam", state.mu_product, 1);
+    prepare_moment("NAdam", "exp_avg", state.exp_avg, parameter);
+    prepare_moment("NAdam", "exp_avg_sq", state.exp_avg_sq, parameter);
+  }
+  auto batch =
+      adam_batch(options, AdamRule::NAdam, options.decoupled_weight_decay, options.momentum_decay);
+  const Tensor absent;
+  for (const auto& [parameter, grad, state] : updates) {
+    batch.add({parameter, state.exp_avg, state.exp_avg_sq, absent, state.mu_product, state.step},
+              grad);
+  }
+  batch.flush();
+}
+
+void run_step(const RAdamOptions& options, std::span<Update<RAdamState>> updates) {
+  for (auto& [parameter, grad, state] : updates) {
+    prepare_grad("RAdam", parameter, grad);
+    prepare_count("RAdam", state.step);
+    prepare_moment("RAdam", "exp_avg", state.exp_avg, parameter);
+    prepare_moment("RAdam", "exp_avg_sq", state.exp_avg_sq, parameter);
+  }
+  auto batch = adam_batch(options, AdamRule::RAdam, options.decoupled_weight_decay);
+  const Tensor absent;
+  for (const auto& [parameter, grad, state] : updates) {
+    batch.add({parameter, state.exp_avg, state.exp_avg_sq, absent, absent, state.step}, grad);
   }
   batch.flush();
 }

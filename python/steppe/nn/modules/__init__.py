@@ -29,8 +29,12 @@ from steppe.nn.modules.activation import Threshold as Threshold
 from steppe.nn.modules.batchnorm import BatchNorm1d as BatchNorm1d
 from steppe.nn.modules.batchnorm import BatchNorm2d as BatchNorm2d
 from steppe.nn.modules.batchnorm import BatchNorm3d as BatchNorm3d
+from steppe.nn.modules.batchnorm import LazyBatchNorm1d as LazyBatchNorm1d
+from steppe.nn.modules.batchnorm import LazyBatchNorm2d as LazyBatchNorm2d
+from steppe.nn.modules.batchnorm import LazyBatchNorm3d as LazyBatchNorm3d
 from steppe.nn.modules.container import ModuleDict as ModuleDict
 from steppe.nn.modules.container import ModuleList as ModuleList
+from steppe.nn.modules.container import ParameterDict as ParameterDict
 from steppe.nn.modules.container import ParameterList as ParameterList
 from steppe.nn.modules.container import Sequential as Sequential
 from steppe.nn.modules.conv import Conv1d as Conv1d
@@ -39,6 +43,12 @@ from steppe.nn.modules.conv import Conv3d as Conv3d
 from steppe.nn.modules.conv import ConvTranspose1d as ConvTranspose1d
 from steppe.nn.modules.conv import ConvTranspose2d as ConvTranspose2d
 from steppe.nn.modules.conv import ConvTranspose3d as ConvTranspose3d
+from steppe.nn.modules.conv import LazyConv1d as LazyConv1d
+from steppe.nn.modules.conv import LazyConv2d as LazyConv2d
+from steppe.nn.modules.conv import LazyConv3d as LazyConv3d
+from steppe.nn.modules.conv import LazyConvTranspose1d as LazyConvTranspose1d
+from steppe.nn.modules.conv import LazyConvTranspose2d as LazyConvTranspose2d
+from steppe.nn.modules.conv import LazyConvTranspose3d as LazyConvTranspose3d
 from steppe.nn.modules.distance import CosineSimilarity as CosineSimilarity
 from steppe.nn.modules.distance import PairwiseDistance as PairwiseDistance
 from steppe.nn.modules.dropout import AlphaDropout as AlphaDropout
@@ -52,7 +62,11 @@ from steppe.nn.modules.flatten import Unflatten as Unflatten
 from steppe.nn.modules.instancenorm import InstanceNorm1d as InstanceNorm1d
 from steppe.nn.modules.instancenorm import InstanceNorm2d as InstanceNorm2d
 from steppe.nn.modules.instancenorm import InstanceNorm3d as InstanceNorm3d
+from steppe.nn.modules.instancenorm import LazyInstanceNorm1d as LazyInstanceNorm1d
+from steppe.nn.modules.instancenorm import LazyInstanceNorm2d as LazyInstanceNorm2d
+from steppe.nn.modules.instancenorm import LazyInstanceNorm3d as LazyInstanceNorm3d
 from steppe.nn.modules.linear import Identity as Identity
+from steppe.nn.modules.linear import LazyLinear as LazyLinear
 from steppe.nn.modules.linear import Linear as Linear
 from steppe.nn.modules.loss import BCELoss as BCELoss
 from steppe.nn.modules.loss import BCEWithLogitsLoss as BCEWithLogitsLoss

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import steppe
 from steppe import Tensor
 from steppe._hooks import Hook
-from steppe.nn.parameter import Parameter
+from steppe.nn.parameter import Parameter, is_lazy
 
 if TYPE_CHECKING:
     from steppe.nn.modules.module import Module
@@ -68,6 +68,10 @@ def load_member(module: Module, name: str, key: str, value: Any, assign: bool) -
     member: Any = (module._parameters if name in module._parameters else module._buffers)[name]
     if not isinstance(value, Tensor):
         return [f"expected a tensor for {key}, but got {type(value).__name__}."]
+    if is_lazy(value):
+        return [] if is_lazy(member) else [f"{key} is uninitialized in the state_dict."]
+    if is_lazy(member):
+        member.materialize(value.shape)
     if member.dim() == 0 and value.shape == (1,):  # PyTorch had no 0-d tensors before 0.4
         value = value[0]
     if value.shape != member.shape:

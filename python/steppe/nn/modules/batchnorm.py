@@ -6,8 +6,9 @@ import steppe
 from steppe import Tensor
 from steppe.nn import functional as F
 from steppe.nn import init
+from steppe.nn.modules.lazy import LazyModuleMixin
 from steppe.nn.modules.module import Module
-from steppe.nn.parameter import Parameter
+from steppe.nn.parameter import Parameter, UninitializedBuffer, UninitializedParameter, is_lazy
 
 
 class _NormBase(Module):
@@ -139,3 +140,53 @@ class BatchNorm3d(_BatchNorm):
     """Batch normalization of inputs of shape (N, C, D, H, W)."""
 
     _ranks = (5,)
+
+
+class _LazyNormBase(LazyModuleMixin, _NormBase):
+    _channel_dim = 1
+
+    def __init__(
+        self,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(0, eps, momentum, affine, track_running_stats, device, dtype)
+        for name in ("weight", "bias") if affine else ():
+            setattr(self, name, UninitializedParameter(True, device, dtype))
+        for name in ("running_mean", "running_var") if track_running_stats else ():
+            setattr(self, name, UninitializedBuffer(False, device, dtype))
+
+    def reset_parameters(self) -> None:
+        if not self.has_uninitialized_params():
+            super().reset_parameters()
+
+    def initialize_parameters(self, input: Tensor) -> None:
+        self._check_input_dim(input)
+        self.num_features = input.size(self._channel_dim)
+        members: Any = self.weight, self.bias, self.running_mean, self.running_var
+        for member, value in zip(members, (1, 0, 0, 1)):
+            if is_lazy(member):
+                member.materialize(self.num_features)
+                member.fill_(value)
+
+
+class LazyBatchNorm1d(_LazyNormBase, BatchNorm1d):
+    """A BatchNorm1d that takes the number of channels from its first input."""
+
+    cls_to_become = BatchNorm1d
+
+
+class LazyBatchNorm2d(_LazyNormBase, BatchNorm2d):
+    """A BatchNorm2d that takes the number of channels from its first input."""
+
+    cls_to_become = BatchNorm2d
+
+
+class LazyBatchNorm3d(_LazyNormBase, BatchNorm3d):
+    """A BatchNorm3d that takes the number of channels from its first input."""
+
+    cls_to_become = BatchNorm3d

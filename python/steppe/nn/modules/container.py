@@ -249,3 +249,113 @@ class ParameterList(Module):
             for i, p in enumerate(self)
         ]
         return _describe(self, lines)
+
+
+class ParameterDict(Module):
+    """Parameters by name. A plain tensor becomes a Parameter, and any other value is just kept."""
+
+    def __init__(self, parameters: Any = None) -> None:
+        super().__init__()
+        self._keys: dict[str, None] = {}
+        if parameters is not None:
+            self.update(parameters)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(self._keys)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._keys
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self._keys:
+            raise KeyError(key)
+        return self._parameters[key] if key in self._parameters else getattr(self, key)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        if not isinstance(key, str):
+            raise TypeError(f"ParameterDict: expected a string key, but got {type(key).__name__}")
+        is_plain = isinstance(value, Tensor) and not isinstance(value, Parameter)
+        setattr(self, key, Parameter(value) if is_plain else value)
+        self._keys[key] = None
+
+    def __delitem__(self, key: str) -> None:
+        del self._keys[key]
+        delattr(self, key)
+
+    def __or__(self, other: Any) -> Self:
+        return self.copy().__ior__(other)
+
+    def __ror__(self, other: Any) -> Self:
+        return type(self)(other).__ior__(self)
+
+    def __ior__(self, other: Any) -> Self:
+        self.update(other)
+        return self
+
+    def keys(self) -> KeysView[str]:
+        """The names."""
+        return self._keys.keys()
+
+    def values(self) -> Iterator[Any]:
+        """The parameters."""
+        return (self[key] for key in self._keys)
+
+    def items(self) -> Iterator[tuple[str, Any]]:
+        """The names with their parameters."""
+        return ((key, self[key]) for key in self._keys)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """A parameter, or `default` if there is none."""
+        return self[key] if key in self._keys else default
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        """A parameter, which is first set to `default` if there is none."""
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def pop(self, key: str) -> Any:
+        """Removes and returns a parameter."""
+        value = self[key]
+        del self[key]
+        return value
+
+    def popitem(self) -> tuple[str, Any]:
+        """Removes and returns the newest name and its parameter."""
+        key, _ = self._keys.copy().popitem()
+        return key, self.pop(key)
+
+    def clear(self) -> None:
+        """Removes every parameter."""
+        for key in list(self):
+            del self[key]
+
+    def copy(self) -> Self:
+        """A new dict of the same parameters."""
+        return type(self)(self)
+
+    def fromkeys(self, keys: Iterable[str], default: Any = None) -> Self:
+        """A new dict with `default` under each key."""
+        return type(self)((key, default) for key in keys)
+
+    def update(self, parameters: Any) -> None:
+        """Adds or replaces parameters. Those of a plain dict come in the order of their names."""
+        entries = dict(parameters)
+        is_ordered = isinstance(parameters, OrderedDict) or not isinstance(parameters, Mapping)
+        for key in entries if is_ordered else sorted(entries):
+            self[key] = entries[key]
+
+    def __repr__(self) -> str:
+        return _describe(self, [f"({key}): {_summary(value)}" for key, value in self.items()])
+
+
+def _summary(value: Any) -> str:
+    if not isinstance(value, Tensor):
+        return f"Object of type: {type(value).__name__}"
+    return f"Parameter containing: [{value.dtype} of size {'x'.join(map(str, value.shape))}]"

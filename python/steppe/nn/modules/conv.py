@@ -1,12 +1,12 @@
 """Convolution layers."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import steppe
 from steppe import Tensor
 from steppe.nn import functional as F
-from steppe.nn.modules.linear import _Affine
+from steppe.nn.modules.linear import _Affine, _LazyAffine
 from steppe.nn.parameter import Parameter
 
 _Sizes = int | Sequence[int]
@@ -242,3 +242,61 @@ class ConvTranspose3d(_ConvTranspose):
 
     _dims = 3
     _function = F.conv_transpose3d
+
+
+class _LazyConv(_LazyAffine, _ConvNd):
+    """Takes the arguments of the plain layer, without `in_channels`."""
+
+    def __init__(self, out_channels: int, kernel_size: _Sizes, *args: Any, **kwargs: Any) -> None:
+        super().__init__(0, out_channels, kernel_size, *args, **kwargs)
+        self._forget_shapes()
+
+    def initialize_parameters(self, input: Tensor, *args: Any, **kwargs: Any) -> None:
+        name, groups = type(self).__name__, self.groups
+        if input.dim() - self._dims not in (1, 2):
+            raise RuntimeError(
+                f"{name}: expected an input of {self._dims + 1} or {self._dims + 2} dimensions, "
+                f"but got shape {tuple(input.shape)}"
+            )
+        inputs, outputs = input.size(-1 - self._dims), self.out_channels
+        if inputs % groups:
+            raise ValueError(f"{name}: {groups} groups do not divide {inputs} input channels")
+        outer, inner = (inputs, outputs) if self.transposed else (outputs, inputs)
+        self._materialize((outer, inner // groups, *self.kernel_size), outputs)
+        self.in_channels = self.weight.size(0) if self.transposed else self.weight.size(1) * groups
+
+
+class LazyConv1d(_LazyConv, Conv1d):
+    """A Conv1d that takes the number of channels from its first input."""
+
+    cls_to_become = Conv1d
+
+
+class LazyConv2d(_LazyConv, Conv2d):
+    """A Conv2d that takes the number of channels from its first input."""
+
+    cls_to_become = Conv2d
+
+
+class LazyConv3d(_LazyConv, Conv3d):
+    """A Conv3d that takes the number of channels from its first input."""
+
+    cls_to_become = Conv3d
+
+
+class LazyConvTranspose1d(_LazyConv, ConvTranspose1d):
+    """A ConvTranspose1d that takes the number of channels from its first input."""
+
+    cls_to_become = ConvTranspose1d
+
+
+class LazyConvTranspose2d(_LazyConv, ConvTranspose2d):
+    """A ConvTranspose2d that takes the number of channels from its first input."""
+
+    cls_to_become = ConvTranspose2d
+
+
+class LazyConvTranspose3d(_LazyConv, ConvTranspose3d):
+    """A ConvTranspose3d that takes the number of channels from its first input."""
+
+    cls_to_become = ConvTranspose3d

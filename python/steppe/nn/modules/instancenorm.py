@@ -4,7 +4,7 @@ from typing import Any
 
 from steppe import Tensor
 from steppe.nn import functional as F
-from steppe.nn.modules.batchnorm import _NormBase
+from steppe.nn.modules.batchnorm import _LazyNormBase, _NormBase
 
 
 class _InstanceNorm(_NormBase):
@@ -54,3 +54,24 @@ class InstanceNorm3d(_InstanceNorm):
     """Instance normalization of inputs of shape (C, D, H, W) or (N, C, D, H, W)."""
 
     _ranks = (4, 5)
+
+
+class LazyInstanceNorm1d(_LazyNormBase, InstanceNorm1d):
+    """An InstanceNorm1d that takes the number of channels from its first input."""
+
+    cls_to_become = InstanceNorm1d
+    _channel_dim = -2
+
+
+class LazyInstanceNorm2d(_LazyNormBase, InstanceNorm2d):
+    """An InstanceNorm2d that takes the number of channels from its first input."""
+
+    cls_to_become = InstanceNorm2d
+    _channel_dim = -3
+
+
+class LazyInstanceNorm3d(_LazyNormBase, InstanceNorm3d):
+    """An InstanceNorm3d that takes the number of channels from its first input."""
+
+    cls_to_become = InstanceNorm3d
+    _channel_dim = -4

@@ -7,8 +7,9 @@ import steppe
 from steppe import Tensor
 from steppe.nn import functional as F
 from steppe.nn import init
+from steppe.nn.modules.lazy import LazyModuleMixin
 from steppe.nn.modules.module import Module
-from steppe.nn.parameter import Parameter
+from steppe.nn.parameter import Parameter, UninitializedParameter, is_lazy
 
 
 class _Affine(Module):
@@ -74,3 +75,39 @@ class Identity(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return input
+
+
+class _LazyAffine(LazyModuleMixin, _Affine):
+    def _forget_shapes(self) -> None:
+        options = True, self.weight.device, self.weight.dtype
+        self.weight = UninitializedParameter(*options)
+        if self.bias is not None:
+            self.bias = UninitializedParameter(*options)
+
+    def _materialize(self, weight_shape: tuple[int, ...], outputs: int) -> None:
+        members: Any = ((self.weight, weight_shape), (self.bias, outputs))
+        if self.has_uninitialized_params():
+            for member, shape in members:
+                if is_lazy(member):
+                    member.materialize(shape)
+            self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        if not self.has_uninitialized_params():
+            super().reset_parameters()
+
+
+class LazyLinear(_LazyAffine, Linear):
+    """A Linear that takes `in_features` from its first input."""
+
+    cls_to_become = Linear
+
+    def __init__(
+        self, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
+    ) -> None:
+        super().__init__(0, out_features, bias, device, dtype)
+        self._forget_shapes()
+
+    def initialize_parameters(self, input: Tensor) -> None:
+        self._materialize((self.out_features, input.size(-1)), self.out_features)
+        self.in_features = self.weight.size(1)

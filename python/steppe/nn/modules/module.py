@@ -33,7 +33,7 @@ from steppe.nn.modules._members import (  # noqa: F401
     register_module_parameter_registration_hook,
 )
 from steppe.nn.modules._state import _EXTRA_STATE_KEY_SUFFIX, _IncompatibleKeys, _WrappedHook
-from steppe.nn.parameter import Buffer, Parameter
+from steppe.nn.parameter import Buffer, Parameter, is_lazy
 
 
 def _join(prefix: str, name: str) -> str:
@@ -427,7 +427,9 @@ class Module:
                     parameter.data = converted
                     parameter.grad = grad
         for name, buffer in self._buffers.items():
-            if buffer is not None:
+            if buffer is not None and is_lazy(buffer):
+                buffer.data = fn(buffer)
+            elif buffer is not None:
                 self._buffers[name] = fn(buffer)
         return self
 

@@ -19,12 +19,15 @@ struct SgdParams {
   bool first_step;  // the momentum buffers are zeros, and start as the gradient
 };
 
+enum class AdamRule : std::uint8_t { Adam, Adamax, NAdam, RAdam };
 struct AdamSettings {
   double lr, beta1, beta2, eps, weight_decay;
+  double momentum_decay = 0;  // NAdam's
 };
 struct AdamParams {
   bool decoupled_weight_decay;
   bool maximize;
+  AdamRule rule = AdamRule::Adam;
 };
 
 enum class AdaptiveRule : std::uint8_t { RmsProp, Adadelta, Adagrad };
@@ -69,12 +72,13 @@ struct SgdStep : StepFamily {
                                         .flushes_subnormals = true};
 };
 
-// The state is exp_avg, exp_avg_sq, max_exp_avg_sq (optional, for AMSGrad) and step. step is a 0-d
-// float32 on the host, which the kernel increments first.
+// The state is exp_avg, exp_avg_sq (or Adamax's exp_inf), max_exp_avg_sq (only for AMSGrad),
+// mu_product (only for NAdam) and step. The last two are 0-d float32 tensors on the host, which the
+// kernel advances first.
 struct AdamStep : StepFamily {
   using Params = AdamParams;
   using Settings = AdamSettings;
-  static constexpr int kOutputsEach = 5;
+  static constexpr int kOutputsEach = 6;
   static constexpr KernelTraits kTraits{.devices = kCpuAndCuda,
                                         .overwrites = 0,
                                         .throws = Throws::Never,

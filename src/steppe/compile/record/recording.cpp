@@ -103,7 +103,7 @@ class RecordingBuilder {
 void RecordingBuilder::check_arguments() {
   const CallSpec& call = recording_.signature.call;
   if (call.modes != Modes::current()) {
-    throw Refusal("leaves the grad mode or the default dtype changed");
+    throw Refusal("leaves the grad mode, autocast or the default dtype changed");
   }
   for (int i = 0; i < size_of(before_); ++i) {
     const Tensor& argument = known_[i];

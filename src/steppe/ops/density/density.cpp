@@ -137,8 +137,13 @@ void validate_on_device(Density density, std::span<const Tensor> parameters) {
 
 Tensor log_prob(Density density, TensorRefs operands, bool validate) {
   if (has_op_mode()) {
+    // PyTorch's is a loss, which autocast widens.
+    const char* name = density == Density::Bernoulli || density == Density::BernoulliOfLogits
+                           ? "bernoulli_log_prob"
+                           : kLogProb.name;
     return call_in_mode(
-        kLogProb, [&](TensorRefs chosen) { return log_prob(density, chosen, validate); }, operands);
+        {name, kLogProb.node_name},
+        [&](TensorRefs chosen) { return log_prob(density, chosen, validate); }, operands);
   }
   const Device device = common_device(operands);
   const double step = coarser_step(density, operands);

@@ -4,6 +4,7 @@
 #include <array>
 #include <bitset>
 
+#include "steppe/dispatch/op.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/linalg/matmul.h"
@@ -278,6 +279,10 @@ Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands) {
 }
 
 Tensor tensordot(const Tensor& a, const Tensor& b, IntList a_dims, IntList b_dims) {
+  if (has_op_mode()) {
+    const bool is_dot = a.dim() == std::ssize(a_dims) && b.dim() == std::ssize(b_dims);
+    return call_in_mode({is_dot ? "dot" : "tensordot"}, tensordot, a, b, a_dims, b_dims);
+  }
   if (a_dims.size() != b_dims.size()) {
     fail("tensordot: expected equally many dimensions, but got ", a_dims, " and ", b_dims);
   }

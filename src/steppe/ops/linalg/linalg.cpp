@@ -308,6 +308,7 @@ FactorAndInfo cholesky_ex(const Tensor& a, bool upper, bool check_errors) {
 Tensor cholesky(const Tensor& a, bool upper) { return cholesky_ex(a, upper, true).factor; }
 
 Tensor cholesky_solve(const Tensor& b, const Tensor& factor, bool upper) {
+  if (has_op_mode()) return call_in_mode({"cholesky_solve"}, cholesky_solve, b, factor, upper);
   check_system("cholesky_solve", factor, b, true);
   const Tensor other = flipped(factor);
   return solve_triangle(upper ? factor : other, {true, false},

@@ -1,5 +1,6 @@
 #include "steppe/ops/nn/similarity.h"
 
+#include "steppe/dispatch/op.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/reduce/reduce.h"
 #include "steppe/ops/shape/copy.h"
@@ -14,6 +15,9 @@ Tensor normalize(const Tensor& input, double p, IntList dims, double eps) {
 }
 
 Tensor cosine_similarity(const Tensor& x1, const Tensor& x2, std::int64_t dim, double eps) {
+  if (has_op_mode()) {
+    return call_in_mode({"cosine_similarity"}, cosine_similarity, x1, x2, dim, eps);
+  }
   const char* op = "cosine_similarity";
   const DType dtype = result_type(x1, x2);
   if (!is_floating(dtype)) fail(op, ": expected floating inputs, but got ", dtype);

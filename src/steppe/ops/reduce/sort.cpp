@@ -212,6 +212,12 @@ Tensor median(const Tensor& input) {
 
 Tensor quantile(const Tensor& input, const TensorOrScalar& q, std::optional<std::int64_t> dim,
                 bool keepdim, QuantileMethod method) {
+  if (has_op_mode()) {
+    const auto again = [&](TensorRefs operands) {
+      return quantile(operands[0], *operands[1], dim, keepdim, method);
+    };
+    return call_in_mode({"quantile"}, again, {input, q.tensor()});
+  }
   if (input.numel() == 0 || !is_float32_or_64(input.dtype())) {
     fail("quantile: expected some float32 or float64 elements, but got a ", input.dtype(),
          " tensor of shape ", input.sizes());

@@ -130,6 +130,7 @@ Tensor diag(const Tensor& input, std::int64_t offset) {
 }
 
 Tensor trace(const Tensor& input) {
+  if (has_op_mode()) return call_in_mode({"trace"}, trace, input);
   if (input.dim() != 2) fail("trace: expected a matrix, but got shape ", input.sizes());
   return sum(diagonal(input));
 }

@@ -214,7 +214,13 @@ void check_margin(const Tensor& input, IntList amounts, PadMode mode, const Marg
 }  // namespace
 
 Tensor pad(const Tensor& input, IntList amounts, PadMode mode, Scalar value) {
-  if (has_op_mode()) return call_in_mode(kPad, pad, input, amounts, mode, value);
+  if (has_op_mode()) {
+    // Autocast has rules for these.
+    const char* name = mode == PadMode::Replicate                       ? "replication_pad"
+                       : mode == PadMode::Reflect && amounts.size() < 6 ? "reflection_pad"
+                                                                        : kPad.name;
+    return call_in_mode({name, kPad.node_name}, pad, input, amounts, mode, value);
+  }
   if (amounts.size() % 2 != 0 || std::ssize(amounts) / 2 > input.dim()) {
     fail("pad: expected two amounts each for at most the ", input.dim(), " dimensions of shape ",
          input.sizes(), ", but got ", amounts);

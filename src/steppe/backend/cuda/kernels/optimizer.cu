@@ -126,7 +126,7 @@ void update_all(const CallOf<K>& call, int states, const StepNumber& step_number
   for (Run run{call.out.updated, call.in.grads, 0, 0, K::kOutputsEach, states}; run.end < count;
        run.first = run.end) {
     const DType dtype = call.in.grads[run.first].dtype;
-    const double number = step_number(run.first);
+    const auto number = step_number(run.first);
     do {
       ++run.end;
     } while (run.end < count && run.end - run.first < kMostParameters &&
@@ -134,16 +134,6 @@ void update_all(const CallOf<K>& call, int states, const StepNumber& step_number
     with_floating_type(
         dtype, [&]<class S>(S) { update_batch<S>(make_step(ComputeType<S>{}, number), run); });
   }
-}
-
-// For the rules whose last output for each parameter is its step count.
-template <template <class> class Step, class K>
-void count_and_update(const CallOf<K>& call) {
-  count_step(call);
-  const auto step_number = [&](std::size_t i) { return step_count(call, i); };
-  update_all(call, kMostStates, step_number, [&]<class T>(T, double number) {
-    return Step<T>(call.params, settings_of(call), number);
-  });
 }
 
 }  // namespace
@@ -156,11 +146,19 @@ void entry::sgd_step(const CallOf<kernel::SgdStep>& call) {
 }
 
 void entry::adam_step(const CallOf<kernel::AdamStep>& call) {
-  count_and_update<math::AdamStep>(call);
+  math::advance(call);
+  const auto progress_of = [&](std::size_t i) { return math::progress_of(call, i); };
+  update_all(call, kMostStates, progress_of, [&]<class T>(T, math::AdamProgress progress) {
+    return math::AdamStep<T>(call.params, settings_of(call), progress);
+  });
 }
 
 void entry::adaptive_step(const CallOf<kernel::AdaptiveStep>& call) {
-  count_and_update<math::AdaptiveStep>(call);
+  count_step(call);
+  const auto step_number = [&](std::size_t i) { return step_count(call, i); };
+  update_all(call, kMostStates, step_number, [&]<class T>(T, double number) {
+    return math::AdaptiveStep<T>(call.params, settings_of(call), number);
+  });
 }
 
 }  // namespace steppe::detail::gpu

@@ -156,6 +156,12 @@ Tensor nll_loss_with_weight(const Tensor& input, const Tensor& target, const Ten
   return nll_loss(input, target, options);
 }
 
+Tensor cross_entropy_with_weight(const Tensor& input, const Tensor& target, const Tensor& weight,
+                                 ClassLossOptions options, double label_smoothing) {
+  options.weight = weight;
+  return cross_entropy(input, target, options, label_smoothing);
+}
+
 }  // namespace
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const ClassLossOptions& options) {
@@ -172,6 +178,10 @@ Tensor nll_loss(const Tensor& input, const Tensor& target, const ClassLossOption
 Tensor cross_entropy(const Tensor& input, const Tensor& target, const ClassLossOptions& options,
                      double label_smoothing) {
   const char* op = "cross_entropy";
+  if (has_op_mode()) {
+    return call_in_mode({op}, cross_entropy_with_weight, input, target, options.weight, options,
+                        label_smoothing);
+  }
   if (input.dim() == 0) fail_dim(op, 1, 0);
   check_scores(op, input, options.weight);
   if (!(label_smoothing >= 0 && label_smoothing <= 1)) {

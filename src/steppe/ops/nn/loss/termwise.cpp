@@ -6,6 +6,7 @@
 #include "steppe/backend/math/density_list.h"
 #include "steppe/backend/math/formulas.h"
 #include "steppe/dispatch/allocate.h"
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/density/density.h"
 #include "steppe/ops/detail/layer_parts.h"
@@ -159,15 +160,25 @@ void check_same_rank(const char* op, const Tensor& a, const Tensor& b, const Ten
 
 }  // namespace
 
+// With a weight, PyTorch's autocast has no rule for these two.
 Tensor mse_loss(const Tensor& input, const Tensor& target, Reduce reduction, const Tensor& weight) {
+  if (has_op_mode() && !weight.defined()) {
+    return call_in_mode({"mse_loss"}, mse_loss, input, target, reduction, weight);
+  }
   return weighted_average(square(error_of("mse_loss", input, target, weight)), weight, reduction);
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, Reduce reduction, const Tensor& weight) {
+  if (has_op_mode() && !weight.defined()) {
+    return call_in_mode({"l1_loss"}, l1_loss, input, target, reduction, weight);
+  }
   return weighted_average(abs(error_of("l1_loss", input, target, weight)), weight, reduction);
 }
 
 Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, Reduce reduction, double beta) {
+  if (has_op_mode()) {
+    return call_in_mode({"smooth_l1_loss"}, smooth_l1_loss, input, target, reduction, beta);
+  }
   if (!(beta >= 0)) fail("smooth_l1_loss: expected beta of 0 or more, but got ", beta);
   const Tensor error = error_of("smooth_l1_loss", input, target);
   return reduced(beta == 0 ? abs(error) : kSmoothL1({error, number(beta)}), reduction);
@@ -175,6 +186,9 @@ Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, Reduce reductio
 
 Tensor huber_loss(const Tensor& input, const Tensor& target, Reduce reduction, double delta,
                   const Tensor& weight) {
+  if (has_op_mode()) {
+    return call_in_mode({"huber_loss"}, huber_loss, input, target, reduction, delta, weight);
+  }
   if (!(delta > 0)) fail("huber_loss: expected a positive delta, but got ", delta);
   const Tensor terms = kHuber({error_of("huber_loss", input, target, weight), number(delta)});
   return reduced(weight.defined() ? terms * weight : terms, reduction);
@@ -182,6 +196,10 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, Reduce reduction, d
 
 Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Tensor& weight,
                             Reduce reduction) {
+  if (has_op_mode()) {
+    return call_in_mode({"binary_cross_entropy"}, binary_cross_entropy, input, target, weight,
+                        reduction);
+  }
   check_binary(kBce.name, input, target, {weight});
   if (input.dtype() != target.dtype()) {
     fail(kBce.name, ": expected a target of the input's dtype ", input.dtype(), ", but got ",
@@ -198,6 +216,10 @@ Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Ten
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                         const Tensor& weight, Reduce reduction,
                                         const Tensor& pos_weight) {
+  if (has_op_mode()) {
+    return call_in_mode({"binary_cross_entropy_with_logits"}, binary_cross_entropy_with_logits,
+                        input, target, weight, reduction, pos_weight);
+  }
   check_binary(kBceLogits.name, input, target, {weight, pos_weight});
   const Tensor terms = pos_weight.defined()
                            ? weighted_mul(target - 1, logsigmoid(-input)) -
@@ -207,6 +229,7 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
 }
 
 Tensor kl_div(const Tensor& input, const Tensor& target, Reduce reduction, bool log_target) {
+  if (has_op_mode()) return call_in_mode({"kl_div"}, kl_div, input, target, reduction, log_target);
   if (!is_floating(input.dtype()) || !is_floating(target.dtype())) {
     fail("kl_div: expected floating tensors, but got ", input.dtype(), " and ", target.dtype());
   }
@@ -229,6 +252,10 @@ Tensor gaussian_nll_loss(const Tensor& input, const Tensor& target, const Tensor
 
 Tensor poisson_nll_loss(const Tensor& input, const Tensor& target, bool log_input, bool full,
                         double eps, Reduce reduction) {
+  if (has_op_mode()) {
+    return call_in_mode({"poisson_nll_loss"}, poisson_nll_loss, input, target, log_input, full, eps,
+                        reduction);
+  }
   const auto terms_of = [&](const Tensor& x) {
     return log_input ? exp(x) - weighted_mul(target, x) : x - weighted_mul(target, log(x + eps));
   };
@@ -242,24 +269,39 @@ Tensor poisson_nll_loss(const Tensor& input, const Tensor& target, bool log_inpu
 }
 
 Tensor soft_margin_loss(const Tensor& input, const Tensor& target, Reduce reduction) {
+  if (has_op_mode()) {
+    return call_in_mode({"soft_margin_loss"}, soft_margin_loss, input, target, reduction);
+  }
   const Tensor margins = check_floating("soft_margin_loss", input) * to(target, input.dtype());
   return reduced(softplus(-margins, 1, std::numeric_limits<double>::infinity()), reduction);
 }
 
 Tensor hinge_embedding_loss(const Tensor& input, const Tensor& target, double margin,
                             Reduce reduction) {
+  if (has_op_mode()) {
+    return call_in_mode({"hinge_embedding_loss"}, hinge_embedding_loss, input, target, margin,
+                        reduction);
+  }
   return reduced(where(target != -1, input, 0) + where(target != 1, clamp(margin - input, 0), 0),
                  reduction);
 }
 
 Tensor margin_ranking_loss(const Tensor& input1, const Tensor& input2, const Tensor& target,
                            double margin, Reduce reduction) {
+  if (has_op_mode()) {
+    return call_in_mode({"margin_ranking_loss"}, margin_ranking_loss, input1, input2, target,
+                        margin, reduction);
+  }
   check_same_rank("margin_ranking_loss", input1, input2, target);
   return reduced(clamp(target * (input2 - input1) + margin, 0), reduction);
 }
 
 Tensor cosine_embedding_loss(const Tensor& input1, const Tensor& input2, const Tensor& target,
                              double margin, Reduce reduction) {
+  if (has_op_mode()) {
+    return call_in_mode({"cosine_embedding_loss"}, cosine_embedding_loss, input1, input2, target,
+                        margin, reduction);
+  }
   if (target.dim() > 1 || input1.dim() != target.dim() + 1 || input2.dim() != input1.dim()) {
     fail("cosine_embedding_loss: expected shapes (N, D), (N, D) and (N), or (D), (D) and (), but ",
          "got ", input1.sizes(), ", ", input2.sizes(), " and ", target.sizes());
@@ -278,6 +320,10 @@ Tensor cosine_embedding_loss(const Tensor& input1, const Tensor& input2, const T
 
 Tensor triplet_margin_loss(const Tensor& anchor, const Tensor& positive, const Tensor& negative,
                            double margin, double p, double eps, bool swap, Reduce reduction) {
+  if (has_op_mode()) {
+    return call_in_mode({"triplet_margin_loss"}, triplet_margin_loss, anchor, positive, negative,
+                        margin, p, eps, swap, reduction);
+  }
   const char* op = "triplet_margin_loss";
   if (!(margin > 0)) fail<ErrorKind::Value>(op, ": expected a positive margin, but got ", margin);
   check_same_rank(op, anchor, positive, negative);

@@ -148,8 +148,9 @@ std::pair<Tensor, Tensor> max_pool(const PoolOp& op, const Tensor& input, IntLis
                                    IntList stride, PoolPadding padding, IntList dilation,
                                    bool ceil_mode, bool with_indices) {
   if (has_op_mode()) {
-    return call_in_mode(op, max_pool, op, input, kernel_size, stride, padding, dilation, ceil_mode,
-                        with_indices);
+    const Op seen{with_indices ? "max_pool_with_indices" : op.name, op.node_name};
+    return call_in_mode(seen, max_pool, op, input, kernel_size, stride, padding, dilation,
+                        ceil_mode, with_indices);
   }
   Pooling pooling =
       windowed(op, PoolMethod::Max, input, kernel_size, stride, padding, dilation, ceil_mode);

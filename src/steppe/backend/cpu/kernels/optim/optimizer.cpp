@@ -118,10 +118,10 @@ class Adam {
   template <class T>
   auto formula(std::size_t parameter) {
     // The bias corrections take as long as a small parameter, and most share their count.
-    auto& [count, step] = std::get<Latest<T>>(latest_);
-    if (count != step_count(call_, parameter)) {
-      count = step_count(call_, parameter);
-      step = {call_.params, settings_of(call_), *count};
+    auto& [progress, step] = std::get<Latest<T>>(latest_);
+    if (progress != math::progress_of(call_, parameter)) {
+      progress = math::progress_of(call_, parameter);
+      step = {call_.params, settings_of(call_), *progress};
     }
     return [step = step](auto* v, int arrays) {
       step.apply(v[1], v[0], v[2], v[3], v[4], arrays > kArrays);
@@ -130,7 +130,7 @@ class Adam {
 
  private:
   template <class T>
-  using Latest = std::pair<std::optional<float>, math::AdamStep<T>>;
+  using Latest = std::pair<std::optional<math::AdamProgress>, math::AdamStep<T>>;
 
   const Call& call_;
   std::pair<Latest<float>, Latest<double>> latest_;
@@ -324,7 +324,7 @@ void update_all(const typename Rule::Call& call) {
 void sgd_step(const CallOf<kernel::SgdStep>& call) { update_all<Sgd>(call); }
 
 void adam_step(const CallOf<kernel::AdamStep>& call) {
-  count_step(call);
+  math::advance(call);
   update_all<Adam>(call);
 }
 
