@@ -1,5 +1,6 @@
 """Times linear algebra, einsum and the optimizers' steps beside PyTorch's."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -24,6 +25,14 @@ def cases(t: Any) -> Iterator[tuple[str, Callable[[], object]]]:
         yield f"solve_triangular {count}x{n}x{n}, square", partial(solve, x)
         yield f"solve {count}x{n}x{n}, 1 column", partial(t.linalg.solve, a, normal(count, n, 1))
         yield f"inv {count}x{n}x{n}", partial(t.linalg.inv, a)
+    for shape in [(1, 4, 4), (1, 64, 64), (1, 512, 512), (1, 2000, 100), (2000, 3, 3)]:
+        x, label = normal(*shape), "x".join(map(str, shape))
+        names = ["svdvals", "qr", "pinv", "lu_factor"]
+        if shape[1] == shape[2]:
+            names += ["eigh", "eig", "slogdet", "matrix_exp"]
+        yield f"svd {label}", partial(t.linalg.svd, x, full_matrices=False)
+        yield f"lstsq {label}", partial(t.linalg.lstsq, x, normal(*shape[:2], 1))
+        yield from ((f"{name} {label}", partial(getattr(t.linalg, name), x)) for name in names)
     heads, points = normal(8, 4, 64, 32), normal(500, 16)
     yield "einsum attention", partial(t.einsum, "bhqd,bhkd->bhqk", heads, heads)
     yield "einsum 4x4", partial(t.einsum, "ij,jk->ik", normal(4, 4), normal(4, 4))
@@ -49,8 +58,11 @@ def best_microseconds(call: Callable[[], object]) -> float:
 
 
 def main() -> None:
+    """Words on the command line choose the cases that have one of them in their name."""
     print(f"{'microseconds':44}{'steppe':>10}{'PyTorch':>10}{'ratio':>7}")
     for (name, ours), (_, theirs) in zip(cases(steppe), cases(torch)):
+        if not any(word in name for word in sys.argv[1:] or [""]):
+            continue
         got, want = best_microseconds(ours), best_microseconds(theirs)
         print(f"{name:44}{got:10.1f}{want:10.1f}{want / got:7.1f}")
 

@@ -25,6 +25,8 @@ import pathlib, sys, steppe
 assert pathlib.Path(steppe.__file__).is_relative_to(sys.prefix), steppe.__file__
 assert not {"rich", "torch"} & sys.modules.keys(), "import steppe loads rich or torch"
 assert (steppe.ones(3) * 2).sum().item() == 6
+assert steppe.linalg.matrix_rank(steppe.eye(3)) == 3
+assert "libscipy_openblas.so" in open("/proc/self/maps").read(), "it took another LAPACK"
 """
 
 
@@ -73,7 +75,8 @@ def check_contents(wheel):
         (metadata,) = (name for name in names if name.endswith(".dist-info/METADATA"))
         requirements = email.message_from_bytes(archive.read(metadata)).get_all("Requires-Dist")
     needs = {re.match(r"[\w-]+", line)[0] for line in requirements if "extra ==" not in line}
-    require(needs == {"numpy", "rich"}, f"expected it to need NumPy and rich, but it needs {needs}")
+    expected = {"numpy", "rich", "scipy-openblas32"}
+    require(needs == expected, f"expected it to need {expected}, but it needs {needs}")
 
 
 def main():

@@ -50,6 +50,8 @@ results |= {
     "index": x[x.argmax(0)].flip(1)[x > 1],
     "softmax": x.log_softmax(0),
     "cholesky": linalg.cholesky(x[:40] @ x[:40].t()),
+    "svdvals": linalg.svdvals(x[:40]),
+    "matrix_exp": linalg.matrix_exp(x[:40, :40] / 40),
     "density": distributions.Gamma(x[0], 1.0).log_prob(distributions.Gamma(x[1], 1.0).sample()),
 }
 sums = {name: value.double().abs().sum().item() for name, value in results.items()}

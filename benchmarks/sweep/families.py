@@ -316,3 +316,9 @@ def factorising(rng: Random, op: Op) -> Sample:
 
     sides = [normal(batch, size, side(rng, 1, 64))] if "solve" in op.name else []
     return sample(Input((batch, size, size), dominant), *sides, **op.samples[0].kwargs)
+
+
+@family("linalg", 1, "linalg.svdvals linalg.eigvalsh linalg.qr linalg.pinv matrix_exp")
+def decomposing(rng: Random, op: Op) -> Sample:
+    size = side(rng, 1, 200)
+    return sample(like_first(op, (side(rng, 1, 80_000 // size**2), size, size)))

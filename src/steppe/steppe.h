@@ -23,6 +23,8 @@
 #include "steppe/ops/index/mask.h"
 #include "steppe/ops/linalg/contraction.h"
 #include "steppe/ops/linalg/distance.h"
+#include "steppe/ops/linalg/factorizations.h"
+#include "steppe/ops/linalg/functions.h"
 #include "steppe/ops/linalg/linalg.h"
 #include "steppe/ops/linalg/matmul.h"
 #include "steppe/ops/nn/activation/activation.h"

@@ -70,6 +70,15 @@ namespace steppe::detail {
   X(row_norm_backward, RowNormBackward)       \
   X(factorize, Factorize)                     \
   X(solve_triangular, SolveTriangular)        \
+  X(pivot_order, PivotOrder)                  \
+  X(householder, Householder)                 \
+  X(reflect, Reflect)                         \
+  X(singular_values, SingularValues)          \
+  X(eigenvalues, Eigenvalues)                 \
+  X(least_squares, LeastSquares)              \
+  X(ldl_factor, LdlFactor)                    \
+  X(ldl_solve, LdlSolve)                      \
+  X(matrix_exp, MatrixExp)                    \
   X(adaptive_step, AdaptiveStep)              \
   X(sgd_step, SgdStep)                        \
   X(adam_step, AdamStep)                      \

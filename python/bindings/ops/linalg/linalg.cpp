@@ -21,11 +21,18 @@ Tensor matrix_norm_of(const Tensor& input, const Order& order, IntList dims, boo
                       std::optional<DType> dtype) {
   const auto* name = std::get_if<std::string_view>(&order);
   if (!name) return linalg::matrix_norm(input, std::get<double>(order), dims, keepdim, dtype);
-  if (*name == "nuc") {
-    fail<ErrorKind::NotImplemented>("linalg.matrix_norm: order 'nuc' needs singular values");
-  }
+  if (*name == "nuc") return linalg::nuclear_norm(input, dims, keepdim, dtype);
   if (*name != "fro") fail("linalg.matrix_norm: there is no order '", *name, "'");
   return linalg::matrix_norm(input, {}, dims, keepdim, dtype);
+}
+
+Tensor cond_of(const Tensor& input, const std::optional<Order>& order) {
+  if (!order) return linalg::cond(input);
+  const auto* name = std::get_if<std::string_view>(&*order);
+  if (!name) return linalg::cond(input, std::get<double>(*order));
+  if (*name == "nuc") return linalg::nuclear_cond(input);
+  if (*name != "fro") fail<ErrorKind::Value>("linalg.cond: there is no order '", *name, "'");
+  return linalg::cond(input, std::nullopt);
 }
 
 Tensor norm_of(const Tensor& input, const std::optional<Order>& order, IntList dims, bool keepdim,
@@ -116,7 +123,10 @@ STEPPE_BINDINGS(bind) {
            nb::kw_only(), "dtype"_a = nb::none(), "The vector norm over `dim`, or over all.")
       .def("matrix_norm", &matrix_norm_of, "input"_a, "ord"_a = "fro",
            "dim"_a = nb::make_tuple(-2, -1), "keepdim"_a = false, nb::kw_only(),
-           "dtype"_a = nb::none(), "The norm of each matrix. `ord` is 'fro', 1, -1, inf or -inf.")
+           "dtype"_a = nb::none(),
+           "The norm of each matrix. `ord` is 'fro', 'nuc', or 1, 2 or inf with either sign.")
+      .def("cond", &cond_of, "input"_a, "p"_a = nb::none(),
+           "The norm of each matrix times that of its inverse. By default, the 2-norm.")
       .def("norm", &norm_of, "input"_a, "ord"_a = nb::none(), "dim"_a = nb::none(),
            "keepdim"_a = false, nb::kw_only(), "dtype"_a = nb::none(),
            "`vector_norm` over one dimension, or `matrix_norm` over two. By default, the 2-norm of "

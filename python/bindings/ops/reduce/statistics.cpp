@@ -3,6 +3,7 @@
 #include "bindings/runtime/arguments.h"
 #include "bindings/runtime/binder.h"
 #include "bindings/runtime/user_warnings.h"
+#include "steppe/ops/linalg/linalg.h"
 #include "steppe/ops/reduce/reduce.h"
 
 namespace steppe::python {
@@ -58,7 +59,13 @@ void bind_dispersion(Binder& bind, const char* name, decltype(&var) dispersion, 
 
 Tensor norm_by_name(const Tensor& input, std::string_view p, IntList dims, bool keepdim,
                     OptionalDType dtype) {
-  if (p != "fro") detail::fail("norm: expected p to be a number or 'fro', but got '", p, "'");
+  if (p == "nuc") {
+    if (!dims.empty()) return linalg::nuclear_norm(input, dims, keepdim, dtype);
+    if (input.dim() == 2) return linalg::nuclear_norm(input, {0, 1}, keepdim, dtype);
+    detail::fail("norm: p='nuc' expects a matrix or two dims, but got shape ", input.sizes());
+  }
+  if (p != "fro")
+    detail::fail("norm: expected p to be a number, 'fro' or 'nuc', but got '", p, "'");
   return norm(input, 2, dims, keepdim, dtype);
 }
 
@@ -77,9 +84,10 @@ STEPPE_BINDINGS(bind) {
          OptionalDType dtype) { return norm(input, p.value_or(2), dims, keepdim, dtype); },
       "input"_a, "p"_a = nb::none(), "dim"_a = nb::none(), "keepdim"_a = false,
       "dtype"_a = nb::none(), "The vector p-norm over `dim`, or over all. `p` defaults to 2.");
-  bind.function_and_method("norm", &norm_by_name, "input"_a, "p"_a, "dim"_a = nb::none(),
-                           "keepdim"_a = false, "dtype"_a = nb::none(),
-                           "With p='fro', the Frobenius norm.");
+  bind.function_and_method(
+      "norm", &norm_by_name, "input"_a, "p"_a, "dim"_a = nb::none(), "keepdim"_a = false,
+      "dtype"_a = nb::none(),
+      "With p='fro', the Frobenius norm, and with 'nuc', the sum of singular values.");
   bind.function_and_method("logsumexp", &logsumexp, "input"_a, "dim"_a, "keepdim"_a = false,
                            "log(sum(exp(input))) over `dim`, with no overflow on the way.");
 }

@@ -1,4 +1,4 @@
-// Lengths, distances and the cross product.
+// Distances and the cross product.
 
 #include "steppe/ops/linalg/distance.h"
 
@@ -116,23 +116,6 @@ Tensor cdist(const Tensor& x1, const Tensor& x2, double p, DistanceMode mode) {
     return distances_by_product(x1, x2, checked_numel("cdist", batch));
   }
   return contiguous(distances_by_differences(x1, x2, p, checked_numel("cdist", batch)));
-}
-
-Tensor linalg::matrix_norm(const Tensor& a, std::optional<double> order, IntList dims, bool keepdim,
-                           std::optional<DType> dtype) {
-  constexpr const char* kOp = "linalg.matrix_norm";
-  if (a.dim() < 2 || dims.size() != 2) {
-    fail(kOp, ": expected two dimensions, but got ", dims, " of shape ", a.sizes());
-  }
-  dim_mask(kOp, dims, a.dim());
-  if (!order) return norm(a, 2, dims, keepdim, dtype);
-  if (std::abs(*order) == 2) {
-    fail<ErrorKind::NotImplemented>(kOp, ": order ", *order, " needs singular values");
-  }
-  if (std::abs(*order) != 1 && !std::isinf(*order)) fail(kOp, ": there is no order ", *order);
-  const Tensor sums = norm(a, 1, {dims[std::isinf(*order) ? 1 : 0]}, true, dtype);
-  if (*order > 0 && sums.numel() == 0) return sum(sums, dims, keepdim);
-  return (*order > 0 ? amax : amin)(sums, dims, keepdim);
 }
 
 Tensor linalg::cross(const Tensor& input, const Tensor& other, int64_t dim) {

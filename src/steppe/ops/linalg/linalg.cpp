@@ -12,6 +12,7 @@
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/index/index.h"
 #include "steppe/ops/linalg/matmul.h"
+#include "steppe/ops/linalg/matrices.h"
 #include "steppe/ops/reduce/reduce.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/factory.h"
@@ -21,74 +22,23 @@ namespace steppe::linalg {
 namespace {
 
 constexpr Op kCholesky{"linalg.cholesky", "LinalgCholeskyExBackward0"};
+constexpr Op kCholeskyInverse{"cholesky_inverse", "CholeskyInverseBackward0"};
 constexpr Op kSolveTriangular{"linalg.solve_triangular", "LinalgSolveTriangularBackward0"};
 constexpr Op kSolve{"linalg.solve", "LinalgSolveExBackward0"};
 constexpr Op kInv{"linalg.inv", "LinalgInvExBackward0"};
 constexpr Op kDet{"linalg.det", "LinalgDetBackward0"};
-
-Tensor flipped(const Tensor& matrices) { return transpose(matrices, -1, -2); }
-IntList batch_of(const Tensor& matrices) { return matrices.sizes().first(matrices.dim() - 2); }
-
-Dims with_matrix(IntList batch, int64_t rows, int64_t columns) {
-  Dims sizes(batch);
-  sizes.append(IntList{rows, columns});
-  return sizes;
-}
-
-int64_t count_of(IntList batch) { return checked_numel("linalg", batch); }
-
-void check_square(const char* op, const Tensor& a) {
-  if (a.dim() < 2 || a.size(-1) != a.size(-2)) {
-    fail(op, ": expected square matrices, but got shape ", a.sizes());
-  }
-  if (a.dtype() != DType::Float32 && a.dtype() != DType::Float64) {
-    fail<ErrorKind::NotImplemented>(op, ": expected float32 or float64, but got ", a.dtype());
-  }
-}
-
-void check_system(const char* op, const Tensor& a, const Tensor& b, bool left) {
-  check_square(op, a);
-  if (b.dim() < 2 || b.size(left ? -2 : -1) != a.size(-1)) {
-    fail(op, ": a matrix of shape ", a.sizes(), " expects right-hand sides of ", a.size(-1),
-         left ? " rows" : " columns", ", but got shape ", b.sizes());
-  }
-  if (a.dtype() != b.dtype() || a.device() != b.device()) {
-    fail(op, ": expected operands of one dtype and device, but got ", a.dtype(), " on ", a.device(),
-         " and ", b.dtype(), " on ", b.device());
-  }
-  Dims batch(batch_of(a));
-  broadcast_into(op, batch, batch_of(b));
-}
-
-Tensor allocate_column_major(IntList batch, int64_t rows, int64_t columns, const Tensor& like) {
-  Dims strides = contiguous_strides(with_matrix(batch, columns, rows));
-  std::swap(strides[batch.size()], strides[batch.size() + 1]);
-  return allocate(with_matrix(batch, rows, columns), strides, like.dtype(), like.device());
-}
-
-Tensor column_major_copy(const Tensor& x) {
-  return copy_(allocate_column_major(batch_of(x), x.size(-2), x.size(-1), x), x);
-}
+constexpr Op kSlogdet{"linalg.slogdet", "LinalgSlogdetBackward0"};
 
 // The memory of a fresh dense tensor, as the kernels' one batch of column-major matrices.
 Tensor as_columns(const Tensor& dense, int64_t count, int64_t rows, int64_t columns) {
   return alias(dense, {count, rows, columns}, {rows * columns, 1, rows}, 0);
 }
 
-// Zeros in place of all but one triangle.
-Tensor triangle_of(const Tensor& x, TriangleParams triangle) {
-  const Tensor column = arange(0, x.size(-1), 1, {.device = x.device()}),
-               row = unsqueeze(column, 1);
-  const Tensor &low = triangle.upper ? row : column, &high = triangle.upper ? column : row;
-  return where(triangle.unit_diagonal ? low < high : low <= high, x, 0);
-}
-
 // inverse(a) @ b, with no grad_fn. Right-hand sides that share a matrix become its columns.
 Tensor substitute(const Tensor& a, TriangleParams triangle, const Tensor& b) {
   const NoGrad no_grad;
   const int64_t n = b.size(-2), k = b.size(-1);
-  Dims batch(batch_of(a));
-  broadcast_into("linalg", batch, batch_of(b));
+  const Dims batch = common_batch("linalg", a, b);
   Tensor result = allocate_column_major(batch, n, k, b);
   if (result.numel() == 0) return result;
 
@@ -126,9 +76,11 @@ Tensor matrix_gradient(const Tensor& x, const Tensor& y, IntList a_sizes) {
   if (x.dim() == 2 || count_of(a_sizes.first(a_sizes.size() - 2)) != 1) {
     return matmul(-x, flipped(y));
   }
-  const auto stacked = [](const Tensor& columns) { return flatten(flipped(columns), 0, -2); };
-  return reshape(matmul(flipped(stacked(-x)), stacked(y)), a_sizes);
+  const auto as_rows = [](const Tensor& columns) { return flatten(flipped(columns), 0, -2); };
+  return reshape(matmul(flipped(as_rows(-x)), as_rows(y)), a_sizes);
 }
+
+}  // namespace
 
 Tensor solve_triangle(const Tensor& a, TriangleParams triangle, const Tensor& b) {
   Tensor x = substitute(a, triangle, b);
@@ -147,32 +99,34 @@ Tensor solve_triangle(const Tensor& a, TriangleParams triangle, const Tensor& b)
   return x;
 }
 
-// The outputs of Kernel::factorize, with the input's batch dimensions and no grad_fn.
-struct Factors {
-  Tensor matrices, info, order, sign;
-};
-
-Factors factorize(const Tensor& a, Factorization kind, const char* checked_by) {
+Factors factorize(const Tensor& a, Factorization kind, const char* checked_by, bool with_pivots) {
   const IntList batch = batch_of(a);
-  const int64_t count = count_of(batch), n = a.size(-1);
-  Factors factors{
-      allocate_column_major(batch, n, n, a), allocate(batch, DType::Int32, a.device()), {}, {}};
+  const int64_t count = count_of(batch), m = a.size(-2), n = a.size(-1);
+  Factors factors;
+  factors.matrices = allocate_column_major(batch, m, n, a);
+  factors.info = allocate(batch, DType::Int32, a.device());
   const auto flat = [&](const Tensor& dense) { return alias(dense, {count}, {1}, 0); };
   Tensor order, sign;
   if (kind == Factorization::Lu) {
-    factors.order = allocate(with_matrix(batch, n, 1), DType::Int64, a.device());
+    factors.order = allocate(with_matrix(batch, m, 1), DType::Int64, a.device());
     factors.sign = allocate(batch, a.dtype(), a.device());
-    order = alias(factors.order, {count, n}, {n, 1}, 0);
+    order = alias(factors.order, {count, m}, {m, 1}, 0);
     sign = flat(factors.sign);
   }
+  if (with_pivots) {
+    factors.pivots = allocate(with_vector(batch, std::min(m, n)), DType::Int32, a.device());
+  }
   launch<kernel::Factorize>({kind, checked_by},
-                            {.factors = as_columns(factors.matrices, count, n, n),
+                            {.factors = as_columns(factors.matrices, count, m, n),
                              .info = flat(factors.info),
                              .order = order,
-                             .sign = sign},
-                            {reshape(alias(a), {count, n, n})});
+                             .sign = sign,
+                             .pivots = factors.pivots},
+                            {stacked(a)});
   return factors;
 }
+
+namespace {
 
 FactorAndInfo lower_cholesky(const Tensor& a, const char* checked_by) {
   const Factors factors = factorize(a, Factorization::Cholesky, checked_by);
@@ -199,9 +153,7 @@ Tensor solve_factored(const Tensor& a, const Tensor& lu, const Tensor& order, bo
     const Tensor y = substitute(ul, {true, true}, substitute(ul, {false, false}, b));
     x = scatter_(allocate_like(y), -2, expand(order, y.sizes()), y);
   } else {
-    Dims batch(batch_of(a));
-    broadcast_into("linalg.solve", batch, batch_of(b));
-    const Dims sizes = with_matrix(batch, b.size(-2), b.size(-1));
+    const Dims sizes = with_matrix(common_batch(kSolve.name, a, b), b.size(-2), b.size(-1));
     const Tensor reordered = gather(expand(detach(b), sizes), -2, expand(order, sizes));
     x = substitute(lu, {true, false}, substitute(lu, {false, true}, reordered));
   }
@@ -266,7 +218,7 @@ Tensor interpolated_cofactors(const Tensor& a, const Tensor& lu, const Tensor& o
     const double angle = std::numbers::pi * (static_cast<double>(j) + 0.5) / count;
     const double weight = ((j + count / 2) % 2 == 0 ? -1 : 1) * std::tan(angle) / count;
     const Tensor regular = add(a, shift, std::cos(angle));
-    const Tensor term = unsqueeze(unsqueeze(det(regular) * weight, -1), -1) * flipped(inv(regular));
+    const Tensor term = for_matrices(det(regular) * weight) * flipped(inv(regular));
     total = j == 0 ? term : total + term;
   }
   return total;
@@ -277,14 +229,12 @@ Tensor interpolated_cofactors(const Tensor& a, const Tensor& lu, const Tensor& o
 void det_gradient(Backward& b) {
   const Tensor a = b.saved(0), order = b.saved(3);
   Tensor value = b.saved(1), lu = b.saved(2);
-  const auto for_matrices = [](const Tensor& x) { return unsqueeze(unsqueeze(x, -1), -1); };
   if (is_grad_enabled() && a.numel() > 0) {
     if (const int64_t zeros = item(amax(sum(pivots_of(lu) == 0, {-1}))).to_int(); zeros > 0) {
       return b.give(0, for_matrices(b.grad()) * interpolated_cofactors(a, lu, order, zeros));
     }
   } else if (a.numel() > 0) {
-    const double epsilon = a.dtype() == DType::Float64 ? std::numeric_limits<double>::epsilon()
-                                                       : std::numeric_limits<float>::epsilon();
+    const double epsilon = epsilon_of(a.dtype());
     lu = clone(lu);
     const Tensor pivots = pivots_of(lu), scale = amax(abs(pivots), {-1}, true);
     copy_(pivots, where(pivots == 0, where(scale == 0, 1, scale) * epsilon, pivots));
@@ -315,6 +265,22 @@ Tensor cholesky_solve(const Tensor& b, const Tensor& factor, bool upper) {
                         solve_triangle(upper ? other : factor, {false, false}, b));
 }
 
+Tensor cholesky_inverse(const Tensor& factor, bool upper) {
+  if (has_op_mode()) return call_in_mode(kCholeskyInverse, cholesky_inverse, factor, upper);
+  check_square(kCholeskyInverse.name, factor);
+  const int64_t n = factor.size(-1);
+  const Tensor lower = upper ? flipped(factor) : factor;
+  const Tensor root = substitute(lower, {false, false}, identities({}, n, n, factor));
+  Tensor inverse = alias(flipped(matmul(flipped(root), root)));
+  if (!wants_grad(factor)) return inverse;
+  // That of inverse(l @ l.T), in which the zeros of l count as variables too.
+  record(kCholeskyInverse.node_name, {inverse}, {lower}, {lower, inverse}, [](Backward& b) {
+    const Tensor result = b.saved(1), l = triangle_of(b.saved(0), {false, false});
+    b.give(0, matmul(matmul(result, symmetrized(b.grad()) * -2), matmul(result, l)));
+  });
+  return inverse;
+}
+
 Tensor solve_triangular(const Tensor& a, const Tensor& b, bool upper, bool left,
                         bool unitriangular) {
   if (has_op_mode()) {
@@ -326,8 +292,8 @@ Tensor solve_triangular(const Tensor& a, const Tensor& b, bool upper, bool left,
       flipped(solve_triangle(flipped(a), {!upper, unitriangular}, flipped(b))));
 }
 
-Tensor solve(const Tensor& a, const Tensor& b, bool left) {
-  if (has_op_mode()) return call_in_mode(kSolve, solve, a, b, left);
+ResultAndInfo solve_ex(const Tensor& a, const Tensor& b, bool left, bool check_errors) {
+  if (has_op_mode()) return call_in_mode(kSolve, solve_ex, a, b, left, check_errors);
   check_square(kSolve.name, a);
   const bool has_vectors = b.dim() == 1 || b.sizes() == IntList(a.sizes().first(a.dim() - 1));
   if (has_vectors && !left) {
@@ -335,17 +301,23 @@ Tensor solve(const Tensor& a, const Tensor& b, bool left) {
   }
   const Tensor sides = has_vectors ? unsqueeze(b, -1) : b;
   check_system(kSolve.name, a, sides, left);
-  const Factors lu = factorize(a, Factorization::Lu, kSolve.name);
+  const Factors lu = factorize(a, Factorization::Lu, check_errors ? kSolve.name : nullptr);
   const Tensor x = solve_factored(a, lu.matrices, lu.order, !left, left ? sides : flipped(sides));
-  return has_vectors ? squeeze(x, {-1}) : left ? x : flipped(x);
+  return {has_vectors ? squeeze(x, {-1}) : left ? x : flipped(x), lu.info};
 }
 
-Tensor inv(const Tensor& a) {
-  if (has_op_mode()) return call_in_mode(kInv, inv, a);
-  check_square(kInv.name, a);
-  const Factors lu = factorize(a, Factorization::Lu, kInv.name);
-  return with_inverse_gradient(invert_factored(lu.matrices, lu.order), a);
+Tensor solve(const Tensor& a, const Tensor& b, bool left) {
+  return solve_ex(a, b, left, true).result;
 }
+
+ResultAndInfo inv_ex(const Tensor& a, bool check_errors) {
+  if (has_op_mode()) return call_in_mode(kInv, inv_ex, a, check_errors);
+  check_square(kInv.name, a);
+  const Factors lu = factorize(a, Factorization::Lu, check_errors ? kInv.name : nullptr);
+  return {with_inverse_gradient(invert_factored(lu.matrices, lu.order), a), lu.info};
+}
+
+Tensor inv(const Tensor& a) { return inv_ex(a, true).result; }
 
 Tensor det(const Tensor& a) {
   if (has_op_mode()) return call_in_mode(kDet, det, a);
@@ -357,6 +329,28 @@ Tensor det(const Tensor& a) {
            &det_gradient);
   }
   return result;
+}
+
+SignAndLog slogdet(const Tensor& a) {
+  if (has_op_mode()) return call_in_mode(kSlogdet, slogdet, a);
+  check_square(kSlogdet.name, a);
+  const Factors lu = factorize(a, Factorization::Lu, nullptr);
+  const Tensor pivots = pivots_of(lu.matrices);
+  SignAndLog result{prod(sign(pivots), {-1}) * lu.sign, sum(log(abs(pivots)), {-1})};
+  if (!wants_grad(a)) return result;
+  record(kSlogdet.node_name, {result.sign, result.logabsdet}, {a}, {a, lu.matrices, lu.order},
+         [](Backward& b) {
+           if (!b.grad(1).defined()) return;
+           const Tensor inverse =
+               with_inverse_gradient(invert_factored(b.saved(1), b.saved(2)), b.saved(0));
+           b.give(0, for_matrices(b.grad(1)) * flipped(inverse));
+         });
+  return result;
+}
+
+Tensor logdet(const Tensor& a) {
+  const SignAndLog parts = slogdet(a);
+  return where(parts.sign < 0, std::numeric_limits<double>::quiet_NaN(), parts.logabsdet);
 }
 
 }  // namespace steppe::linalg

@@ -136,15 +136,15 @@ template <class T>
 class Factorizer {
  public:
   explicit Factorizer(const CallOf<kernel::Factorize>& call)
-      : input_(call.in.a), out_(call.out), n_(input_.sizes[1]) {}
+      : input_(call.in.a), out_(call.out), m_(input_.sizes[1]), n_(input_.sizes[2]) {}
 
   void run(Factorization kind) const {
-    const int64_t count = input_.sizes[0], work = n_ * n_ * (n_ + 8);
+    const int64_t count = input_.sizes[0], work = m_ * n_ * (std::min(m_, n_) + 8);
     const bool is_lu = kind == Factorization::Lu;
-    if (n_ == 0 || !suits_interleaving(count, is_lu ? 2 * n_ : n_)) {
+    if (n_ == 0 || m_ != n_ || !suits_interleaving(count, is_lu ? 2 * n_ : n_)) {
       return for_each_matrix(count, work, [&](int64_t i) {
         const Matrix factors = matrix_at(out_.factors, i);
-        copy_matrix(factors.transposed(), matrix_at(input_, i).transposed(), n_, n_);
+        copy_matrix(factors.transposed(), matrix_at(input_, i).transposed(), n_, m_);
         is_lu ? lu_of_one(factors, i) : cholesky_of_one(factors, i);
       });
     }
@@ -161,6 +161,7 @@ class Factorizer {
 
  private:
   std::int32_t& info(int64_t index) const { return out_.info.template as<std::int32_t>()[index]; }
+  std::int32_t* pivots() const { return out_.pivots.template as<std::int32_t>(); }
 
   // Passing through the input's own order keeps both the load and the store plain transpositions.
   void load(const Interleaved<T>& a, int64_t first, int64_t members) const {
@@ -194,14 +195,20 @@ class Factorizer {
   }
 
   void lu_of_one(const Matrix& a, int64_t index) const {
-    const Scratch<int64_t> swaps(n_);
-    lu<T>(a, n_, n_, swaps.data());
-    int64_t* const order = out_.order.template as<int64_t>() + index * n_;
-    std::iota(order, order + n_, 0);
+    const int64_t k = std::min(m_, n_);
+    const Scratch<int64_t> swaps(k);
+    lu<T>(a, m_, k, swaps.data());
+    if (n_ > k && k > 0) {
+      swap_rows<T>(a.from(0, k), n_ - k, swaps.data(), k);
+      solve_in_place(a, {false, true}, a.from(0, k), k, n_ - k);
+    }
+    int64_t* const order = out_.order.template as<int64_t>() + index * m_;
+    std::iota(order, order + m_, 0);
     T sign = 1;
     info(index) = 0;
-    for (int64_t i = 0; i < n_; ++i) {
+    for (int64_t i = 0; i < k; ++i) {
       std::swap(order[i], order[i + swaps[i]]);
+      if (out_.pivots.present()) pivots()[index * k + i] = static_cast<int>(i + swaps[i] + 1);
       if (swaps[i] != 0) sign = -sign;
       if (info(index) == 0 && *a.from(i, i).as<T>() == 0) {
         info(index) = static_cast<std::int32_t>(i + 1);
@@ -221,6 +228,13 @@ class Factorizer {
         const Mask<T> larger = abs(a(i, j)) > peak;
         peak = select(larger, abs(a(i, j)), peak);
         chosen = select(larger, static_cast<T>(i), chosen);
+      }
+      if (out_.pivots.present()) {
+        T rows[kLanes<T>];
+        chosen.store(rows);
+        for (int64_t i = 0; i < members; ++i) {
+          pivots()[(first + i) * n_ + j] = static_cast<int>(rows[i]) + 1;
+        }
       }
       for (int64_t i = j + 1; i < n_; ++i) {
         const Mask<T> moves = chosen == static_cast<T>(i);
@@ -249,7 +263,7 @@ class Factorizer {
 
   const Operand& input_;
   kernel::Factorize::Outputs<const Operand&> out_;
-  int64_t n_;
+  int64_t m_, n_;
 };
 
 void check_info(const FactorizeParams& params, const Operand& info) {
@@ -275,6 +289,22 @@ void factorize(const CallOf<kernel::Factorize>& call) {
     Factorizer<float>(call).run(params.kind);
   }
   if (params.checked_by != nullptr) check_info(params, call.out.info);
+}
+
+void pivot_order(const CallOf<kernel::PivotOrder>& call) {
+  const Operand& pivots = call.in.pivots;
+  const int64_t m = call.out.order.sizes[1];
+  for (int64_t index = 0; index < pivots.sizes[0]; ++index) {
+    int64_t* const order = call.out.order.as<int64_t>() + index * m;
+    std::iota(order, order + m, 0);
+    for (int64_t i = 0; i < pivots.sizes[1]; ++i) {
+      const int row = pivots.as<std::int32_t>()[index * pivots.strides[0] + i * pivots.strides[1]];
+      if (row < 1 || row > m) {
+        fail(call.params.op, ": expected pivots from 1 to ", m, ", but got ", row);
+      }
+      std::swap(order[i], order[row - 1]);
+    }
+  }
 }
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD
