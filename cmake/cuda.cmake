@@ -15,7 +15,8 @@ endforeach()
 # The headers that fused kernels include at run time, as string literals.
 set(embedded "")
 foreach(name math/formula_list.h math/formulas.def math/formulas.h math/special.h
-    math/special_tables.h math/value.h cuda/kernels/chain_parts.h cuda/kernels/number.h)
+    math/special_tables.h math/bessel.h math/bessel_tables.h
+    math/value.h cuda/kernels/chain_parts.h cuda/kernels/number.h)
   set(header steppe/backend/${name})
   file(READ src/${header} text)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/${header})

@@ -167,6 +167,12 @@ def fit(problem: Problem, fmt: Format) -> tuple[list[Real], float]:
             mp.fsum(w**2 * x**k for x, _, w in samples) for k in range(len(moments), 2 * count)
         ]
         targets.append(mp.fsum(w**2 * y * x ** (count - 1) for x, y, w in samples))
+        # Rounding is slow, so it waits until the exact coefficients come close.
+        exact = mp.lu_solve([moments[i : i + count] for i in range(count)], targets)
+        highest_first = list(exact)[::-1]
+        errors = (abs(w * (mp.polyval(highest_first, x) - y)) for x, y, w in samples)
+        if any(mp.ldexp(error, fmt.digits) > 4 * problem.tolerance for error in errors):
+            continue
         # Coefficients are rounded one at a time, so that the later ones make up for it.
         terms: list[Real] = []
         for first in range(count):

@@ -67,7 +67,7 @@ def public_names(path: str) -> list[str]:
     return sorted(
         name
         for name in set(names) - borrowed
-        if not name.startswith("_") and is_ours(getattr(space, name))
+        if not name.startswith("_") and hasattr(space, name) and is_ours(getattr(space, name))
     )
 
 

@@ -53,6 +53,11 @@ TENSOR_PROTOCOLS = [
     "__array__(self, dtype: object = None, copy: object = None) -> NDArray[typing.Any]",
     "__dlpack__(self, **options: object) -> object",
     "__dlpack_device__(self) -> tuple[int, int]",
+    "new(self, *args: object, device: object = None) -> Tensor",
+    "apply_(self, callable: object) -> Tensor",
+    "is_nonzero(self) -> bool",
+    "is_same_size(self, other: Tensor) -> bool",
+    "is_signed(self) -> bool",
     "type(self, dtype: object = None, non_blocking: bool = False) -> object",
 ]
 WRITABLE = {"data", "grad", "requires_grad"}

@@ -15,7 +15,16 @@ from steppe._C import device as device
 from steppe._C import dtype as dtype
 from steppe._C import memory_format as memory_format
 from steppe._C._functions import *  # noqa: F403
+from steppe._compat import absent as _absent
 from steppe._compat.tensor_types import tensor_type as _tensor_type
+from steppe._tensor.buffers import asarray as asarray
+from steppe._tensor.buffers import frombuffer as frombuffer
+from steppe._tensor.description import can_cast as can_cast
+from steppe._tensor.description import is_nonzero as is_nonzero
+from steppe._tensor.description import is_same_size as is_same_size
+from steppe._tensor.description import is_signed as is_signed
+from steppe._tensor.description import layout as layout
+from steppe._tensor.description import strided as strided
 from steppe._tensor.dlpack import from_dlpack as from_dlpack
 from steppe._tensor.printing import set_printoptions as set_printoptions
 from steppe._tuples import Size as Size
@@ -40,6 +49,8 @@ int16 = short = _C.int16
 int32 = int = _C.int32
 int64 = long = _C.int64
 bool = _C.bool
+
+newaxis = None
 
 contiguous_format = _C.contiguous_format
 channels_last = _C.channels_last
@@ -112,4 +123,4 @@ def __getattr__(name: str) -> _Any:
         return function
     if name in _LAZY:
         return _import_module(f"{__name__}.{name}")
-    raise AttributeError(f"steppe has no attribute {name!r}. See docs/reference/compatibility.md.")
+    raise _absent.error(__name__, name)

@@ -49,3 +49,17 @@ class MinAndMax(NamedTuple):
 
     min: Tensor
     max: Tensor
+
+
+class MantissaAndExponent(NamedTuple):
+    """What `frexp` splits numbers into."""
+
+    mantissa: Tensor
+    exponent: Tensor
+
+
+class Histogram(NamedTuple):
+    """The counts in bins, and their edges: one tensor, or one for each dimension."""
+
+    hist: Tensor
+    bin_edges: Any

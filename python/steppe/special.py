@@ -1,10 +1,12 @@
 """Special functions, under the names that `torch.special` gives them."""
 
 import math as _math
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 import steppe as _steppe
 from steppe import Tensor as _Tensor
 from steppe._C._special import *  # noqa: F403
+from steppe._compat import absent as _absent
 
 
 def ndtr(input: _Tensor) -> _Tensor:
@@ -17,9 +19,7 @@ def entr(input: _Tensor) -> _Tensor:
     return _steppe.where(input < 0, -_math.inf, -_steppe.xlogy(input, input))
 
 
-def multigammaln(input: _Tensor, p: int) -> _Tensor:
-    """The logarithm of the multivariate gamma function of dimension `p`."""
-    if p < 1:
-        raise RuntimeError(f"multigammaln: expected p of at least 1, but got {p}")
-    steps = _steppe.arange(p, dtype=input.dtype, device=input.device) * 0.5
-    return (input.unsqueeze(-1) - steps).lgamma().sum(-1) + p * (p - 1) / 4 * _math.log(_math.pi)
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise _absent.error(__name__, name)

@@ -284,6 +284,8 @@ MAY_RUN_EAGERLY = {
     *("allclose", "equal", "item", "tolist", "nonzero", "argwhere", "masked_select"),
     *("masked_scatter", "getitem.mask", "setitem.mask", "unique", "unique_consecutive"),
     *("masked_scatter_", "where.positions"),
+    *("histc", "histogram", "nonzero_static", "lcm", "lcm_"),
+    *("resize_", "resize_as_", "addbmm_.growing", "as_strided_scatter"),  # they depend on a storage
     "cholesky_solve",  # its record makes a mask with NumPy
     *("bincount", "one_hot", "repeat_interleave", "repeat_interleave.indices"),
 }

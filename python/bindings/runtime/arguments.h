@@ -21,6 +21,12 @@ inline TensorOptions tensor_options(std::optional<DType> dtype, std::optional<De
 // Sizes given as `f(2, 3)` or as `f((2, 3))`.
 detail::Dims sizes_from(const nb::args& args);
 
+// Tensors given as `f(a, b)` or as `f([a, b])`.
+std::vector<Tensor> tensors_from(const char* op, const nb::args& args);
+
+// A named tuple, whose class is in steppe._tuples.
+nb::object named_tuple(const char* type, const nb::tuple& items);
+
 // The named tuple (values, indices).
 nb::object named_pair(const Tensor& values, const Tensor& indices);
 

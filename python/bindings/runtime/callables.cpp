@@ -50,11 +50,45 @@ Callable* as_callable(PyObject* self) { return reinterpret_cast<Callable*>(self)
   return nullptr;
 }
 
+// Imports a module and gives `steppe`. A plain import would need builtins in the caller's globals.
+nb::object package_of(const char* module) {
+  return checked(PyImport_ImportModuleLevel(module, nullptr, nullptr, nullptr, 0));
+}
+
+// Replaces nanobind's list of signatures with a message that names the argument at fault.
+[[gnu::cold, gnu::noinline]] PyObject* explain_refusal(PyObject* self, PyObject* const* args,
+                                                       size_t flags, PyObject* keywords) {
+  if (!PyErr_ExceptionMatches(PyExc_TypeError)) return name_the_refusing_op(self);
+  return guarded([&]() -> PyObject* {
+    nb::python_error error;
+    const Callable& callable = *as_callable(self);
+    const Py_ssize_t count = PyVectorcall_NARGS(flags);
+    nb::list positional;
+    nb::dict named;
+    for (Py_ssize_t i = 0; i < count; ++i) positional.append(nb::handle(args[i]));
+    for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); ++i) {
+      named[nb::handle(PyTuple_GET_ITEM(keywords, i))] = nb::handle(args[count + i]);
+    }
+    const nb::object message =
+        package_of("steppe._refusals")
+            .attr("_refusals")
+            .attr("explain")(error.value(), nb::handle(callable.name),
+                             nb::handle(callable.function), positional, named);
+    if (message.is_none()) {
+      error.restore();
+    } else {
+      PyErr_SetObject(PyExc_TypeError, message.ptr());
+    }
+    return nullptr;
+  });
+}
+
 PyObject* forward(PyObject* self, PyObject* const* args, size_t flags, PyObject* keywords) {
-  if (detail::is_profiling()) return forward_in_span(self, args, flags, keywords);
   PyObject* function = as_callable(self)->function;
-  PyObject* result = PyVectorcall_Function(function)(function, args, flags, keywords);
-  return result ? result : name_the_refusing_op(self);
+  PyObject* result = detail::is_profiling()
+                         ? forward_in_span(self, args, flags, keywords)
+                         : PyVectorcall_Function(function)(function, args, flags, keywords);
+  return result ? result : explain_refusal(self, args, flags, keywords);
 }
 
 bool is_named(PyObject* keyword, std::string_view name) {
@@ -71,6 +105,14 @@ bool is_out(PyObject* self, PyObject* keyword) {
   return as_callable(self)->module && is_named(keyword, "out");
 }
 
+// Every tensor is strided, so that layout asks for nothing.
+void check_layout(PyObject* self, nb::handle layout) {
+  if (layout.is_none() || layout.is(package_of("steppe").attr("strided"))) return;
+  detail::fail<ErrorKind::Type>(PyUnicode_AsUTF8(as_callable(self)->name),
+                                ": expected layout to be steppe.strided, but got ",
+                                nb::repr(layout).c_str());
+}
+
 bool is_one_of(PyObject* self, std::initializer_list<std::string_view> names) {
   return std::ranges::any_of(
       names, [self](std::string_view name) { return is_named(as_callable(self)->name, name); });
@@ -78,9 +120,9 @@ bool is_one_of(PyObject* self, std::initializer_list<std::string_view> names) {
 
 // Factories and sums compute in their `dtype`, which defaults to that of `out`.
 bool takes_dtype_of_out(PyObject* self) {
-  return is_one_of(
-      self, {"arange", "cumprod", "cumsum", "empty", "eye", "full", "linspace", "mean", "nanmean",
-             "nansum", "ones", "prod", "rand", "randint", "randn", "randperm", "sum", "zeros"});
+  return is_one_of(self, {"arange", "cumprod", "cumsum", "empty", "eye", "full", "linspace",
+                          "logspace", "mean", "nanmean", "nansum", "ones", "prod", "rand",
+                          "randint", "randn", "randperm", "sum", "zeros"});
 }
 
 // These give chosen elements or their positions, which a cast to `out` would change.
@@ -165,6 +207,10 @@ nb::object write_out(PyObject* self, nb::handle out, nb::handle result) {
         out = args[count + i];
         continue;
       }
+      if (is_named(keyword, "layout")) {
+        check_layout(self, args[count + i]);
+        continue;
+      }
       if (is_named(keyword, "dtype") && takes_dtype_of_out(self)) {
         if (args[count + i] != Py_None) dtype = nb::borrow(args[count + i]);
         continue;
@@ -197,7 +243,7 @@ nb::object write_out(PyObject* self, nb::handle out, nb::handle result) {
 PyObject* call(PyObject* self, PyObject* const* args, size_t flags, PyObject* keywords) {
   for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); ++i) {
     PyObject* keyword = PyTuple_GET_ITEM(keywords, i);
-    if (our_spelling(keyword) || is_out(self, keyword)) {
+    if (our_spelling(keyword) || is_out(self, keyword) || is_named(keyword, "layout")) {
       return call_respelled(self, args, flags, keywords);
     }
   }

@@ -3,7 +3,8 @@
 #include <nanobind/nanobind.h>
 
 // What Python calls in place of a nanobind function. Each takes NumPy's `axis` and `keepdims` for
-// `dim` and `keepdim`, so that no binding need spell them.
+// `dim` and `keepdim`, and `layout=strided`, so that no binding need spell them. A refused call
+// gets an error that names the argument.
 namespace steppe::python {
 
 namespace nb = nanobind;

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from steppe import _C, _pickling
 from steppe._C import Tensor
-from steppe._compat import tensor_types
-from steppe._tensor import dlpack, numpy_protocols
+from steppe._compat import absent, tensor_types
+from steppe._tensor import description, dlpack, numpy_protocols
 
 
 def _repr(self: Tensor) -> str:
@@ -46,6 +47,19 @@ def _make_subclass(cls: type, data: Tensor, requires_grad: bool = False) -> Any:
     return _C._make_subclass(cls, data, requires_grad)
 
 
+def _new(self: Tensor, *args: Any, device: Any = None) -> Tensor:
+    """A tensor of this one's dtype and device, from sizes or from data."""
+    return _C._legacy_tensor(self.dtype, self.device if device is None else device, *args)
+
+
+def _apply(self: Tensor, callable: Callable[[Any], Any]) -> Tensor:
+    """Replaces each element with a Python function's result for it."""
+    if self.requires_grad:
+        raise RuntimeError("apply_: the tensor requires grad. Use detach() first.")
+    results = [callable(element) for element in self.flatten().tolist()]
+    return self.copy_(self.new_tensor(results).view(self.shape))
+
+
 MEMBERS: dict[str, Any] = {
     "__repr__": _repr,
     "__format__": _format,
@@ -62,6 +76,15 @@ MEMBERS: dict[str, Any] = {
     "__dlpack_device__": dlpack.dlpack_device,
     "_make_subclass": staticmethod(_make_subclass),
     "type": tensor_types.convert_type,
+    "new": _new,
+    "apply_": _apply,
+    "layout": description.strided,
+    "is_nested": False,
+    "is_quantized": False,
+    "is_nonzero": description.is_nonzero,
+    "is_same_size": description.is_same_size,
+    "is_signed": description.is_signed,
+    **{name: absent.AbsentMethod(name) for name in absent.METHODS},
 }
 
 for _name, _member in MEMBERS.items():

@@ -2,7 +2,10 @@
 
 #include "steppe/autograd/autograd.h"
 #include "steppe/core/function_ref.h"
+#include "steppe/dispatch/allocate.h"
+#include "steppe/dispatch/observer.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
@@ -56,6 +59,29 @@ Tensor squeeze_(const Tensor& input, IntList dims) {
 
 Tensor unsqueeze_(const Tensor& input, std::int64_t dim) {
   return become("unsqueeze_", input, [&] { return unsqueeze(input, dim); });
+}
+
+Tensor resize_(const Tensor& input, IntList sizes, MemoryFormat format) {
+  const std::int64_t count = checked_numel("resize_", sizes);
+  if (sizes == input.sizes() && format == MemoryFormat::Preserve) return input;
+  if (input.requires_grad()) fail("resize_: cannot resize a tensor that requires grad");
+  note_unrepeatable("resizes a tensor");
+  const Storage& storage = *input.impl().storage;
+  const std::int64_t held =
+      static_cast<std::int64_t>(storage.bytes()) / element_size(input.dtype()) -
+      input.storage_offset();
+  Tensor memory = input;
+  if (count > held) {
+    if (storage.is_borrowed()) fail("resize_: cannot grow memory that belongs to another library");
+    memory = allocate({count}, input.dtype(), input.device());
+    if (held > 0) {
+      copy_(alias(memory, {held}, {1}, 0), alias(input, {held}, {1}, input.storage_offset()));
+    }
+  }
+  const Dims strides = format_strides(
+      "resize_", sizes, format == MemoryFormat::Preserve ? MemoryFormat::Contiguous : format);
+  set_data(input, alias(memory, sizes, strides, memory.storage_offset()));
+  return input;
 }
 
 }  // namespace steppe

@@ -13,4 +13,8 @@ Tensor squeeze_(const Tensor& input);
 Tensor squeeze_(const Tensor& input, IntList dims);
 Tensor unsqueeze_(const Tensor& input, std::int64_t dim);
 
+// Makes the tensor dense in another shape, over the memory from its first element on. If that is
+// too short, it moves to new memory, where the added elements are unset.
+Tensor resize_(const Tensor& input, IntList sizes, MemoryFormat format = MemoryFormat::Preserve);
+
 }  // namespace steppe

@@ -9,9 +9,9 @@ def in_special(name):
     return lambda t, *args: getattr(t.special, name)(*args)
 
 
-def beyond_the_root(*shape):
+def beyond_the_root(*shape, **options):
     """Clear of the zeros of lgamma and digamma, where PyTorch has no relative accuracy."""
-    return uniform(*shape, low=2.5, high=12)
+    return uniform(*shape, low=2.5, high=12, **options)
 
 
 def inside_one(*shape):
@@ -58,6 +58,26 @@ OPS = [
         [(beyond_the_root(3, 7), 3)],
         WIDE_FLOATS,
         errors=[(positive(3), 0)],
+    ),
+    Op("special.erfcx", in_special("erfcx"), [normal(3, 37), SPECIAL], WIDE_FLOATS),
+    Op("special.log_ndtr", in_special("log_ndtr"), [normal(3, 37), SPECIAL], WIDE_FLOATS),
+    Op(
+        "special.zeta",
+        in_special("zeta"),
+        [(beyond_the_root(3, 7, grad=False), positive(7)), (2, positive(5))],
+        WIDE_FLOATS,
+    ),
+    Op("mvlgamma_", method("mvlgamma_"), [(beyond_the_root(3, 7), 2)], WIDE_FLOATS, inplace=True),
+    *(
+        Op(
+            name,
+            method(name),
+            [(positive(3, 7), positive(7))],
+            WIDE_FLOATS,
+            inplace=True,
+            skip=["gradients"],
+        )
+        for name in ("igamma_", "igammac_")
     ),
     Op("polygamma.method", method("polygamma"), [(beyond_the_root(3, 7), 2)], WIDE_FLOATS),
 ]

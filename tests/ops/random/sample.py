@@ -78,6 +78,12 @@ OPS = [
         Op(name, is_positive(name), [positive(3, 5)], dtypes=WIDE_FLOATS)
         for name in ("_standard_gamma", "_sample_dirichlet")
     ),
+    Op(
+        "geometric_",
+        fills_with_numbers("geometric_"),
+        [(normal(3, 5), 0.3)],
+        errors=[(normal(3), 1)],
+    ),
     Op("exponential_", fills_with_numbers("exponential_"), [normal(3, 5)], errors=[(normal(3), 0)]),
     *(
         Op(name, fills_with_numbers(name), [(normal(3, 5), 0, 1)], errors=[(normal(3), 0, -1)])

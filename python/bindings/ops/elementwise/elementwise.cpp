@@ -3,6 +3,8 @@
 #include <string>
 
 #include "bindings/runtime/binder.h"
+#include "steppe/ops/elementwise/derived.h"
+#include "steppe/ops/elementwise/digits.h"
 #include "steppe/ops/elementwise/exports.h"
 
 namespace steppe::python {
@@ -65,6 +67,12 @@ void bind_with_settings(Binder& bind) {
         name, op, "input"_a, "nan"_a = nb::none(), "posinf"_a = nb::none(), "neginf"_a = nb::none(),
         "Replaces NaN and the infinities: by default with zero and the dtype's extremes.");
   }
+  using Rounder = Tensor (*)(const Tensor&, std::int64_t);
+  for (const auto& [name, op] :
+       {std::pair{"round", Rounder{round}}, std::pair{"round_", Rounder{round_}}}) {
+    bind.function_and_method(name, op, "input"_a, nb::kw_only(), "decimals"_a,
+                             "To so many decimal places, or if negative, to a power of ten.");
+  }
   bind_export(bind,
               {"clamp_min", +[](Value input, Value min) { return clamp(input.tensor(), min); },
                [](const Tensor& input, Value min) { return clamp_(input, min); },
@@ -90,11 +98,11 @@ constexpr detail::Export kNumpyNames[] = {
     {"multiply", mul, mul_, "The same as `mul`."},
     {"divide", div, div_, "The same as `div`."},
     {"true_divide", div, div_, "input / other."},
-    {"not_equal", ne, nullptr, "The same as `ne`."},
-    {"less", lt, nullptr, "The same as `lt`."},
-    {"less_equal", le, nullptr, "The same as `le`."},
-    {"greater", gt, nullptr, "The same as `gt`."},
-    {"greater_equal", ge, nullptr, "The same as `ge`."},
+    {"not_equal", ne, ne_, "The same as `ne`."},
+    {"less", lt, lt_, "The same as `lt`."},
+    {"less_equal", le, le_, "The same as `le`."},
+    {"greater", gt, gt_, "The same as `gt`."},
+    {"greater_equal", ge, ge_, "The same as `ge`."},
 };
 
 }  // namespace

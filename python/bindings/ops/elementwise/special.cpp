@@ -28,6 +28,11 @@ STEPPE_BINDINGS(bind) {
                            "The regularised lower incomplete gamma function of shape `input`.");
   bind.function_and_method("igammac", &igammac, "input"_a, "other"_a,
                            "The regularised upper incomplete gamma function of shape `input`.");
+  bind.method("igamma_", &igamma_, "self"_a, "other"_a, "`igamma`, in place.");
+  bind.method("igammac_", &igammac_, "self"_a, "other"_a, "`igammac`, in place.");
+  bind.function_and_method("mvlgamma", &mvlgamma, "input"_a, "p"_a,
+                           "The logarithm of the multivariate gamma function of dimension `p`.");
+  bind.method("mvlgamma_", &mvlgamma_, "self"_a, "p"_a, "`mvlgamma`, in place.");
 
   bind.function_and_method("xlogy", &xlogy, "input"_a, "other"_a,
                            "input * log(other), or 0 where `input` is 0.");
@@ -35,10 +40,14 @@ STEPPE_BINDINGS(bind) {
 
   nb::module_& special = bind.module_of(Space::Special);
   special.def("ndtri", &ndtri, "input"_a, "The quantile of the standard normal distribution.");
+  special.def("erfcx", &erfcx, "input"_a, "exp(x ** 2) erfc(x).");
+  special.def("log_ndtr", &log_ndtr, "input"_a, "The logarithm of `ndtr`, accurate in both tails.");
+  special.def("zeta", &zeta, "input"_a, "other"_a, "The sum of (other + i) ** -input from i = 0.");
   special.def("xlog1py", &xlog1py, "input"_a, "other"_a,
               "input * log1p(other), or 0 where `input` is 0.");
-  for (const char* name : {"digamma", "erf", "erfc", "erfinv", "expm1", "log1p", "log_softmax",
-                           "polygamma", "softmax", "xlogy"}) {
+  for (const char* name :
+       {"digamma", "erf", "erfc", "erfinv", "expm1", "log1p", "log_softmax", "polygamma", "softmax",
+        "xlogy", "exp2", "logit", "logsumexp", "round"}) {
     bind.reexport(Space::Special, name);
   }
   bind.reexport(Space::Special, "digamma", "psi");
@@ -46,6 +55,7 @@ STEPPE_BINDINGS(bind) {
   bind.reexport(Space::Special, "igamma", "gammainc");
   bind.reexport(Space::Special, "igammac", "gammaincc");
   bind.reexport(Space::Special, "lgamma", "gammaln");
+  bind.reexport(Space::Special, "mvlgamma", "multigammaln");
 }
 
 }  // namespace steppe::python

@@ -18,6 +18,12 @@ STEPPE_BINDINGS(bind) {
   bind.function_and_method(
       "index_put_", index_put_, "input"_a, "indices"_a, "values"_a, "accumulate"_a = false,
       "`input[indices] = values`, or with `accumulate`, adds each value to its place.");
+  bind.function_and_method("put", put, "input"_a, "index"_a, "source"_a, "accumulate"_a = false,
+                           "`put_` on a copy.");
+  bind.method("put_", put_, "self"_a, "index"_a, "source"_a, "accumulate"_a = false,
+              "Writes or adds the source to the elements that `take` would read.");
+  bind.function("unravel_index", unravel_index, "indices"_a, "shape"_a,
+                "The coordinates of positions in a flattened tensor of this shape.");
 }
 
 }  // namespace steppe::python

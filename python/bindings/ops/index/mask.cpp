@@ -21,6 +21,8 @@ STEPPE_BINDINGS(bind) {
                            "A copy, with the source's first elements where the mask is true.");
   bind.method("masked_scatter_", masked_scatter_, "self"_a, "mask"_a, "source"_a,
               "`masked_scatter`, in place.");
+  bind.function_and_method("nonzero_static", nonzero_static, "input"_a, nb::kw_only(), "size"_a,
+                           "fill_value"_a = -1, "`nonzero`, cut or padded to `size` rows.");
 }
 
 }  // namespace steppe::python

@@ -66,6 +66,13 @@ void bind_fills(Binder& bind) {
       },
       "self"_a, "lambd"_a = 1.0, nb::kw_only(), STEPPE_GENERATOR,
       "Fills the tensor from the exponential distribution of rate `lambd`.");
+  bind.method(
+      "geometric_",
+      [](const Tensor& self, double p, const PyGenerator* generator) {
+        return geometric_(self, p, stream_of(generator));
+      },
+      "self"_a, "p"_a, nb::kw_only(), STEPPE_GENERATOR,
+      "Fills the tensor with the numbers of trials up to a first success.");
   bind.method("cauchy_", &with_two_numbers<cauchy_>, "self"_a, "median"_a = 0.0, "sigma"_a = 1.0,
               nb::kw_only(), STEPPE_GENERATOR, "Fills the tensor from a Cauchy distribution.");
   bind.method("log_normal_", &with_two_numbers<log_normal_>, "self"_a, "mean"_a = 1.0,

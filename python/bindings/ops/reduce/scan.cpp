@@ -13,10 +13,14 @@ STEPPE_BINDINGS(bind) {
                              doc);
     bind.method(
         detail::join({name, "_"}).c_str(),
-        [op](const Tensor& self, std::int64_t dim) {
+        [op, name](const Tensor& self, std::int64_t dim, OptionalDType dtype) {
+          if (dtype && dtype != self.dtype()) {
+            detail::fail(name, "_: dtype is ", *dtype, ", but the tensor has ", self.dtype());
+          }
           return copy_(self, op(self.requires_grad() ? clone(self) : self, dim, self.dtype()));
         },
-        "self"_a, "dim"_a, detail::join({"`", name, "`, in place."}).c_str());
+        "self"_a, "dim"_a, nb::kw_only(), "dtype"_a = nb::none(),
+        detail::join({"`", name, "`, in place."}).c_str());
   };
   accumulation("cumsum", cumsum, "The running sum along `dim`. Integers give int64.");
   accumulation("cumprod", cumprod, "The running product along `dim`. Integers give int64.");

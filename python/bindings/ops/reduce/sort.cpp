@@ -11,11 +11,12 @@ namespace {
 
 nb::object named(const ValuesAndIndices& pair) { return named_pair(pair.values, pair.indices); }
 
+template <auto kFind>
 Tensor quantile_by_name(const Tensor& input, const TensorOrScalar& q, OptionalInt dim, bool keepdim,
                         std::string_view interpolation) {
   std::uint8_t method = 0;
   for (const char* name : {"linear", "lower", "higher", "midpoint", "nearest"}) {
-    if (interpolation == name) return quantile(input, q, dim, keepdim, QuantileMethod{method});
+    if (interpolation == name) return kFind(input, q, dim, keepdim, QuantileMethod{method});
     ++method;
   }
   detail::fail(
@@ -77,9 +78,39 @@ STEPPE_BINDINGS(bind) {
         return named(median(input, dim, keepdim));
       },
       "input"_a, "dim"_a, "keepdim"_a = false, "The medians along `dim`, as (values, indices).");
-  bind.function_and_method("quantile", quantile_by_name, "input"_a, "q"_a, "dim"_a = nb::none(),
-                           "keepdim"_a = false, nb::kw_only(), "interpolation"_a = "linear",
+  bind.function_and_method("quantile", quantile_by_name<quantile>, "input"_a, "q"_a,
+                           "dim"_a = nb::none(), "keepdim"_a = false, nb::kw_only(),
+                           "interpolation"_a = "linear",
                            "The quantiles `q` along `dim`, or of all elements.");
+  bind.function_and_method("nanquantile", quantile_by_name<nanquantile>, "input"_a, "q"_a,
+                           "dim"_a = nb::none(), "keepdim"_a = false, nb::kw_only(),
+                           "interpolation"_a = "linear",
+                           "`quantile` of the values that are not NaN.");
+  bind.function_and_method("nanmedian", nb::overload_cast<const Tensor&>(nanmedian), "input"_a,
+                           "`median` of the values that are not NaN.");
+  bind.function_and_method(
+      "nanmedian",
+      [](const Tensor& input, std::int64_t dim, bool keepdim) {
+        return named(nanmedian(input, dim, keepdim));
+      },
+      "input"_a, "dim"_a, "keepdim"_a = false);
+  bind.function_and_method(
+      "mode",
+      [](const Tensor& input, std::int64_t dim, bool keepdim) {
+        return named(mode(input, dim, keepdim));
+      },
+      "input"_a, "dim"_a = -1, "keepdim"_a = false,
+      "The smallest of the most frequent values along `dim`, as (values, indices).");
+  bind.function_and_method(
+      "msort", [](const Tensor& input) { return sort(input, 0).values; }, "input"_a,
+      "The values, sorted along dimension 0.");
+  // Repeats do no harm, so `assume_unique` changes nothing.
+  bind.function(
+      "isin",
+      [](const TensorOrScalar& elements, const TensorOrScalar& tests, bool /*assume_unique*/,
+         bool invert) { return isin(elements, tests, invert); },
+      "elements"_a, "test_elements"_a, nb::kw_only(), "assume_unique"_a = false, "invert"_a = false,
+      "Whether each element is among the test elements.");
 
   bind.function("searchsorted", search_by_side, "sorted_sequence"_a, "input"_a, nb::kw_only(),
                 "out_int32"_a = false, "right"_a = false, "side"_a = nb::none(),

@@ -4,6 +4,7 @@
 #include "bindings/runtime/binder.h"
 #include "bindings/runtime/user_warnings.h"
 #include "steppe/ops/linalg/linalg.h"
+#include "steppe/ops/reduce/covariance.h"
 #include "steppe/ops/reduce/reduce.h"
 
 namespace steppe::python {
@@ -90,6 +91,16 @@ STEPPE_BINDINGS(bind) {
       "With p='fro', the Frobenius norm, and with 'nuc', the sum of singular values.");
   bind.function_and_method("logsumexp", &logsumexp, "input"_a, "dim"_a, "keepdim"_a = false,
                            "log(sum(exp(input))) over `dim`, with no overflow on the way.");
+  bind.kind = OpKind::Other;
+  bind.function_and_method("dist", dist, "input"_a, "other"_a, "p"_a = 2,
+                           "The p-norm of input - other.");
+  bind.function_and_method("renorm", renorm, "input"_a, "p"_a, "dim"_a, "maxnorm"_a,
+                           "Scales down each slice along `dim` whose p-norm exceeds `maxnorm`.");
+  bind.method("renorm_", renorm_, "self"_a, "p"_a, "dim"_a, "maxnorm"_a, "`renorm`, in place.");
+  bind.function_and_method("cov", cov, "input"_a, nb::kw_only(), "correction"_a = 1,
+                           "fweights"_a = nb::none(), "aweights"_a = nb::none(),
+                           "The covariances of the rows.");
+  bind.function_and_method("corrcoef", corrcoef, "input"_a, "The correlations of the rows.");
 }
 
 }  // namespace steppe::python

@@ -121,6 +121,44 @@ STEPPE_BINDINGS(bind) {
       "start"_a, "end"_a, "steps"_a, STEPPE_OPTIONS,
       "Evenly spaced values, with both ends included.");
   bind.function(
+      "logspace",
+      [](double start, double end, std::int64_t steps, double base, OptionalDType dtype,
+         OptionalDevice device, bool requires_grad) {
+        return logspace(start, end, steps, base, tensor_options(dtype, device, requires_grad));
+      },
+      "start"_a, "end"_a, "steps"_a, "base"_a = 10.0, STEPPE_OPTIONS,
+      "`base` to the powers that `linspace` gives.");
+  bind.function(
+      "scalar_tensor",
+      [](Scalar value, OptionalDType dtype, OptionalDevice device, bool requires_grad) {
+        return full({}, value,
+                    tensor_options(dtype.value_or(default_dtype()), device, requires_grad));
+      },
+      "s"_a, STEPPE_OPTIONS, "A 0-d tensor, of the default dtype whatever the number's.");
+  bind.function(
+      "empty_strided",
+      [](IntList size, IntList stride, OptionalDType dtype, OptionalDevice device,
+         bool requires_grad) {
+        return empty_strided(size, stride, tensor_options(dtype, device, requires_grad));
+      },
+      "size"_a, "stride"_a, STEPPE_OPTIONS, "`empty`, with these strides.");
+  bind.method(
+      "new_empty_strided",
+      [](const Tensor& self, IntList size, IntList stride, OptionalDType dtype,
+         OptionalDevice device, bool requires_grad) {
+        return empty_strided(size, stride, options_like(self, dtype, device, requires_grad));
+      },
+      "self"_a, "size"_a, "stride"_a, STEPPE_OPTIONS,
+      "`empty_strided`, with this tensor's dtype and device.");
+  bind.function(
+      "empty_permuted",
+      [](IntList size, IntList order, OptionalDType dtype, OptionalDevice device,
+         bool requires_grad) {
+        return empty_permuted(size, order, tensor_options(dtype, device, requires_grad));
+      },
+      "size"_a, "physical_layout"_a, STEPPE_OPTIONS,
+      "`empty`, with the dimensions in this order in memory.");
+  bind.function(
       "eye",
       [](std::int64_t rows, std::optional<std::int64_t> columns, OptionalDType dtype,
          OptionalDevice device, bool requires_grad) {

@@ -16,16 +16,6 @@
 namespace steppe::python {
 namespace {
 
-// Tensors given as `f(a, b)` or as `f([a, b])`.
-std::vector<Tensor> tensors_from(const char* op, const nb::args& args) {
-  const bool packed = args.size() == 1 && !is_tensor(args[0].ptr());
-  std::vector<Tensor> tensors;
-  if (!read_tensors(packed ? args[0].ptr() : args.ptr(), tensors)) {
-    detail::fail<ErrorKind::Type>(op, ": expected tensors, or one sequence of them");
-  }
-  return tensors;
-}
-
 nb::object broadcast_sizes(const nb::args& args) {
   std::vector<detail::Dims> shapes(args.size());
   for (std::size_t i = 0; i < shapes.size(); ++i) {
@@ -53,7 +43,55 @@ std::vector<Tensor> split_by_tensor(const Tensor& input, const Tensor& how, std:
   return tensor_split_at(input, IntList(packed.data<std::int64_t>(), packed.numel()), dim);
 }
 
+// `dim` is 0 for vsplit, 1 for hsplit, which splits a vector too, and 2 for dsplit.
+void bind_split(Binder& bind, const char* name, int dim) {
+  const auto axis = [name, dim](const Tensor& input) {
+    const int least = dim == 0 ? 2 : dim == 1 ? 1 : 3;
+    if (input.dim() < least) {
+      detail::fail(name, ": expected ", least, " or more dimensions, but got ", input.sizes());
+    }
+    return std::min(dim, input.dim() - 1);
+  };
+  bind.function_and_method(
+      name,
+      [name, axis](const Tensor& input, std::int64_t sections) {
+        const int d = axis(input);
+        if (sections <= 0 || input.size(d) % sections != 0) {
+          detail::fail(name, ": cannot split size ", input.size(d), " into ", sections,
+                       " equal sections");
+        }
+        return tensor_split(input, sections, d);
+      },
+      "input"_a, "sections"_a,
+      detail::join({"`tensor_split` along dimension ", dim, ", into equal parts or at indices."})
+          .c_str());
+  bind.function_and_method(
+      name,
+      [axis](const Tensor& input, IntList indices) {
+        return tensor_split_at(input, indices, axis(input));
+      },
+      "input"_a, "indices"_a);
+}
+
+void bind_triangle_indices(Binder& bind, const char* name, decltype(&tril_indices) op) {
+  bind.function(
+      name,
+      [op](std::int64_t row, std::int64_t col, std::int64_t offset, OptionalDType dtype,
+           OptionalDevice device) {
+        return to(op(row, col, offset), device.value_or(Device{}), dtype.value_or(DType::Int64));
+      },
+      "row"_a, "col"_a, "offset"_a = 0, nb::kw_only(), "dtype"_a = nb::none(),
+      "device"_a = nb::none(),
+      "The rows and the columns of the triangle's elements, in shape (2, n).");
+}
+
 void bind_diagonals(Binder& bind) {
+  bind.function_and_method("diagflat", diagflat, "input"_a, "offset"_a = 0,
+                           "`diag` of the flattened input.");
+  bind.method("fill_diagonal_", fill_diagonal_, "self"_a, "fill_value"_a, "wrap"_a = false,
+              "Fills the main diagonal. With `wrap`, it starts again in a tall matrix.");
+  bind_triangle_indices(bind, "tril_indices", tril_indices);
+  bind_triangle_indices(bind, "triu_indices", triu_indices);
   bind.function_and_method("diagonal", diagonal, "input"_a, "offset"_a = 0, "dim1"_a = 0,
                            "dim2"_a = 1,
                            "A view of a diagonal of `dim1` and `dim2`, as the last dimension.");
@@ -73,6 +111,10 @@ void bind_diagonals(Binder& bind) {
 }
 
 void bind_repeats(Binder& bind) {
+  bind.function_and_method("fliplr", fliplr, "input"_a, "`flip` along dimension 1.");
+  bind.function_and_method("flipud", flipud, "input"_a, "`flip` along dimension 0.");
+  bind.function_and_method("rot90", rot90, "input"_a, "k"_a = 1, "dims"_a = nb::make_tuple(0, 1),
+                           "A copy, turned `k` quarters from the first of `dims` to the second.");
   bind.function_and_method("tile", tile, "input"_a, "dims"_a,
                            "As `repeat`, but missing counts are 1.");
   bind.make_variadic("tile");
@@ -134,6 +176,11 @@ void bind_lists(Binder& bind) {
   bind.function("column_stack", column_stack, "tensors"_a,
                 "Joins along dimension 1, with vectors as columns.");
 
+  bind_split(bind, "vsplit", 0);
+  bind_split(bind, "hsplit", 1);
+  bind_split(bind, "dsplit", 2);
+  bind.function_and_method("split_with_sizes", split_with_sizes, "input"_a, "split_sizes"_a,
+                           "dim"_a = 0, "Views of parts of the listed sizes.");
   bind.function_and_method("tensor_split", split_by_tensor, "input"_a,
                            "tensor_indices_or_sections"_a, "dim"_a = 0,
                            "Views of so many near-equal parts, or of the parts between indices.");
@@ -151,6 +198,29 @@ void bind_strides(Binder& bind) {
       "ravel", [](const Tensor& input) { return view(contiguous(input), {input.numel()}); },
       "input"_a, "The elements as one contiguous vector.");
 
+  bind.method(
+      "resize_",
+      [](const Tensor& self, IntList size, std::optional<MemoryFormat> format) {
+        return resize_(self, size, format.value_or(MemoryFormat::Preserve));
+      },
+      "self"_a, "size"_a, nb::kw_only(), "memory_format"_a = nb::none(),
+      "Gives the tensor another shape over its memory. Added elements are unset.");
+  bind.make_variadic("resize_");
+  bind.function_and_method(
+      "resize_as_",
+      [](const Tensor& self, const Tensor& model, std::optional<MemoryFormat> format) {
+        if (format == MemoryFormat::Preserve) {
+          format = !detail::suggests_channels_last(model.sizes(), model.strides())
+                       ? MemoryFormat::Contiguous
+                   : model.dim() == 4 ? MemoryFormat::ChannelsLast
+                                      : MemoryFormat::ChannelsLast3d;
+        }
+        return resize_(self, model.sizes(), format.value_or(MemoryFormat::Preserve));
+      },
+      "input"_a, "the_template"_a, nb::kw_only(), "memory_format"_a = nb::none(),
+      "`resize_` to the shape of another tensor.");
+  bind.method("swapdims_", transpose_, "self"_a, "dim0"_a, "dim1"_a, "`swapdims`, in place.");
+  bind.method("swapaxes_", transpose_, "self"_a, "axis0"_a, "axis1"_a, "`swapaxes`, in place.");
   bind.method("t_", t_, "`t`, in place.");
   bind.method("transpose_", transpose_, "self"_a, "dim0"_a, "dim1"_a, "`transpose`, in place.");
   bind.method("squeeze_", nb::overload_cast<const Tensor&, IntList>(squeeze_), "self"_a, "dim"_a,

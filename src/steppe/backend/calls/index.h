@@ -4,6 +4,10 @@
 
 namespace steppe::detail {
 
+// How a write that accumulates joins a term to the target. A NaN is kept. All but Sum run only on
+// the CPU, in float32, float64 and int64.
+enum class Accumulation : std::uint8_t { Sum, Product, Maximum, Minimum };
+
 // The index is int64, and the other operands share one dtype and one rank, at least 1. An index
 // outside the dimension raises, as in PyTorch with ErrorKind::Runtime for gather and scatter and
 // ErrorKind::Index otherwise. On the CPU it leaves a target as it was, unless that is new. Repeated
@@ -13,6 +17,7 @@ struct IndexParams {
   bool wraps_negative;         // whether -1 means the last
   bool accumulates;            // += in place of =, for index_put and scatter
   bool target_is_new = false;  // nobody sees it after an error, so one pass may check and write
+  Accumulation accumulation = Accumulation::Sum;
 };
 
 namespace kernel {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "steppe/backend/math/bessel.h"
 #include "steppe/backend/math/formula_list.h"
 #include "steppe/backend/math/special.h"
 
@@ -75,6 +76,14 @@ inline constexpr double kLeastVariance = 1e-12F;
 template <class V>
 STEPPE_FORMULA_INLINE auto is_probability(V x) {
   return (x >= V(0)) & (x <= V(1));
+}
+
+// x * 2^n for a whole n, in three steps since 2^n itself may be out of range.
+template <class V>
+STEPPE_FORMULA_CALLED V times_power_of_two(V x, V n) {
+  const V limit(kIsSingle<V> ? 300 : 2400), bounded = within(n, -limit, limit);
+  const V third = trunc(bounded * V(0.3333)), factor = exp2(third);
+  return x * factor * factor * exp2(bounded - third - third);
 }
 
 template <Formula formula>

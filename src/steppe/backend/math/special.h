@@ -137,6 +137,24 @@ STEPPE_FORMULA_INLINE V whole_power(V base, V exponent) {
   return power;
 }
 
+// The sum of (end + i)^-s over all i from 1, in units of end^-s.
+template <class V>
+STEPPE_FORMULA_INLINE V zeta_tail(V s, V end) {
+  const V step = V(1) / (end * end);
+  // Each is B(2k) / (2k)!.
+  const double weights[] = {1.0 / 12,          -1.0 / 720,
+                            1.0 / 30240,       -1.0 / 1209600,
+                            1.0 / 47900160,    -691.0 / 1307674368000,
+                            1.0 / 74724249600, -3617.0 / 10670622842880000.0};
+  V tail = end / (s - V(1)) - V(0.5), derivative = s / end, next = s + V(1);
+  for (const double weight : weights) {
+    tail = fma(derivative, V(weight), tail);
+    derivative = derivative * (next * (next + V(1)) * step);
+    next = next + V(2);
+  }
+  return tail;
+}
+
 // n! times the sum of (x + i)^-(n + 1) over all i from 0, by Euler and Maclaurin's formula. The
 // terms are taken relative to the first, so that none leaves the range before the result does.
 template <class V>
@@ -148,19 +166,7 @@ STEPPE_FORMULA_CALLED V scaled_zeta(V n, V x) {
     term = whole_power(x / (x + V(i)), s);
     sum = sum + term;
   }
-  const V end = x + V(kSummed), step = V(1) / (end * end);
-  // Each is B(2k) / (2k)!.
-  const double weights[] = {1.0 / 12,          -1.0 / 720,
-                            1.0 / 30240,       -1.0 / 1209600,
-                            1.0 / 47900160,    -691.0 / 1307674368000,
-                            1.0 / 74724249600, -3617.0 / 10670622842880000.0};
-  V tail = end / n - V(0.5), derivative = s / end, next = s + V(1);
-  for (const double weight : weights) {
-    tail = fma(derivative, V(weight), tail);
-    derivative = derivative * (next * (next + V(1)) * step);
-    next = next + V(2);
-  }
-  V result = fma(term, tail, sum) / x;
+  V result = fma(term, zeta_tail(s, x + V(kSummed)), sum) / x;
   // From both ends in turn, which keeps the partial products near their geometric mean.
   for (V low(1), high = n; any(low <= high); low = low + V(1), high = high - V(1)) {
     const V factor = low / x * select(low < high, high / x, V(1));
@@ -192,6 +198,58 @@ STEPPE_FORMULA_CALLED V complementary_erf(V argument) {
   const V far = fma(scaled, fma(-size, size, square), scaled) * exp(-square);
   return select(size < V(0.5), fma(-x, erf_near_zero(square), V(1)),
                 select(x < V(0), V(2) - far, far));
+}
+
+// exp(x^2) erfc(x).
+template <class V>
+STEPPE_FORMULA_CALLED V scaled_complementary_erf(V argument) {
+  const V x = zero_if_tiny(argument), size = abs(x);
+  const V inverse = V(1) / (size + V(3));
+  V result = erfc_scaled((size - V(3)) * inverse) * inverse;
+  if (const auto is_far = size > V(kIsSingle<V> ? 10 : 27); any(is_far)) {
+    const V u = zero_if_tiny(V(1) / size);
+    const V series = power_series(V(-0.5) * u * u, 1, 1, 3, 15, 105, 945, 10395, 135135);
+    result = select(is_far, series * V(0.56418958354775628695) / size, result);
+  }
+  if (!any(x < V(0.5))) return result;
+  const V bounded = select(size > V(28), V(28), size), square = bounded * bounded;
+  const V growth = exp(square) * (V(1) + fma(bounded, bounded, -square));
+  return select(size < V(0.5), growth * fma(-x, erf_near_zero(square), V(1)),
+                select(x < V(0), growth + growth - result, result));
+}
+
+// The logarithm of the standard normal distribution function.
+template <class V>
+STEPPE_FORMULA_CALLED V log_normal_cdf(V argument) {
+  const V x = zero_if_tiny(argument), exponent = V(-0.5) * x * x;
+  const V scaled = V(0.5) * scaled_complementary_erf(abs(x) * V(0.70710678118654752440));
+  const auto is_left = x < V(0);
+  const V left = any(is_left) ? log(scaled) + exponent : x;
+  return any(!is_left) ? select(is_left, left, log1p(-scaled * exp(exponent))) : left;
+}
+
+// The sum of (q + i)^-s over all i from 0, for s > 1 and q > 0, by Euler and Maclaurin's formula.
+template <class V>
+STEPPE_FORMULA_CALLED V zeta_of_positive(V s, V q) {
+  constexpr int kSummed = kIsSingle<V> ? 4 : 10;
+  const V end = q + V(kSummed), last = pow(end, -s);
+  V sum = select(last == V(0), V(0), last * (V(1) + zeta_tail(s, end)));
+  for (int i = kSummed - 1; i >= 0; --i) sum = sum + pow(q + V(i), -s);
+  return sum;
+}
+
+// Hurwitz's zeta function. A negative q needs a whole s.
+template <class V>
+STEPPE_FORMULA_CALLED V hurwitz_zeta(V s, V q) {
+  const auto is_left = q <= V(0);
+  V sum = zeta_of_positive(s, select(is_left, q - floor(q), q));
+  if (any(is_left)) {
+    const V left = zeta_of_positive(s, floor(q) + V(1) - q) - zeta_of_positive(s, V(1) - q);
+    const V whole = sum + select(floor(s * V(0.5)) * V(2) == s, left, -left);
+    sum = select(is_left, select(q == floor(q), V(INFINITY), select(s == floor(s), whole, V(NAN))),
+                 sum);
+  }
+  return select(s == V(1), V(INFINITY), select(s < V(1), V(NAN), sum));
 }
 
 template <class V>

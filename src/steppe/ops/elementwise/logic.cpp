@@ -9,6 +9,7 @@
 #include "steppe/ops/detail/pointwise.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/complex.h"
+#include "steppe/ops/elementwise/derived.h"
 #include "steppe/ops/elementwise/exports.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/factory.h"
@@ -215,13 +216,13 @@ std::span<const Export> detail::logic_exports() {
       {"bitwise_xor", bitwise_xor, bitwise_xor_, "input ^ other."},
       {"bitwise_left_shift", bitwise_left_shift, bitwise_left_shift_, "input << other."},
       {"bitwise_right_shift", bitwise_right_shift, bitwise_right_shift_, "input >> other."},
-      {"eq", eq, nullptr, "input == other."},
-      {"ne", ne, nullptr, "input != other."},
-      {"lt", lt, nullptr, "input < other."},
-      {"le", le, nullptr, "input <= other."},
-      {"gt", gt, nullptr, "input > other."},
-      {"ge", ge, nullptr, "input >= other."},
-      {"logical_not", logical_not, nullptr, "Whether each element is zero."},
+      {"eq", eq, eq_, "input == other."},
+      {"ne", ne, ne_, "input != other."},
+      {"lt", lt, lt_, "input < other."},
+      {"le", le, le_, "input <= other."},
+      {"gt", gt, gt_, "input > other."},
+      {"ge", ge, ge_, "input >= other."},
+      {"logical_not", logical_not, logical_not_, "Whether each element is zero."},
       {"logical_and", logical_and, "Whether both elements are non-zero."},
       {"logical_or", logical_or, "Whether either element is non-zero."},
       {"logical_xor", logical_xor, "Whether exactly one element is non-zero."},

@@ -1,15 +1,20 @@
 // The special functions, each beside its gradient.
 #include "steppe/ops/elementwise/special.h"
 
+#include <cmath>
 #include <numbers>
 
 #include "steppe/dispatch/allocate.h"
 #include "steppe/ops/density/density.h"
 #include "steppe/ops/detail/erf_gradient.h"
+#include "steppe/ops/detail/layer_parts.h"
+#include "steppe/ops/detail/overwrite.h"
 #include "steppe/ops/detail/pointwise.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/weighted.h"
 #include "steppe/ops/shape/copy.h"
+#include "steppe/ops/shape/factory.h"
+#include "steppe/ops/shape/view.h"
 
 namespace steppe {
 
@@ -36,6 +41,14 @@ void give_gamma_density(Backward& b) {
   }
   const Tensor log_density = gamma_log_prob(b.saved(1), saved_like_grad(b, 0), 1, false);
   b.give(1, weighted_mul(b.grad(), exp(log_density)) * kSign);
+}
+
+// Far to the right the two terms cancel, and the asymptotic series takes over.
+Tensor erfcx_slope(const Tensor& x) {
+  const Tensor is_far = x > (x.dtype() == DType::Float64 ? 100 : 10);
+  const Tensor near = where(is_far, 0, x), u = -0.5 / square(where(is_far, x, 1));
+  return where(is_far, u * (1 + u * (3 + u * (15 + u * 105))) * kErfSlope,
+               near * erfcx(near) * 2 - kErfSlope);
 }
 
 // For input * log(other + kShift).
@@ -80,6 +93,28 @@ constexpr Pointwise kNdtri{"ndtri", Formula::ndtri, Promotion::ToFloat, "Special
     b.give(0, weighted_mul(b.grad(), exp(square(b.saved(0)) * 0.5) * kRootTwoPi));
   }};
 
+constexpr Pointwise kErfcx{"erfcx", Formula::erfcx, Promotion::ToFloat, "SpecialErfcxBackward0",
+  {kFirst}, [](Backward& b) { b.give(0, b.grad() * erfcx_slope(widened(b.saved(0)))); }};
+// The density over the distribution function, in a form that holds in both tails.
+constexpr Pointwise kLogNdtr{"log_ndtr", Formula::log_ndtr, Promotion::ToFloat,
+  "SpecialLogNdtrBackward0", {kFirst},
+  [](Backward& b) {
+    const Tensor x = widened(b.saved(0)), is_left = x < 0;
+    const Tensor left = where(is_left, x, 0), right = where(is_left, 0, x);
+    const Tensor ratio = where(is_left, 2 / erfcx(left * -std::sqrt(0.5)),
+                               exp(square(right) * -0.5 - log_ndtr(right)));
+    b.give(0, b.grad() * ratio / kRootTwoPi);
+  }};
+constexpr Pointwise kZeta{"zeta", Formula::zeta, Promotion::ToFloat, "SpecialZetaBackward0",
+  {kNothing, kBoth},
+  [](Backward& b) {
+    if (b.wants(0)) {
+      fail<ErrorKind::NotImplemented>("zeta: the derivative for input is not implemented");
+    }
+    const Tensor s = saved_like_grad(b, 0);
+    b.give(1, -b.grad() * s * zeta(s + 1, b.saved(1)));
+  }};
+
 constexpr Pointwise kXlogy{"xlogy", Formula::xlogy, Promotion::ToFloat, "XlogyBackward0",
   {kBoth, kBoth}, give_weighted_log<0>};
 constexpr Pointwise kXlog1py{"xlog1py", Formula::xlog1py, Promotion::ToFloat,
@@ -114,6 +149,12 @@ Tensor polygamma_(const Tensor& input, std::int64_t n) {
 
 Tensor igamma(const Tensor& input, const Tensor& other) { return kIgamma({input, other}); }
 Tensor igammac(const Tensor& input, const Tensor& other) { return kIgammac({input, other}); }
+Tensor igamma_(const Tensor& input, const Tensor& other) {
+  return kIgamma.into(input, {input, other});
+}
+Tensor igammac_(const Tensor& input, const Tensor& other) {
+  return kIgammac.into(input, {input, other});
+}
 
 Tensor erfc(const Tensor& input) { return kErfc({input}); }
 Tensor erfc_(const Tensor& input) { return kErfc.into(input, {input}); }
@@ -129,6 +170,28 @@ Tensor xlogy_(const Tensor& input, const TensorOrScalar& other) {
 }
 Tensor xlog1py(const TensorOrScalar& input, const TensorOrScalar& other) {
   return kXlog1py({input.tensor(), other.tensor()});
+}
+
+Tensor erfcx(const Tensor& input) { return kErfcx({input}); }
+Tensor log_ndtr(const Tensor& input) { return kLogNdtr({input}); }
+Tensor zeta(const TensorOrScalar& input, const TensorOrScalar& other) {
+  return kZeta({input.tensor(), other.tensor()});
+}
+
+Tensor mvlgamma(const Tensor& input, std::int64_t p) {
+  if (p < 1) fail("mvlgamma: expected p of at least 1, but got ", p);
+  if (input.dtype() == DType::Bool) fail("mvlgamma: not defined for bool tensors");
+  const DType dtype = result_type(input, 1.0);
+  const Tensor x = to(input, compute_type(dtype));
+  const auto n = static_cast<double>(p);
+  Dims column(input.dim() + 1, 1);
+  column[0] = p;
+  const Tensor steps = arange(0.0, n / 2, 0.5, {.dtype = x.dtype(), .device = x.device()});
+  const Tensor total = sum(lgamma(x - view(steps, column)), {0});
+  return to(total + n * (n - 1) / 4 * std::log(std::numbers::pi), dtype);
+}
+Tensor mvlgamma_(const Tensor& input, std::int64_t p) {
+  return overwrite("mvlgamma_", input, {}, [p](const Tensor& x) { return mvlgamma(x, p); });
 }
 
 }  // namespace steppe

@@ -19,7 +19,9 @@ Tensor polygamma_(const Tensor& input, std::int64_t n);
 // The regularised lower and upper incomplete gamma functions. `input` is the shape, and has no
 // gradient.
 Tensor igamma(const Tensor& input, const Tensor& other);
+Tensor igamma_(const Tensor& input, const Tensor& other);
 Tensor igammac(const Tensor& input, const Tensor& other);
+Tensor igammac_(const Tensor& input, const Tensor& other);
 
 Tensor erfc(const Tensor& input);
 Tensor erfc_(const Tensor& input);
@@ -32,5 +34,16 @@ Tensor ndtri(const Tensor& input);
 Tensor xlogy(const TensorOrScalar& input, const TensorOrScalar& other);
 Tensor xlogy_(const Tensor& input, const TensorOrScalar& other);
 Tensor xlog1py(const TensorOrScalar& input, const TensorOrScalar& other);
+
+// exp(x^2) erfc(x), and the logarithm of the standard normal distribution function.
+Tensor erfcx(const Tensor& input);
+Tensor log_ndtr(const Tensor& input);
+
+// The sum of (other + i)^-input over all i from 0. `input` has no gradient.
+Tensor zeta(const TensorOrScalar& input, const TensorOrScalar& other);
+
+// The logarithm of the multivariate gamma function of dimension p.
+Tensor mvlgamma(const Tensor& input, std::int64_t p);
+Tensor mvlgamma_(const Tensor& input, std::int64_t p);
 
 }  // namespace steppe

@@ -39,6 +39,39 @@ Tensor take(const Tensor& input, const Tensor& index) {
   return index.dim() == 1 ? taken : view(taken, index.sizes());
 }
 
+Tensor put_(const Tensor& input, const Tensor& index, const Tensor& source, bool accumulate) {
+  check_integers("put", index);
+  if (source.dtype() != input.dtype()) {
+    fail("put: expected a source of the input's dtype ", input.dtype(), ", but got ",
+         source.dtype());
+  }
+  if (source.numel() != index.numel()) {
+    fail<ErrorKind::Index>("put: expected one element for each of ", index.numel(),
+                           " indices, but got ", source.numel());
+  }
+  if (!input.is_contiguous()) return copy_(input, put(input, index, source, accumulate));
+  put_along_(view(input, {input.numel()}), 0, flatten(index), flatten(source), accumulate);
+  return input;
+}
+
+Tensor put(const Tensor& input, const Tensor& index, const Tensor& source, bool accumulate) {
+  return put_(clone(input, MemoryFormat::Contiguous), index, source, accumulate);
+}
+
+std::vector<Tensor> unravel_index(const Tensor& indices, IntList sizes) {
+  if (!is_integer(indices.dtype())) {
+    fail<ErrorKind::Type>("unravel_index: expected integer indices, but got ", indices.dtype());
+  }
+  checked_numel("unravel_index", sizes);
+  std::vector<Tensor> coordinates(sizes.size());
+  Tensor rest = to(indices, DType::Int64);
+  for (std::size_t d = sizes.size(); d-- > 0;) {
+    coordinates[d] = remainder(rest, sizes[d]);
+    if (d > 0) rest = floor_divide(rest, sizes[d]);
+  }
+  return coordinates;
+}
+
 Tensor take_along_dim(const Tensor& input, const Tensor& indices, std::optional<std::int64_t> dim) {
   const char* op = "take_along_dim";
   check_integers(op, indices);

@@ -11,6 +11,13 @@ namespace steppe {
 
 // The elements of the flattened input that the index names, in the index's shape.
 Tensor take(const Tensor& input, const Tensor& index);
+// Writes the source's elements there, or adds them.
+Tensor put_(const Tensor& input, const Tensor& index, const Tensor& source,
+            bool accumulate = false);
+Tensor put(const Tensor& input, const Tensor& index, const Tensor& source, bool accumulate = false);
+// The coordinates, in a tensor of this shape, of positions in its flattened form.
+std::vector<Tensor> unravel_index(const Tensor& indices, IntList sizes);
+
 // `gather`, with the other dimensions broadcast. With no `dim`, both are flattened.
 Tensor take_along_dim(const Tensor& input, const Tensor& indices,
                       std::optional<std::int64_t> dim = {});

@@ -33,7 +33,7 @@ struct Addressing {
   bool wraps_negative = false;
 };
 
-enum class Write : std::uint8_t { Assign, Add };
+using Write = IndexWrite;
 // Whether the caller's tensor is written, or one that the op has made.
 enum class Target : std::uint8_t { Given, New };
 
@@ -94,9 +94,13 @@ Tensor write_through(const Addressing& how, Write write, Target kind, const Tens
                      const Tensor& index, const Tensor& source) {
   const bool recording = wants_grad(target, source);
   check_writable(how.op, target, recording);
-  const auto put = how.per_element ? launch<kernel::Scatter> : launch<kernel::IndexPut>;
-  put({how.dim, how.wraps_negative, write == Write::Add, kind == Target::New}, {target},
-      {.source = apart_from(target, source), .index = apart_from(target, index)});
+  const auto store = how.per_element ? launch<kernel::Scatter> : launch<kernel::IndexPut>;
+  const Accumulation accumulation = write == Write::Multiply  ? Accumulation::Product
+                                    : write == Write::Maximum ? Accumulation::Maximum
+                                    : write == Write::Minimum ? Accumulation::Minimum
+                                                              : Accumulation::Sum;
+  store({how.dim, how.wraps_negative, write != Write::Assign, kind == Target::New, accumulation},
+        {target}, {.source = apart_from(target, source), .index = apart_from(target, index)});
   if (recording) {
     record(write_node_name(how, write), {target}, {target, source}, {index},
            [how, write](Backward& b) {
@@ -252,8 +256,10 @@ Tensor index_copy(const Tensor& input, std::int64_t dim, const Tensor& index,
 Tensor gather(const Tensor& input, std::int64_t dim, const Tensor& index) {
   if (has_op_mode()) return call_in_mode(kGather, gather, input, dim, index);
   const Addressing how = address_elements("gather", input, dim, index);
-  const Tensor positions = prepare_index(how.op, index, input), source = with_rank(input);
-  // An empty index may have any shape.
+  // An empty index may have any dtype and any shape.
+  const Tensor positions =
+      prepare_index(how.op, index.numel() == 0 ? to(index, DType::Int64) : index, input);
+  const Tensor source = with_rank(input);
   if (index.numel() == 0 && !fits_inside(positions, source, how.dim)) {
     return view(narrow(flatten(source), 0, 0, 0), index.sizes());
   }
@@ -292,6 +298,13 @@ void detail::put_along_(const Tensor& target, int dim, const Tensor& index, cons
                         bool accumulates) {
   write_through({"index_put", dim, false, true}, accumulates ? Write::Add : Write::Assign,
                 Target::Given, target, prepare_index("index_put", index, target), source);
+}
+
+Tensor detail::write_indexed(const char* op, IndexWrite write, bool per_element,
+                             const Tensor& target, std::int64_t dim, const Tensor& index,
+                             const Tensor& source) {
+  return (per_element ? write_elements : write_slices)(op, write, Target::New, target, dim, index,
+                                                       source);
 }
 
 }  // namespace steppe

@@ -40,5 +40,12 @@ Tensor take_along(const Tensor& input, int dim, const Tensor& index);
 void put_along_(const Tensor& target, int dim, const Tensor& index, const Tensor& source,
                 bool accumulates = false);
 
+// The last three need the CPU, float32, float64 or int64, and operands that want no gradient.
+enum class IndexWrite : std::uint8_t { Assign, Add, Multiply, Maximum, Minimum };
+
+// As scatter_, or else index_copy_, for a target that the caller has just made.
+Tensor write_indexed(const char* op, IndexWrite write, bool per_element, const Tensor& target,
+                     std::int64_t dim, const Tensor& index, const Tensor& source);
+
 }  // namespace detail
 }  // namespace steppe

@@ -96,4 +96,13 @@ Tensor masked_scatter(const Tensor& input, const Tensor& mask, const Tensor& sou
                          source);
 }
 
+Tensor nonzero_static(const Tensor& input, std::int64_t size, std::int64_t fill_value) {
+  if (size < 0) fail("nonzero_static: expected a size of 0 or more, but got ", size);
+  const Tensor found = nonzero(input);
+  const std::int64_t kept = std::min(size, found.size(0));
+  Tensor rows = full({size, input.dim()}, fill_value, {.device = input.device()});
+  copy_(narrow(rows, 0, 0, kept), narrow(found, 0, 0, kept));
+  return rows;
+}
+
 }  // namespace steppe

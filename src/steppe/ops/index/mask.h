@@ -9,7 +9,9 @@ namespace steppe {
 
 // One row of int64 coordinates for each element that is not zero.
 Tensor nonzero(const Tensor& input);
-// The same as one vector for each dimension, and one for a 0-d tensor.
+// Exactly `size` such rows: the first ones, and then rows of `fill_value`.
+Tensor nonzero_static(const Tensor& input, std::int64_t size, std::int64_t fill_value = -1);
+// `nonzero` as one vector for each dimension, and one for a 0-d tensor.
 std::vector<Tensor> nonzero_per_dim(const Tensor& input);
 
 // A vector of the elements where the mask is true. The two broadcast.

@@ -275,6 +275,16 @@ Tensor exponential_(const Tensor& target, double rate, const Generator& generato
   });
 }
 
+Tensor geometric_(const Tensor& target, double p, const Generator& generator) {
+  if (!(p > 0 && p < 1)) fail("geometric_: expected p in (0, 1), but got ", p);
+  if (!is_floating(target.dtype()) && !is_integer(target.dtype())) {
+    fail<ErrorKind::NotImplemented>("geometric_: not defined for ", target.dtype(), " tensors");
+  }
+  const DType dtype = is_floating(target.dtype()) ? compute_type(target.dtype()) : DType::Float64;
+  const Tensor waits = allocate(target.sizes(), dtype, target.device());
+  return copy_(target, ceil_(exponential_(waits, -std::log1p(-p), generator)));
+}
+
 Tensor cauchy_(const Tensor& target, double median, double sigma, const Generator& generator) {
   if (!(sigma > 0)) fail("cauchy_: expected sigma > 0, but got ", sigma);
   return fill_reals("cauchy_", target, [&](const Tensor& values) {

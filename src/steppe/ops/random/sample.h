@@ -37,6 +37,8 @@ Tensor bernoulli_(const Tensor& target, const TensorOrScalar& probability = 0.5,
                   const Generator& generator = default_generator());
 Tensor exponential_(const Tensor& target, double rate = 1,
                     const Generator& generator = default_generator());
+// The number of trials up to the first success. The target may hold integers.
+Tensor geometric_(const Tensor& target, double p, const Generator& generator = default_generator());
 Tensor cauchy_(const Tensor& target, double median = 0, double sigma = 1,
                const Generator& generator = default_generator());
 // The arguments are those of the logarithm.

@@ -57,6 +57,12 @@ std::pair<Tensor, Tensor> std_mean(const Tensor& input, IntList dims = {}, doubl
 // The vector p-norm. p may be infinite, and 0 counts the elements that are not zero.
 Tensor norm(const Tensor& input, double p = 2, IntList dims = {}, bool keepdim = false,
             std::optional<DType> dtype = {});
+// The p-norm of input - other.
+Tensor dist(const Tensor& input, const Tensor& other, double p = 2);
+// Scales down each slice along `dim` whose p-norm exceeds `maxnorm`.
+Tensor renorm(const Tensor& input, double p, std::int64_t dim, double maxnorm);
+Tensor renorm_(const Tensor& input, double p, std::int64_t dim, double maxnorm);
+
 Tensor logsumexp(const Tensor& input, IntList dims = {}, bool keepdim = false);
 
 // Whether the shapes and all values are the same.

@@ -8,8 +8,11 @@
 #include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/prelude.h"
+#include "steppe/ops/index/advanced.h"
 #include "steppe/ops/index/index.h"
+#include "steppe/ops/index/mask.h"
 #include "steppe/ops/random/sample.h"
+#include "steppe/ops/reduce/scan.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/factory.h"
 #include "steppe/ops/shape/rearrange.h"
@@ -98,7 +101,8 @@ Tensor checked_fractions(const Tensor& input, const Tensor& q) {
 Tensor interpolate_ranks(const Tensor& ordered, const Tensor& ranks, QuantileMethod method) {
   const auto at = [&](const Tensor& places) {
     // A long line's last rank may round up in float32.
-    return index_select(ordered, -1, clamp(to(places, DType::Int64), {}, ordered.size(-1) - 1));
+    const Tensor whole = clamp(to(places, DType::Int64), {}, ordered.size(-1) - 1);
+    return whole.dim() == 1 ? index_select(ordered, -1, whole) : gather(ordered, -1, whole);
   };
   if (method == QuantileMethod::Nearest) return at(round(ranks));
   if (method == QuantileMethod::Higher) return at(ceil(ranks));
@@ -107,6 +111,30 @@ Tensor interpolate_ranks(const Tensor& ordered, const Tensor& ranks, QuantileMet
   if (method == QuantileMethod::Lower) return lower;
   const Tensor gap = at(ceil(ranks)) - lower;
   return lower + (method == QuantileMethod::Midpoint ? gap * 0.5 : gap * (ranks - below));
+}
+
+Tensor count_numbers(const Tensor& input, int dim) { return sum(eq(input, input), {dim}, true); }
+
+Tensor find_quantiles(const Tensor& input, const Tensor& q, std::optional<std::int64_t> dim,
+                      bool keepdim, QuantileMethod method, bool skips_nan) {
+  if (input.numel() == 0 || !is_float32_or_64(input.dtype())) {
+    fail("quantile: expected some float32 or float64 elements, but got a ", input.dtype(),
+         " tensor of shape ", input.sizes());
+  }
+  const int d = wrap_dim("quantile", dim.value_or(0), input.dim());
+  const Tensor lines = dim && input.dim() > 0 ? movedim(input, {d}, {-1}) : flatten(input);
+  const Tensor ordered = sort(lines).values, last = narrow(ordered, -1, -1, 1);
+  const Tensor fractions = checked_fractions(input, q);
+  const Tensor ranks = skips_nan ? flatten(fractions) * maximum(count_numbers(lines, -1) - 1, 0)
+                                 : flatten(fractions) * (ordered.size(-1) - 1);
+  Tensor found = interpolate_ranks(ordered, ranks, method);
+  if (!skips_nan) found = where(isnan(last), last, found);
+  Dims sizes(fractions.sizes());
+  for (int i = 0; i < input.dim(); ++i) {
+    const bool reduced = !dim || i == d;
+    if (keepdim || !reduced) sizes.push_back(reduced ? 1 : input.size(i));
+  }
+  return view(movedim(contiguous(found), {-1}, {0}), sizes);
 }
 
 Tensor search(const Op& op, const Tensor& boundaries, const Tensor& values, bool right,
@@ -218,22 +246,60 @@ Tensor quantile(const Tensor& input, const TensorOrScalar& q, std::optional<std:
     };
     return call_in_mode({"quantile"}, again, {input, q.tensor()});
   }
-  if (input.numel() == 0 || !is_float32_or_64(input.dtype())) {
-    fail("quantile: expected some float32 or float64 elements, but got a ", input.dtype(),
-         " tensor of shape ", input.sizes());
+  return find_quantiles(input, q.tensor(), dim, keepdim, method, false);
+}
+
+Tensor nanquantile(const Tensor& input, const TensorOrScalar& q, std::optional<std::int64_t> dim,
+                   bool keepdim, QuantileMethod method) {
+  if (has_op_mode()) {
+    const auto again = [&](TensorRefs operands) {
+      return nanquantile(operands[0], *operands[1], dim, keepdim, method);
+    };
+    return call_in_mode({"nanquantile"}, again, {input, q.tensor()});
   }
-  const int d = wrap_dim("quantile", dim.value_or(0), input.dim());
-  const Tensor lines = dim && input.dim() > 0 ? movedim(input, {d}, {-1}) : flatten(input);
-  const Tensor ordered = sort(lines).values, last = narrow(ordered, -1, -1, 1);
-  const Tensor fractions = checked_fractions(input, q.tensor());
-  const Tensor found =
-      interpolate_ranks(ordered, flatten(fractions) * (ordered.size(-1) - 1), method);
-  Dims sizes(fractions.sizes());
-  for (int i = 0; i < input.dim(); ++i) {
-    const bool reduced = !dim || i == d;
-    if (keepdim || !reduced) sizes.push_back(reduced ? 1 : input.size(i));
+  return find_quantiles(input, q.tensor(), dim, keepdim, method, true);
+}
+
+Tensor nanmedian(const Tensor& input) {
+  return median(is_floating(input.dtype()) ? masked_select(input, eq(input, input)) : input);
+}
+
+ValuesAndIndices nanmedian(const Tensor& input, std::int64_t dim, bool keepdim) {
+  const int d = nonempty_dim("nanmedian", input, dim);
+  if (!is_floating(input.dtype()) || input.dim() == 0) return median(input, d, keepdim);
+  const Tensor count = count_numbers(input, d);
+  const Tensor rank = where(count == 0, input.size(d) - 1, bitwise_right_shift(count - 1, 1));
+  const Tensor indices = gather(argsort(input, d), d, rank);
+  return finish_reduction({gather(input, d, indices), indices}, d, keepdim);
+}
+
+ValuesAndIndices mode(const Tensor& input, std::int64_t dim, bool keepdim) {
+  const int d = nonempty_dim("mode", input, dim);
+  if (input.dim() == 0) return median(input, d, keepdim);
+  const ValuesAndIndices ordered = sort(transpose(detach(input), d, -1));
+  const Tensor places = arange(0, input.size(d), 1, {.device = input.device()});
+  const Tensor starts = where(ordered.values != roll(ordered.values, {1}, {-1}), places, 0);
+  const Tensor end_of_longest = argmax(places - cummax(starts, -1).values, -1, true);
+  const Tensor indices = contiguous(transpose(gather(ordered.indices, -1, end_of_longest), d, -1));
+  return finish_reduction({gather(input, d, indices), indices}, d, keepdim);
+}
+
+Tensor isin(const TensorOrScalar& elements, const TensorOrScalar& test_elements, bool invert) {
+  constexpr std::int64_t kFewTests = 16;
+  const Tensor &x = elements.tensor(), &given = test_elements.tensor();
+  if (given.dim() == 0) return contiguous(invert ? x != given : x == given);
+  const NoGrad no_grad;
+  const Tensor tests = flatten(given);
+  Tensor found;
+  if (x.dim() == 0) {
+    found = any(tests == x);
+  } else if (tests.numel() <= kFewTests) {
+    found = view(any(unsqueeze(tests, 1) == flatten(x), {0}), x.sizes());
+  } else {
+    const Tensor ordered = sort(to(tests, result_type(x, tests))).values;
+    found = take(ordered, searchsorted(slice(ordered, 0, 0, -1), x)) == x;
   }
-  return view(movedim(contiguous(where(isnan(last), last, found)), {-1}, {0}), sizes);
+  return invert ? logical_not(found) : found;
 }
 
 Tensor searchsorted(const Tensor& boundaries, const TensorOrScalar& values, bool right,

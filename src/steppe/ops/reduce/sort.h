@@ -21,6 +21,12 @@ ValuesAndIndices kthvalue(const Tensor& input, std::int64_t k, std::int64_t dim 
 Tensor median(const Tensor& input);
 ValuesAndIndices median(const Tensor& input, std::int64_t dim, bool keepdim = false);
 
+// The same among the values that are not NaN.
+Tensor nanmedian(const Tensor& input);
+ValuesAndIndices nanmedian(const Tensor& input, std::int64_t dim, bool keepdim = false);
+// The smallest of the most frequent values, and its last place.
+ValuesAndIndices mode(const Tensor& input, std::int64_t dim = -1, bool keepdim = false);
+
 // What a quantile that falls between two elements takes.
 enum class QuantileMethod : std::uint8_t { Linear, Lower, Higher, Midpoint, Nearest };
 
@@ -28,6 +34,10 @@ enum class QuantileMethod : std::uint8_t { Linear, Lower, Higher, Midpoint, Near
 // quantiles are of all elements. A NaN among them gives NaN.
 Tensor quantile(const Tensor& input, const TensorOrScalar& q, std::optional<std::int64_t> dim = {},
                 bool keepdim = false, QuantileMethod method = QuantileMethod::Linear);
+// The same among the values that are not NaN.
+Tensor nanquantile(const Tensor& input, const TensorOrScalar& q,
+                   std::optional<std::int64_t> dim = {}, bool keepdim = false,
+                   QuantileMethod method = QuantileMethod::Linear);
 
 // For each value, how many of the ascending boundaries are below it, or with `right`, not above it.
 // The boundaries are 1-d, or have one line for each line of the values.
@@ -35,5 +45,9 @@ Tensor searchsorted(const Tensor& boundaries, const TensorOrScalar& values, bool
                     bool out_int32 = false);
 Tensor bucketize(const TensorOrScalar& values, const Tensor& boundaries, bool right = false,
                  bool out_int32 = false);
+
+// Whether each element is among the test elements, or with `invert`, is not.
+Tensor isin(const TensorOrScalar& elements, const TensorOrScalar& test_elements,
+            bool invert = false);
 
 }  // namespace steppe

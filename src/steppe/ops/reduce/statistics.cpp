@@ -5,6 +5,7 @@
 #include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/layer_parts.h"
+#include "steppe/ops/detail/overwrite.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/detail/reduced_dims.h"
 #include "steppe/ops/detail/window.h"
@@ -213,6 +214,27 @@ Tensor logsumexp(const Tensor& input, IntList dims, bool keepdim) {
     });
   }
   return to(result, type);
+}
+
+Tensor dist(const Tensor& input, const Tensor& other, double p) { return norm(input - other, p); }
+
+Tensor renorm(const Tensor& input, double p, std::int64_t dim, double maxnorm) {
+  if (input.dim() < 2) fail("renorm: expected 2 or more dimensions, but got ", input.sizes());
+  if (!(p > 0 && maxnorm >= 0)) {
+    fail("renorm: expected p above 0 and maxnorm from 0, but got ", p, " and ", maxnorm);
+  }
+  const int kept = wrap_dim("renorm", dim, input.dim());
+  Dims others;
+  for (int d = 0; d < input.dim(); ++d) {
+    if (d != kept) others.push_back(d);
+  }
+  const Tensor x = widened(check_floating("renorm", input)), size = norm(x, p, others, true);
+  return to(x * where(size > maxnorm, maxnorm / (size + 1e-7), 1), input.dtype());
+}
+
+Tensor renorm_(const Tensor& input, double p, std::int64_t dim, double maxnorm) {
+  return overwrite("renorm_", input, {},
+                   [&](const Tensor& x) { return renorm(x, p, dim, maxnorm); });
 }
 
 }  // namespace steppe

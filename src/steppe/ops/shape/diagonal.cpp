@@ -1,10 +1,12 @@
 #include "steppe/ops/shape/diagonal.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "steppe/backend/calls/remap.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
+#include "steppe/dispatch/observer.h"
 #include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/prelude.h"
@@ -151,6 +153,57 @@ Tensor triu(const Tensor& input, std::int64_t offset) {
 
 Tensor triu_(const Tensor& input, std::int64_t offset) {
   return masked_fill_(input, outside_triangle("triu_", input, offset, false), 0);
+}
+
+Tensor diagflat(const Tensor& input, std::int64_t offset) { return diag(flatten(input), offset); }
+
+Tensor fill_diagonal_(const Tensor& input, Scalar value, bool wrap) {
+  if (input.dim() < 2 ||
+      (input.dim() > 2 && std::ranges::count(input.sizes(), input.size(0)) != input.dim())) {
+    fail("fill_diagonal_: expected a matrix, or more dimensions of one size, but got shape ",
+         input.sizes());
+  }
+  Tensor line = input;
+  while (line.dim() > 1) line = diagonal(line);
+  fill_(line, value);
+  const std::int64_t period = input.size(1) + 1;
+  for (std::int64_t column = 0; wrap && input.size(0) > period && column < period - 1; ++column) {
+    fill_(slice(select(input, 1, column), 0, column + period, INT64_MAX, period), value);
+  }
+  return input;
+}
+
+namespace {
+
+Tensor triangle_indices(const char* op, std::int64_t rows, std::int64_t columns,
+                        std::int64_t offset, bool lower) {
+  if (checked_numel(op, {rows, columns}) == 0) rows = 0;
+  offset = std::clamp(offset, -rows, columns);
+  const auto kept = [=](std::int64_t row) {
+    const std::int64_t edge = std::clamp<std::int64_t>(row + offset + (lower ? 1 : 0), 0, columns);
+    return lower ? std::pair{std::int64_t{0}, edge} : std::pair{edge, columns - edge};
+  };
+  std::int64_t count = 0;
+  for (std::int64_t row = 0; row < rows; ++row) count += kept(row).second;
+  Tensor result = allocate({2, count}, DType::Int64, Device{});
+  auto* at = reinterpret_cast<std::int64_t*>(result.impl().data());
+  for (std::int64_t row = 0; row < rows; ++row) {
+    const auto [first, length] = kept(row);
+    std::iota(at + count, at + count + length, first);
+    at = std::fill_n(at, length, row);
+  }
+  if (Observer* seen_by = observer()) seen_by->filled_by_host(result);
+  return result;
+}
+
+}  // namespace
+
+Tensor tril_indices(std::int64_t rows, std::int64_t columns, std::int64_t offset) {
+  return triangle_indices("tril_indices", rows, columns, offset, true);
+}
+
+Tensor triu_indices(std::int64_t rows, std::int64_t columns, std::int64_t offset) {
+  return triangle_indices("triu_indices", rows, columns, offset, false);
 }
 
 }  // namespace steppe

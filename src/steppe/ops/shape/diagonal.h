@@ -23,4 +23,15 @@ Tensor tril_(const Tensor& input, std::int64_t offset = 0);
 Tensor triu(const Tensor& input, std::int64_t offset = 0);
 Tensor triu_(const Tensor& input, std::int64_t offset = 0);
 
+// `diag` of the flattened input.
+Tensor diagflat(const Tensor& input, std::int64_t offset = 0);
+
+// Fills the main diagonal of a matrix or a cube. With `wrap`, it starts again in a tall matrix,
+// after one row is left out.
+Tensor fill_diagonal_(const Tensor& input, Scalar value, bool wrap = false);
+
+// The rows and the columns, as a (2, n) int64 tensor, of the elements that tril and triu keep.
+Tensor tril_indices(std::int64_t rows, std::int64_t columns, std::int64_t offset = 0);
+Tensor triu_indices(std::int64_t rows, std::int64_t columns, std::int64_t offset = 0);
+
 }  // namespace steppe

@@ -96,6 +96,40 @@ Tensor empty(IntList sizes, const TensorOptions& options) {
   return finish_factory(make("empty", sizes, options, default_dtype()), options);
 }
 
+Tensor empty_strided(IntList sizes, IntList strides, const TensorOptions& options) {
+  const bool is_empty = checked_numel("empty_strided", sizes) == 0;
+  bool valid = strides.size() == sizes.size();
+  std::int64_t span = 1;
+  for (std::size_t d = 0; valid && d < sizes.size(); ++d) {
+    std::int64_t reach = 0;
+    valid = strides[d] >= 0 && !__builtin_mul_overflow(sizes[d] - 1, strides[d], &reach) &&
+            !__builtin_add_overflow(span, reach, &span);
+  }
+  if (!valid) {
+    fail("empty_strided: expected a stride for each size in ", sizes,
+         ", none negative or too large, but got ", strides);
+  }
+  const Tensor memory = empty({is_empty ? 0 : span}, {options.dtype, options.device});
+  return finish_factory(alias(memory, sizes, strides, 0), options);
+}
+
+Tensor empty_permuted(IntList sizes, IntList order, const TensorOptions& options) {
+  checked_numel("empty_permuted", sizes);
+  Dims strides(sizes.size(), 0);
+  bool valid = order.size() == sizes.size();
+  std::int64_t step = 1;
+  for (std::size_t i = order.size(); valid && i-- > 0;) {
+    const std::int64_t d = order[i];
+    valid = d >= 0 && d < std::ssize(sizes) && strides[d] == 0;
+    if (valid) strides[d] = std::exchange(step, step * std::max<std::int64_t>(sizes[d], 1));
+  }
+  if (!valid) {
+    fail("empty_permuted: expected physical_layout to name each of ", sizes.size(),
+         " dimensions once, but got ", order);
+  }
+  return empty_strided(sizes, strides, options);
+}
+
 Tensor zeros(IntList sizes, const TensorOptions& options) {
   return filled("zeros", make("zeros", sizes, options, default_dtype()), 0, options);
 }
@@ -174,6 +208,20 @@ Tensor linspace(Scalar first, Scalar last, std::int64_t steps, const TensorOptio
   fill_range(result, start, (end - start) / static_cast<double>(steps - 1));
   fill_(select(result, 0, -1), end);  // exactly, whatever the step's rounding
   return finish_factory(std::move(result), options);
+}
+
+Tensor logspace(double start, double end, std::int64_t steps, double base,
+                const TensorOptions& options) {
+  const DType dtype = options.dtype.value_or(default_dtype());
+  if (dtype == DType::Bool) fail<ErrorKind::NotImplemented>("logspace: not defined for bool");
+  if (steps < 0) fail("logspace: expected steps from 0, but got ", steps);
+  if (is_integer(dtype)) {
+    start = std::trunc(start);
+    end = std::trunc(end);
+  }
+  const Tensor powers =
+      linspace(start, end, steps, {.dtype = DType::Float64, .device = options.device});
+  return finish_factory(to(pow(base, powers), dtype), options);
 }
 
 Tensor eye(std::int64_t rows, std::int64_t columns, const TensorOptions& options) {

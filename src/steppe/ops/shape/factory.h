@@ -22,6 +22,10 @@ Tensor zeros(IntList sizes, const TensorOptions& options = {});
 Tensor ones(IntList sizes, const TensorOptions& options = {});
 Tensor full(IntList sizes, Scalar value, const TensorOptions& options = {});
 
+Tensor empty_strided(IntList sizes, IntList strides, const TensorOptions& options = {});
+// Dense, with the dimensions in this order in memory, the outermost first.
+Tensor empty_permuted(IntList sizes, IntList order, const TensorOptions& options = {});
+
 Tensor empty_like(const Tensor& model, const TensorOptions& options = {});
 Tensor zeros_like(const Tensor& model, const TensorOptions& options = {});
 Tensor ones_like(const Tensor& model, const TensorOptions& options = {});
@@ -29,6 +33,9 @@ Tensor full_like(const Tensor& model, Scalar value, const TensorOptions& options
 
 Tensor arange(Scalar start, Scalar end, Scalar step = 1, const TensorOptions& options = {});
 Tensor linspace(Scalar start, Scalar end, std::int64_t steps, const TensorOptions& options = {});
+// `base` to the powers that linspace gives.
+Tensor logspace(double start, double end, std::int64_t steps, double base = 10,
+                const TensorOptions& options = {});
 Tensor eye(std::int64_t rows, std::int64_t columns, const TensorOptions& options = {});
 
 // Copies row-major host values.

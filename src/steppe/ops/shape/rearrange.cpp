@@ -8,6 +8,7 @@
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/factory.h"
 #include "steppe/ops/shape/join.h"
+#include "steppe/ops/shape/pad.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
@@ -202,6 +203,29 @@ std::vector<Tensor> tensor_split_at(const Tensor& input, IntList positions, std:
   }
   parts.push_back(slice(input, dim, start, total));
   return parts;
+}
+
+Tensor fliplr(const Tensor& input) {
+  if (input.dim() < 2) fail("fliplr: expected 2 or more dimensions, but got ", input.sizes());
+  return flip(input, {1});
+}
+
+Tensor flipud(const Tensor& input) {
+  if (input.dim() < 1) fail("flipud: expected a dimension, but got a 0-d tensor");
+  return flip(input, {0});
+}
+
+Tensor rot90(const Tensor& input, std::int64_t k, IntList dims) {
+  if (dims.size() != 2 || input.dim() < 2 ||
+      wrap_dim("rot90", dims[0], input.dim()) == wrap_dim("rot90", dims[1], input.dim())) {
+    fail("rot90: expected two different dimensions of shape ", input.sizes(), ", but got ", dims);
+  }
+  switch (k & 3) {
+    case 1: return transpose(flip(input, {dims[1]}), dims[0], dims[1]);
+    case 2: return flip(input, dims);
+    case 3: return transpose(flip(input, {dims[0]}), dims[0], dims[1]);
+    default: return clone(input, MemoryFormat::Contiguous);
+  }
 }
 
 }  // namespace steppe

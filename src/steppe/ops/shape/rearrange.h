@@ -46,4 +46,10 @@ std::vector<Tensor> tensor_split(const Tensor& input, std::int64_t sections, std
 // The views between the given positions.
 std::vector<Tensor> tensor_split_at(const Tensor& input, IntList positions, std::int64_t dim = 0);
 
+// `flip` along dimension 1, and along dimension 0.
+Tensor fliplr(const Tensor& input);
+Tensor flipud(const Tensor& input);
+// A copy that is turned k quarters, from the first of two dimensions towards the second.
+Tensor rot90(const Tensor& input, std::int64_t k = 1, IntList dims = {0, 1});
+
 }  // namespace steppe

@@ -208,7 +208,10 @@ void transfer(const Operand& target, Operand source, const Index& index, const I
   take_item(axes, tile);
   while (axes.size() < 3) axes.insert(0, Axis{});
   tile.columns = axes.back();
-  Nest nest{tile, choose_loop(tile, writes && params.accumulates), arrange_strips(axes, tile)};
+  const TileLoop loop = params.accumulation == Accumulation::Sum
+                            ? choose_loop(tile, writes && params.accumulates)
+                            : choose_folding_loop(tile, params.accumulation);
+  Nest nest{tile, loop, arrange_strips(axes, tile)};
   run_nest(axes, nest, {target.as<std::byte>(), source.as<std::byte>(), index.data}, plain.numel);
 }
 

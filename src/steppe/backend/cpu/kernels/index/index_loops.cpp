@@ -229,6 +229,51 @@ TileLoop adding_loop(const Tile& tile) {
                                       : move_items<AddRun<T, kLogical>>;
 }
 
+// One element, or a run of them. A lone element takes a vector too, since a branch on which of two
+// is larger would be mispredicted.
+template <class T, Accumulation kHow>
+struct Fold {
+  static constexpr int64_t kBytes = sizeof(T);
+
+  template <std::size_t kWidth>
+  static HWY_INLINE void fold(T* target, const T* source, int64_t count, bool repeats_source) {
+    const hn::CappedTag<T, kWidth> d;
+    for (; count >= int64_t{kWidth}; count -= kWidth, target += kWidth) {
+      const auto term = repeats_source ? hn::Set(d, *source) : hn::LoadU(d, source);
+      if (!repeats_source) source += kWidth;
+      const auto held = hn::LoadU(d, target);
+      if constexpr (kHow == Accumulation::Product) {
+        hn::StoreU(hn::Mul(held, term), d, target);
+      } else {
+        auto wins = kHow == Accumulation::Maximum ? hn::Gt(term, held) : hn::Lt(term, held);
+        if constexpr (std::is_floating_point_v<T>) wins = hn::Or(wins, hn::IsNaN(term));
+        hn::StoreU(hn::IfThenElse(wins, term, held), d, target);
+      }
+    }
+    if constexpr (kWidth > 1) {
+      if (count > 0) fold<kWidth / 2>(target, source, count, repeats_source);
+    }
+  }
+
+  static HWY_INLINE void apply(Cursor at) {
+    fold<1>(reinterpret_cast<T*>(at.target), reinterpret_cast<const T*>(at.source), 1, false);
+  }
+  static HWY_INLINE void apply(std::byte* target, const std::byte* source, const Tile& tile) {
+    fold<kLanes<T>>(reinterpret_cast<T*>(target), reinterpret_cast<const T*>(source),
+                    tile.item_bytes / kBytes, tile.repeats_source);
+  }
+};
+
+template <Accumulation kHow>
+TileLoop folding_loop(const Tile& tile) {
+  const auto of = [&]<class T>(T) -> TileLoop {
+    return tile.item_bytes == sizeof(T) ? move_elements<Fold<T, kHow>, true>
+                                        : move_items<Fold<T, kHow>>;
+  };
+  if (tile.dtype == DType::Int64) return of(int64_t{});
+  return tile.dtype == DType::Float32 ? of(float{}) : of(double{});
+}
+
 template <bool kWrites>
 TileLoop copying_loop(const Tile& tile) {
   if (tile.repeats_source) return move_items<Fill, kWrites>;
@@ -253,6 +298,12 @@ void Bounds::reject(int64_t wrapped) const {
   throw_error(per_element ? ErrorKind::Runtime : ErrorKind::Index,
               {kernel_name(call->kernel), ": index ", wrapped < 0 ? wrapped - wrap : wrapped,
                " is out of bounds for dimension ", call->params.dim, " with size ", limit});
+}
+
+TileLoop choose_folding_loop(const Tile& tile, Accumulation accumulation) {
+  if (accumulation == Accumulation::Product) return folding_loop<Accumulation::Product>(tile);
+  return accumulation == Accumulation::Maximum ? folding_loop<Accumulation::Maximum>(tile)
+                                               : folding_loop<Accumulation::Minimum>(tile);
 }
 
 TileLoop choose_loop(const Tile& tile, bool accumulates) {

@@ -52,5 +52,7 @@ struct Tile {
 using TileLoop = void (*)(const Tile&, Cursor);
 
 TileLoop choose_loop(const Tile& tile, bool accumulates);
+// For every accumulation but Sum.
+TileLoop choose_folding_loop(const Tile& tile, Accumulation accumulation);
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD::indexing

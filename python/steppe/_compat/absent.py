@@ -1,0 +1,48 @@
+"""Errors for the names of PyTorch that steppe leaves out on purpose, with what to use instead."""
+
+import re
+from typing import NoReturn
+
+_DENSE = "There are no sparse tensors. Use a dense tensor, with `index_add` or `scatter_reduce`."
+_ADVICE = {
+    r"(alias|view_as_real|view_as_complex|as_strided|detach|diagonal|expand|narrow|permute|select"
+    r"|slice|split|split_with_sizes|squeeze|t|transpose|unbind|unfold|unsqueeze|view)_copy": (
+        r"Take the view, as `\1` does, and `clone` it."
+    ),
+    r"unsafe_(chunk|split|split_with_sizes)": r"Use `\1`.",
+    r"_?native_(batch_norm|group_norm|layer_norm|dropout|channel_shuffle)\w*": (
+        r"It is low-level. Use `nn.functional.\1`."
+    ),
+    r"_?(native|cudnn|miopen|mkldnn)_\w+": "It is low-level. Use the op in `nn.functional`.",
+    r"\w+_polynomial_\w+": (
+        "There are no orthogonal polynomials. Write the recurrence in ops, or use `scipy.special`."
+    ),
+    r"\w*sparse\w*|coalesce|is_coalesced|smm|h?spmm|sspaddmm|c(row|col)_indices": _DENSE,
+    r"\w*quantiz\w*|qu?int\d\w*|q_\w+|qscheme|int_repr|per_(tensor|channel)_\w+|ao": (
+        "There are no quantised tensors. Keep an integer tensor and its scale, or use bfloat16."
+    ),
+}
+
+#: Tensor has a stand-in for each of these, since a `__getattr__` would slow down every method call.
+METHODS = """narrow_copy unsafe_chunk unsafe_split unsafe_split_with_sizes to_sparse to_sparse_coo
+    to_sparse_csr to_sparse_csc to_sparse_bsr to_sparse_bsc sparse_mask sparse_dim coalesce
+    is_coalesced dequantize int_repr q_scale q_zero_point qscheme""".split()
+
+
+def error(owner: str, name: str) -> AttributeError:
+    """The error for `owner.name`, which does not exist."""
+    found = ((re.fullmatch(pattern, name), advice) for pattern, advice in _ADVICE.items())
+    advice = next((match.expand(text) + " " for match, text in found if match), "")
+    return AttributeError(
+        f"{owner} has no attribute {name!r}. {advice}See docs/reference/compatibility.md."
+    )
+
+
+class AbsentMethod:
+    """A member of Tensor that only says why it is not there."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: object, owner: type | None = None) -> NoReturn:
+        raise error("Tensor", self.name)

@@ -1,0 +1,43 @@
+"""Questions about a tensor that read no more than its description, or one element."""
+
+from steppe import _C
+from steppe._C import Tensor
+
+
+class layout:
+    """How a tensor's elements are stored. `strided` is the only one."""
+
+    __module__ = "steppe"
+
+    def __repr__(self) -> str:
+        return "steppe.strided"
+
+    def __reduce__(self) -> str:
+        return "strided"
+
+
+strided = layout()
+
+
+def is_nonzero(input: Tensor) -> bool:
+    """Whether the tensor's only element is not zero."""
+    return bool(input)
+
+
+def is_same_size(input: Tensor, other: Tensor) -> bool:
+    """Whether the two have one shape."""
+    return input.shape == other.shape
+
+
+def is_signed(input: Tensor) -> bool:
+    """Whether the dtype holds negative numbers."""
+    return input.dtype.is_signed
+
+
+def can_cast(from_: _C.dtype, to: _C.dtype) -> bool:
+    """Whether a result of the first dtype may be written to a tensor of the second."""
+
+    def category(dtype: _C.dtype) -> tuple[bool, ...]:
+        return getattr(dtype, "is_complex", False), dtype.is_floating_point, dtype != _C.bool
+
+    return category(from_) <= category(to)

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "steppe/core/tensor.h"
+
+// Products that are composed of those in matmul.h.
+namespace steppe {
+
+// The Kronecker product, in any number of dimensions.
+Tensor kron(const Tensor& input, const Tensor& other);
+// Sums products over the last dimension of both. A 0-d operand scales the other.
+Tensor inner(const Tensor& input, const Tensor& other);
+
+// `addmm` for the outer product of two vectors, and for the sum of a batch of products.
+Tensor addr(const Tensor& input, const Tensor& vec1, const Tensor& vec2, Scalar beta = 1,
+            Scalar alpha = 1);
+Tensor addbmm(const Tensor& input, const Tensor& batch1, const Tensor& batch2, Scalar beta = 1,
+              Scalar alpha = 1);
+
+Tensor addmm_(const Tensor& input, const Tensor& mat1, const Tensor& mat2, Scalar beta = 1,
+              Scalar alpha = 1);
+Tensor addmv_(const Tensor& input, const Tensor& mat, const Tensor& vec, Scalar beta = 1,
+              Scalar alpha = 1);
+Tensor addr_(const Tensor& input, const Tensor& vec1, const Tensor& vec2, Scalar beta = 1,
+             Scalar alpha = 1);
+Tensor addbmm_(const Tensor& input, const Tensor& batch1, const Tensor& batch2, Scalar beta = 1,
+               Scalar alpha = 1);
+Tensor baddbmm_(const Tensor& input, const Tensor& batch1, const Tensor& batch2, Scalar beta = 1,
+                Scalar alpha = 1);
+
+}  // namespace steppe

@@ -1,0 +1,79 @@
+#include "steppe/ops/reduce/covariance.h"
+
+#include <algorithm>
+
+#include "steppe/ops/detail/layer_parts.h"
+#include "steppe/ops/detail/prelude.h"
+#include "steppe/ops/linalg/matmul.h"
+#include "steppe/ops/random/sample.h"
+#include "steppe/ops/reduce/reduce.h"
+#include "steppe/ops/shape/copy.h"
+#include "steppe/ops/shape/diagonal.h"
+#include "steppe/ops/shape/rearrange.h"
+#include "steppe/ops/shape/view.h"
+
+namespace steppe {
+
+namespace {
+
+void check_observation_weights(const char* name, const Tensor& weights, bool floating,
+                               std::int64_t count) {
+  if (weights.dim() > 1 || weights.numel() != count ||
+      !(floating ? is_floating(weights.dtype()) : is_integer(weights.dtype()))) {
+    fail("cov: expected ", name, " to be a vector of ", count, floating ? " floats" : " integers",
+         ", but got a ", weights.dtype(), " tensor of shape ", weights.sizes());
+  }
+  require(weights >= 0, ErrorKind::Runtime, join({"cov: ", name, " cannot be negative"}));
+}
+
+DType covariance_dtype(const Tensor& input, const Tensor& aweights) {
+  return aweights.defined() ? result_type(input, aweights) : result_type(input, 1.0);
+}
+
+// In a wide dtype, and always a matrix.
+Tensor covariances(const char* op, const Tensor& input, std::int64_t correction,
+                   const Tensor& fweights, const Tensor& aweights) {
+  if (input.dim() > 2 || !(is_floating(input.dtype()) || is_integer(input.dtype()))) {
+    fail(op, ": expected real numbers in at most 2 dimensions, but got a ", input.dtype(),
+         " tensor of shape ", input.sizes());
+  }
+  const Tensor x = atleast_2d(to(input, compute_type(covariance_dtype(input, aweights))));
+  const std::int64_t count = x.size(1);
+  Tensor weights;
+  if (fweights.defined()) {
+    check_observation_weights("fweights", fweights, false, count);
+    weights = to(fweights, x.dtype());
+  }
+  if (aweights.defined()) {
+    check_observation_weights("aweights", aweights, true, count);
+    weights = weights.defined() ? weights * to(aweights, x.dtype()) : to(aweights, x.dtype());
+  }
+  if (!weights.defined()) {
+    const Tensor centred = x - mean(x, {1}, true);
+    const double freedom = static_cast<double>(count) - static_cast<double>(correction);
+    return mm(centred, t(centred)) / std::max(freedom, 0.0);
+  }
+  const Tensor total = sum(weights);
+  if (count > 0) require(total != 0, ErrorKind::Runtime, "cov: the weights sum to zero");
+  const Tensor centred = x - sum(x * weights, {1}, true) / total;
+  const Tensor freedom = aweights.defined()
+                             ? total - sum(weights * to(aweights, x.dtype())) * correction / total
+                             : total - correction;
+  return mm(centred, t(centred * weights)) / relu(freedom);
+}
+
+}  // namespace
+
+Tensor cov(const Tensor& input, std::int64_t correction, const Tensor& fweights,
+           const Tensor& aweights) {
+  return to(squeeze(covariances("cov", input, correction, fweights, aweights)),
+            covariance_dtype(input, aweights));
+}
+
+Tensor corrcoef(const Tensor& input) {
+  const Tensor c = covariances("corrcoef", input, 1, {}, {}), spread = sqrt(diagonal(c));
+  const Tensor r = c.size(0) == 1 ? div(c, c) : clamp(c / unsqueeze(spread, 1) / spread, -1, 1);
+  return to(squeeze(r), result_type(input, 1.0));
+}
+
+}  // namespace steppe
