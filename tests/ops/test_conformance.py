@@ -13,7 +13,7 @@ import pytest
 pytest.importorskip("torch")
 
 LEAST_PASSES = {
-    ("ops", "float32"): 383,
+    ("ops", "float32"): 480,
     ("modules", "float32"): 81,
     ("optimizers", "float32"): 7,
 }

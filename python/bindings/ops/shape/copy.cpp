@@ -32,7 +32,7 @@ STEPPE_BINDINGS(bind) {
       "self"_a, "src"_a, "non_blocking"_a = false,
       "Copies `src` into this tensor, broadcast and converted.");
   bind.method("fill_", fill_, "self"_a, "value"_a, "Sets every element to `value`.");
-  bind.method("zero_", zero_, "Sets every element to zero.");
+  bind.function_and_method("zero_", zero_, "Sets every element to zero.");
   bind.as(OpKind::Computes)
       .function_and_method("clone", clone, "input"_a, nb::kw_only(),
                            "memory_format"_a = MemoryFormat::Preserve,
