@@ -15,7 +15,7 @@ def _name(dtype: _C.dtype) -> str:
 
 
 class finfo:
-    """The range and precision of a floating dtype (by default the default one), or of a complex one's parts."""
+    """The range and precision of a floating or complex dtype, by default the default one."""
 
     def __init__(self, type: _C.dtype | None = None) -> None:
         dtype = get_default_dtype() if type is None else type

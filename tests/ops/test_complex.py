@@ -194,7 +194,7 @@ PROGRAMS = {
     "powers": lambda t, a, b: a**b + a**2 + a**-1 + a**2.5 + a ** (1 - 1j) + a**0,
     "alpha": lambda t, a, b: t.sub(a, b, alpha=2j).addcmul(a, b, value=1j).lerp(b, 0.2j),
     "where": lambda t, a, b: t.where(a.real > 0, a, 1j).masked_fill(b.imag > 0, 2 - 1j),
-    "in place": lambda t, a, b: a.clone().mul_(b).exp_().add_(b.real).div_(a[0]).sgn_(),
+    "in place": lambda t, a, b: a.clone().mul_(b).sin_().add_(b.real).div_(a[0]).sgn_(),
     "products": lambda t, a, b: t.addmm(a, a @ b.mH, b, beta=1j, alpha=2 - 1j) + a.H[0] @ b,
     "reductions": lambda t, a, b: a.prod(0) + a.cumprod(1).mean(0) + b.std(0) + b.cumsum(0).norm(),
     "indexing": lambda t, a, b: t.cat([a[[2, 0, 0]], b.real.flip(0)]).tril().roll(1, 1),
@@ -236,7 +236,17 @@ def test_large_and_strided_operands(dtype):
     def results(t):
         x, y = t.from_numpy(a), t.from_numpy(b)
         products = [x @ y, x[:1] @ y, y.T @ x[0], x.T @ y[0], x[0] @ x.T, x[:, 0] @ y[0]]
-        return [x * x, x * y.T, x / y[:, 0], x.real - y.T, x == y.T, *(z / 99 for z in products)]
+        return [
+            x * x,
+            x * x[0],
+            x[:, :1].real - x,
+            x + x[:, :1],
+            x * y.T,
+            x / y[:, 0],
+            x.real - y.T,
+            x == y.T,
+            *(z / 99 for z in products),
+        ]
 
     assert_same(results(steppe), results(torch))
 
@@ -287,7 +297,9 @@ def test_unsigned_casts(dtype):
     floats = values[:-1].astype("float64")
     back = steppe.compile(lambda y: y.to(x.dtype).flip(0), fullgraph=True)
     for _ in range(3):
-        np.testing.assert_array_equal(back(steppe.tensor(floats)).numpy(), floats.astype(dtype)[::-1])
+        np.testing.assert_array_equal(
+            back(steppe.tensor(floats)).numpy(), floats.astype(dtype)[::-1]
+        )
 
 
 @pytest.mark.parametrize("dtype", COMPLEX + UNSIGNED)
@@ -297,7 +309,11 @@ def test_exchange_and_files(dtype):
     assert ours.data_ptr() == theirs.data_ptr() == torch.from_dlpack(ours).data_ptr()
     copies = [steppe.from_dlpack(theirs), pickle.loads(pickle.dumps(ours)), copy.deepcopy(ours)]
     lazy = theirs.conj_physical().conj()
-    for writer, reader, tensor in ((steppe, torch, ours), (torch, steppe, lazy), (steppe,) * 2 + (ours,)):
+    for writer, reader, tensor in (
+        (steppe, torch, ours),
+        (torch, steppe, lazy),
+        (steppe,) * 2 + (ours,),
+    ):
         stream = io.BytesIO()
         writer.save(tensor, stream)
         copies.append(reader.load(io.BytesIO(stream.getvalue())))
@@ -310,7 +326,9 @@ def test_exchange_and_files(dtype):
         np.testing.assert_array_equal(each.numpy(), values[1:], strict=True)
 
 
-@pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "Adadelta", "LBFGS"])
+@pytest.mark.parametrize(
+    "name", ["SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "Adadelta", "LBFGS"]
+)
 def test_training(name):
     def train(t):
         with warnings.catch_warnings(action="ignore"):

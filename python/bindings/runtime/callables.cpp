@@ -176,7 +176,7 @@ nb::object write_out(PyObject* self, nb::handle out, nb::handle result) {
                        (PyTuple_Check(out.ptr()) || PyList_Check(out.ptr())) &&
                        nb::len(out) == nb::len(result);
   if (!several) {
-    check_out(op, out, result, !selects(self));
+    check_out(op, out, result, !selects(self) && !is_one_of(self, {"complex", "polar"}));
     fill_out(out, result);
     return nb::borrow(out);
   }

@@ -24,7 +24,8 @@ def _format(self: Tensor, spec: str) -> str:
 def _complex(self: Tensor) -> complex:
     if self.numel() != 1:
         raise ValueError(
-            f"complex: only one element tensors can be converted to Python scalars, but got shape {tuple(self.shape)}"
+            f"complex: only one element tensors can be converted to Python scalars, "
+            f"but got shape {tuple(self.shape)}"
         )
     return complex(self.item())
 

@@ -31,7 +31,9 @@ def _needs_grad(value: Any) -> bool:
 
 def _floating(outputs: Any) -> list[Tensor]:
     return [
-        out for out in _as_tuple(outputs) if isinstance(out, Tensor) and out.dtype.to_real().is_floating_point
+        out
+        for out in _as_tuple(outputs)
+        if isinstance(out, Tensor) and out.dtype.to_real().is_floating_point
     ]
 
 

@@ -24,7 +24,7 @@ class StorageType(NamedTuple):
 
 
 #: PyTorch has no storage class for these. It saves their bytes, and the dtype with each tensor.
-UNTYPED = (steppe.uint16, steppe.uint32, steppe.uint64)
+UNTYPED = (_C.uint16, _C.uint32, _C.uint64)
 TYPE_NAMES = {dtype: f"{name}Storage" for dtype, name in PREFIXES.items() if dtype not in UNTYPED}
 
 

@@ -70,7 +70,7 @@ auto with_file(const std::filesystem::path& path, const Body& body) {
 Header lay_out(const Tensors& tensors, const Metadata& metadata) {
   Header header{{}, metadata};
   std::int64_t end = 0;
-  for (const std::int64_t width : {8, 4, 2, 1}) {
+  for (const std::int64_t width : {16, 8, 4, 2, 1}) {
     for (const auto& [name, tensor] : tensors) {
       if (element_size(tensor.dtype()) != width) continue;
       HeaderEntry entry{name, tensor.dtype(), {}, end, 0, {}};

@@ -7,8 +7,9 @@ def on_pairs(name, call, samples, **options):
     """Each two inputs are the parts of one argument."""
 
     def run(t, *parts):
-        result = call(t, *map(t.complex, parts[::2], parts[1::2]))
-        return t.view_as_real(result.resolve_conj()) if result.is_complex() else result.resolve_neg()
+        parts = [part * 1 for part in parts]  # which resolves a lazy negation in PyTorch's gradient
+        result = call(t, *map(t.complex, parts[::2], parts[1::2])).resolve_conj().resolve_neg()
+        return (result.real, result.imag) if result.is_complex() else result
 
     # PyTorch's conjugates and parts are views, and the gradients have their strides.
     return Op(f"complex {name}", run, samples, WIDE_FLOATS, skip=["strides"], **options)
@@ -30,14 +31,15 @@ OPS = [
     on_pairs("flags", flags, ONE),
     on_pairs("sum", lambda t, z: z.sum(-1), ONE),
     on_pairs("cdouble", lambda t, z: z.cdouble().to(z.dtype), ONE),
-    on_pairs("cfloat", lambda t, z: (z.cfloat() != 0), ONE),
+    on_pairs("cfloat", lambda t, z: z.cfloat() != 0, ONE),
     on_pairs("matmul", function("matmul"), [(normal(5, 19),) * 2 + (normal(19, 7),) * 2]),
     on_pairs("vdot", function("vdot"), [(normal(37),) * 4]),
     Op(
         "polar",
-        lambda t, size, angle: t.view_as_real(t.polar(size, angle)),
+        lambda t, size, angle: t.view_as_real(t.polar(size, angle)).unbind(-1),
         [(positive(3, 37), normal(3, 37))],
         WIDE_FLOATS,
+        skip=["strides"],
     ),
     Op(
         "view_as_complex",

@@ -441,7 +441,9 @@ class Module:
         """
         model = steppe.empty(0).to(*args, **kwargs)
         if not model.dtype.to_real().is_floating_point:
-            raise TypeError(f"Module.to: expected a floating or complex dtype, but got {model.dtype}")
+            raise TypeError(
+                f"Module.to: expected a floating or complex dtype, but got {model.dtype}"
+            )
         rank = {steppe.channels_last: (4,), steppe.channels_last_3d: (5,)}.get(
             memory_format, (4, 5)
         )

@@ -14,8 +14,11 @@ namespace {
 
 // grad * (1 - weight). Taking grad * weight from grad would cancel where the weight is near 1.
 Tensor times_complement(const Tensor& grad, const Tensor& weight) {
-  if (weight.impl().is_number && !is_complex(weight.dtype()))
-    return grad * (1 - item(weight).to_double());
+  if (weight.impl().is_number) {
+    const Scalar value = item(weight);
+    const double rest = 1 - value.real();
+    return grad * (value.is_complex() ? Scalar::complex(rest, -value.imag()) : Scalar(rest));
+  }
   return grad * (1 - to(weight, promote_types(weight.dtype(), grad.dtype())));
 }
 

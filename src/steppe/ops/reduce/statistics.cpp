@@ -4,6 +4,7 @@
 
 #include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/complex_support.h"
 #include "steppe/ops/detail/layer_parts.h"
 #include "steppe/ops/detail/overwrite.h"
 #include "steppe/ops/detail/prelude.h"
@@ -133,18 +134,24 @@ Tensor complex_norm(const Tensor& input, double p, IntList dims, bool keepdim, D
   return keepdim ? squeeze(result, {-1}) : result;
 }
 
-Tensor complex_logsumexp(const Tensor& z, IntList dims, ReducedDims over) {
-  const Tensor peak = over.reduce(z.numel() == 0 ? Reduction::Sum : Reduction::Max, real(detach(z)),
-                                  to_real(z.dtype()));
-  const Tensor shift = where(isinf(peak), 0, peak);
-  return log(sum(exp(z - over.restore(shift, z.sizes())), dims, over.keepdim)) + shift;
-}
-
 Tensor logsumexp_values(const Tensor& x, const Tensor& peak, ReducedDims over) {
   const NoGrad no_grad;
   const Tensor shift = where(isinf(peak), 0, peak);
   const Tensor terms = exp_(x - over.restore(shift, x.sizes()));
   return log(over.reduce(Reduction::Sum, terms, x.dtype())) + shift;
+}
+
+Tensor complex_logsumexp(const Tensor& z, ReducedDims over) {
+  const Tensor peak = over.reduce(z.numel() == 0 ? Reduction::Sum : Reduction::Max, real(detach(z)),
+                                  to_real(z.dtype()));
+  Tensor result = logsumexp_values(z, peak, over);
+  if (!wants_grad(z)) return result;
+  record(kLogsumexp.node_name, {result}, {z}, {z, result}, holomorphic([over](Backward& b) {
+           const Tensor x = b.saved(0);
+           b.give(0,
+                  over.restore(b.grad(), x.sizes()) * exp(x - over.restore(b.saved(1), x.sizes())));
+         }));
+  return result;
 }
 
 // From the peak and not from the result, in which a large peak absorbs the rest. A term of -inf has
@@ -202,7 +209,7 @@ Tensor norm(const Tensor& input, double p, IntList dims, bool keepdim, std::opti
 Tensor logsumexp(const Tensor& input, IntList dims, bool keepdim) {
   if (has_op_mode()) return call_in_mode(kLogsumexp, logsumexp, input, dims, keepdim);
   const auto over = ReducedDims::of("logsumexp", input, dims, keepdim);
-  if (is_complex(input.dtype())) return complex_logsumexp(input, dims, over);
+  if (is_complex(input.dtype())) return complex_logsumexp(input, over);
   const DType type = is_floating(input.dtype()) ? input.dtype() : default_dtype();
   const Tensor wide = to(input, compute_type(type));
   const Tensor peak =

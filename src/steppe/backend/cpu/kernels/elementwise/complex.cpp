@@ -166,24 +166,47 @@ class ComplexCall {
   }
 
   void run() {
-    const int64_t numel = operands_[0]->numel;
+    SmallVector<Operand, kMaxArity + 1> walked;
     for (int k = 0; k < count_; ++k) {
-      const Operand* operand = operands_[k];
-      if (!operand) continue;
-      if (operand->numel != numel || to_real(operand->dtype) != dtype_of<T> ||
-          !is_row_major(*operand)) {
-        return run_staged();
-      }
-      runs_[k] = {is_complex(operand->dtype) ? Kind::Interleaved : Kind::Real, operand->as<T>()};
+      if (operands_[k]) walked.push_back(*operands_[k]);
     }
+    const LoopPlan plan(walked);
+    bool is_direct = plan.rank() == 1 || plan.size(0) >= 2 * kLanes<T>;
+    for (int i = 0; i < plan.operand_count(); ++i) {
+      is_direct &= to_real(walked[i].dtype) == dtype_of<T> && plan.stride(0, i) <= 1;
+    }
+    if (!is_direct) return run_staged();
     constexpr int64_t kUnit = 64;
-    parallel_for(ceil_div(numel, kUnit), grain_for(kUnit * cost_), [&](int64_t begin, int64_t end) {
-      run_range(loop_, runs_, begin * kUnit, std::min(end * kUnit, numel));
-    });
+    parallel_for(ceil_div(plan.numel(), kUnit), grain_for(kUnit * cost_),
+                 [&](int64_t begin, int64_t end) {
+                   run_rows(plan, begin * kUnit, std::min(end * kUnit, plan.numel()));
+                 });
   }
 
  private:
   using Kind = typename Run<T>::Kind;
+
+  // Along a row of the plan, each operand is dense or stays on one element.
+  void run_rows(const LoopPlan& plan, int64_t begin, int64_t end) const {
+    const int64_t length = plan.size(0);
+    Runs<T> runs = runs_;
+    T held[kMaxArity + 1][2];
+    for (int64_t row = begin / length; row * length < end; ++row) {
+      for (int k = 0, i = 0; k < count_; ++k) {
+        if (!operands_[k]) continue;
+        const bool has_pairs = is_complex(operands_[k]->dtype);
+        T* first =
+            static_cast<T*>(operands_[k]->data) + plan.offset(i, row, 1) * (has_pairs ? 2 : 1);
+        runs[k] = {has_pairs ? Kind::Interleaved : Kind::Real, first};
+        if (plan.stride(0, i++) != 0 || k == 0) continue;
+        held[k][0] = first[0];
+        held[k][1] = has_pairs ? first[1] : 0;
+        runs[k] = {Kind::Constant, held[k]};
+      }
+      run_range(loop_, runs, std::max<int64_t>(begin - row * length, 0),
+                std::min(end - row * length, length));
+    }
+  }
 
   // Each part of each operand is staged as a real operand of its own.
   void run_staged() {

@@ -319,6 +319,7 @@ TileLoop choose_loop(const Tile& tile, bool accumulates) {
       case DType::BFloat16: return move_items<AddHalves>;
       case DType::Float32: return adding_loop<float>(tile);
       case DType::Float64: return adding_loop<double>(tile);
+      default: break;  // `launch` lowers the others
     }
   }
   return tile.writes ? copying_loop<true>(tile) : copying_loop<false>(tile);
