@@ -261,6 +261,17 @@ def per_row(rng: Random, op: Op) -> Sample:
     return sample(normal(rows, columns), (columns,), positive(columns), *shift)
 
 
+@family("recurrent", 1.5, "lstm gru rnn_tanh")
+def recurring(rng: Random, op: Op) -> Sample:
+    gates = {"lstm": 4, "gru": 3}.get(op.name, 1)
+    batch, features, size = side(rng, 1, 64), side(rng, 1, 256), side(rng, 1, 256)
+    steps = side(rng, 1, min(500, MOST_MULTIPLICATIONS // (batch * gates * size * 512)))
+    shapes = [(gates * size, features), (gates * size, size), (gates * size,), (gates * size,)]
+    weights = [uniform(*shape, low=-(size**-0.5), high=size**-0.5) for shape in shapes]
+    state = [normal(1, batch, size)] * 2 if op.name == "lstm" else normal(1, batch, size)
+    return sample(normal(steps, batch, features), state, weights, True, 1, 0.0, True, False, False)
+
+
 @family("loss", 2, "cross_entropy")
 def classifying(rng: Random, op: Op) -> Sample:
     rows, classes = any_shape(rng, rank=2)

@@ -1,5 +1,6 @@
 """Neural network layers."""
 
+from steppe.nn import attention as attention
 from steppe.nn import functional as functional
 from steppe.nn import init as init
 from steppe.nn import utils as utils

@@ -33,7 +33,6 @@ _RENAMED: dict[str, Any] = {
     "torch._C._TensorBase": Tensor,
     "torch._C._nn.log_sigmoid": nn.functional.logsigmoid,
     "torch.nn.functional._threshold": nn.functional.threshold,
-    "torch.nn.modules.linear.NonDynamicallyQuantizableLinear": nn.Linear,
     "torch.nn.modules.linear._LinearWithBias": nn.Linear,
     "torch.autograd.variable.Variable": _Variable,
     # Until PyTorch 1.2 each module held its table of kernels.

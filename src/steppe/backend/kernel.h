@@ -56,6 +56,8 @@ namespace steppe::detail {
   X(softmax_backward, SoftmaxBackward)        \
   X(attention_forward, AttentionForward)      \
   X(attention_backward, AttentionBackward)    \
+  X(recurrent_forward, RecurrentForward)      \
+  X(recurrent_backward, RecurrentBackward)    \
   X(class_loss_forward, ClassLossForward)     \
   X(class_loss_backward, ClassLossBackward)   \
   X(density_forward, DensityForward)          \

@@ -35,9 +35,9 @@ constexpr CastRow kCastRows[] = {
      "addbmm addmm baddbmm bmm conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d "
      "conv_transpose3d linalg.vecdot linear lstm matmul mm prelu scaled_dot_product_attention "
      "tensordot"},
-    {CastRule::None, CastRule::Lower,
-     "addmv addr chain_matmul gru gru_cell linalg.multi_dot lstm_cell mv rnn_relu "
-     "rnn_relu_cell rnn_tanh rnn_tanh_cell"},
+    {CastRule::None, CastRule::Lower, "addmv addr chain_matmul linalg.multi_dot mv"},
+    {CastRule::Widest, CastRule::Lower,
+     "gru gru_cell lstm_cell rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell"},
     {CastRule::Float32, CastRule::Float32,
      "bernoulli_log_prob binary_cross_entropy_with_logits cdist cosine_embedding_loss "
      "cross_entropy ctc_loss "

@@ -2,11 +2,21 @@
 
 import numpy as np
 
-from ops import Op, functional, mask, normal, sample, values
+from ops import WIDE_FLOATS, Op, functional, mask, normal, sample, values
 
 HEADS = (normal(2, 4, 5, 8), normal(2, 4, 7, 8), normal(2, 4, 7, 3))
 ALIKE = (normal(2, 3, 6, 4),) * 3
 ONE_BLIND_QUERY = values(np.arange(5)[:, None] > np.arange(7), dtype="bool")
+PROJECTIONS = [normal(12, 4), normal(12), normal(4, 4), normal(4)]
+CROSS = (normal(3, 2, 4), normal(5, 2, 4), normal(5, 2, 4), PROJECTIONS)
+
+
+def multi_head(t, query, key, value, weights, bias_kv=(None, None), zero=False, **options):
+    result = t.nn.functional.multi_head_attention_forward(
+        query, key, value, 4, 2, *weights[:2], *bias_kv, zero, 0.0, *weights[2:], **options
+    )
+    return [each for each in result if each is not None]
+
 
 OPS = [
     Op(
@@ -47,5 +57,19 @@ OPS = [
             (*(normal(3, 6, 4),) * 3, mask(3, 6, 6)),
             sample(ALIKE[0], normal(2, 1, 9, 4), normal(2, 1, 9, 4), enable_gqa=True),
         ],
+    ),
+    Op(
+        "multi_head_attention_forward",
+        multi_head,
+        [
+            CROSS,
+            sample(*CROSS, need_weights=False, attn_mask=normal(4, 3, 5)),
+            sample(*CROSS, [normal(1, 1, 4)] * 2, True, key_padding_mask=mask(2, 5)),
+            sample(*CROSS, static_k=normal(4, 6, 2), static_v=normal(4, 6, 2)),
+            sample(*[normal(3, 4)] * 3, PROJECTIONS, average_attn_weights=False),
+        ],
+        dtypes=WIDE_FLOATS,  # each of its ops rounds its own result
+        errors=[sample(*CROSS, attn_mask=normal(3, 4)), sample(*CROSS, is_causal=True)],
+        skip={"degenerate"},  # PyTorch answers a bad rank with an AssertionError
     ),
 ]

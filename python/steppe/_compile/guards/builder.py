@@ -38,7 +38,7 @@ from steppe._compile.guards.immutables import (
     is_library_constant,
 )
 from steppe._compile.guards.origins import Origin, Unguardable, is_impure, origin_of
-from steppe.nn import Module
+from steppe.nn import Module, RNNBase
 from steppe.nn.modules import _calling, _members
 from steppe.optim import Optimizer, optimizer
 
@@ -372,7 +372,9 @@ class GuardBuilder:
         """The attributes of an instance that may have been read, or None for all."""
         if self._executed.reflects:
             return None
-        # Distributions and transforms look their parameters up by computed names.
+        # Recurrent layers, distributions and transforms look their parameters up by computed names.
+        if issubclass(kind, RNNBase):
+            return None
         if not issubclass(kind, (Module, Optimizer, Tensor)) and any(
             str(base.__module__).startswith("steppe.distrib") for base in kind.__mro__
         ):

@@ -5,6 +5,8 @@ from typing import ClassVar, SupportsIndex
 import steppe
 from steppe import Tensor
 from steppe.nn import functional as F
+from steppe.nn import init
+from steppe.nn.modules.linear import NonDynamicallyQuantizableLinear
 from steppe.nn.modules.module import Module
 from steppe.nn.parameter import Parameter
 
@@ -303,3 +305,122 @@ class Softmin(_AlongDim):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.softmin(input, self.dim)
+
+
+class MultiheadAttention(Module):
+    """Projects queries, keys and values, lets each head attend, and projects the result."""
+
+    in_proj_weight: Parameter | None
+    q_proj_weight: Parameter | None
+    k_proj_weight: Parameter | None
+    v_proj_weight: Parameter | None
+    in_proj_bias: Parameter | None
+    bias_k: Parameter | None
+    bias_v: Parameter | None
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        add_bias_kv: bool = False,
+        add_zero_attn: bool = False,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        batch_first: bool = False,
+        device: steppe.device | str | None = None,
+        dtype: steppe.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        if embed_dim < 1 or num_heads < 1:
+            raise ValueError(
+                "MultiheadAttention: expected embed_dim and num_heads above 0, "
+                f"but got {embed_dim} and {num_heads}"
+            )
+        if embed_dim % num_heads:
+            raise AssertionError(
+                f"MultiheadAttention: {num_heads} heads cannot share {embed_dim} features evenly"
+            )
+        self.embed_dim = embed_dim
+        self.kdim = embed_dim if kdim is None else kdim
+        self.vdim = embed_dim if vdim is None else vdim
+        self._qkv_same_embed_dim = self.kdim == self.vdim == embed_dim
+        self.num_heads = num_heads
+        self.head_dim = embed_dim // num_heads
+        self.dropout = dropout
+        self.add_zero_attn = add_zero_attn
+        self.batch_first = batch_first
+
+        def add(name: str, exists: bool, *shape: int) -> None:
+            made = Parameter(steppe.empty(shape, device=device, dtype=dtype)) if exists else None
+            self.register_parameter(name, made)
+
+        is_joint = self._qkv_same_embed_dim
+        add("in_proj_weight", is_joint, 3 * embed_dim, embed_dim)
+        add("q_proj_weight", not is_joint, embed_dim, embed_dim)
+        add("k_proj_weight", not is_joint, embed_dim, self.kdim)
+        add("v_proj_weight", not is_joint, embed_dim, self.vdim)
+        add("in_proj_bias", bias, 3 * embed_dim)
+        add("bias_k", add_bias_kv, 1, 1, embed_dim)
+        add("bias_v", add_bias_kv, 1, 1, embed_dim)
+        self.out_proj = NonDynamicallyQuantizableLinear(embed_dim, embed_dim, bias, device, dtype)
+        self._reset_parameters()
+
+    def _reset_parameters(self) -> None:
+        projections = (
+            self.in_proj_weight,
+            self.q_proj_weight,
+            self.k_proj_weight,
+            self.v_proj_weight,
+        )
+        for draw, parameters in (
+            (init.xavier_uniform_, projections),
+            (init.zeros_, (self.in_proj_bias, self.out_proj.bias)),
+            (init.xavier_normal_, (self.bias_k, self.bias_v)),
+        ):
+            for parameter in parameters:
+                if parameter is not None:
+                    draw(parameter)
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        key_padding_mask: Tensor | None = None,
+        need_weights: bool = True,
+        attn_mask: Tensor | None = None,
+        average_attn_weights: bool = True,
+        is_causal: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Gives the result, and the weights or None. A bool mask is true where a key is hidden.
+        With `need_weights=False` it is faster, and never holds all the scores."""
+        return F.multi_head_attention_forward(
+            query,
+            key,
+            value,
+            self.embed_dim,
+            self.num_heads,
+            self.in_proj_weight,
+            self.in_proj_bias,
+            self.bias_k,
+            self.bias_v,
+            bool(self.add_zero_attn),
+            self.dropout,
+            self.out_proj.weight,
+            self.out_proj.bias,
+            self.training,
+            key_padding_mask,
+            bool(need_weights),
+            attn_mask,
+            not self._qkv_same_embed_dim,
+            self.q_proj_weight,
+            self.k_proj_weight,
+            self.v_proj_weight,
+            None,
+            None,
+            bool(average_attn_weights),
+            bool(is_causal),
+            batch_first=bool(self.batch_first),
+        )

@@ -67,6 +67,10 @@ class Linear(_Affine):
         )
 
 
+class NonDynamicallyQuantizableLinear(Linear):
+    """A Linear under the name that PyTorch gives the output projection of MultiheadAttention."""
+
+
 class Identity(Module):
     """Returns its input. It takes any arguments, so that it can stand in for any layer."""
 

@@ -2,6 +2,7 @@
 
 from steppe.nn.utils import parametrizations as parametrizations
 from steppe.nn.utils import parametrize as parametrize
+from steppe.nn.utils import rnn as rnn
 from steppe.nn.utils.clip_grad import clip_grad_norm_ as clip_grad_norm_
 from steppe.nn.utils.clip_grad import clip_grad_value_ as clip_grad_value_
 from steppe.nn.utils.clip_grad import clip_grads_with_norm_ as clip_grads_with_norm_

@@ -17,6 +17,7 @@
 #include "steppe/backend/calls/pool.h"
 #include "steppe/backend/calls/prelu.h"
 #include "steppe/backend/calls/random.h"
+#include "steppe/backend/calls/recurrent.h"
 #include "steppe/backend/calls/reduce.h"
 #include "steppe/backend/calls/remap.h"
 #include "steppe/backend/calls/replay.h"
