@@ -317,6 +317,26 @@ def resampling(rng: Random, op: Op) -> Sample:
     return sample(normal(batch, channels, *extents), **op.samples[0].kwargs)
 
 
+@family("warp", 1, "interpolate.antialias grid_sample.bilinear im2col channel_shuffle")
+def warping(rng: Random, op: Op) -> Sample:
+    batch, channels, *extents = images(rng, 2, largest=LARGEST // 16)
+    image = normal(batch, channels, *extents)
+    if op.name == "interpolate.antialias":
+        size = [side(rng, 1, 2 * extent) for extent in extents]
+        return sample(image, size, mode="bilinear", antialias=True)
+    if op.name == "grid_sample.bilinear":
+        return sample(image, uniform(batch, *extents, 2, low=-1.1, high=1.1), align_corners=False)
+    if op.name == "im2col":
+        return sample(image, 3, padding=1)
+    return sample(normal(batch, 4 * channels, *extents), 4)
+
+
+@family("bag", 1, "embedding_bag")
+def bagging(rng: Random, op: Op) -> Sample:
+    rows, width = side(rng, 1, 10_000), side(rng, 1, 256)
+    return sample(indices(side(rng, 1, 512), side(rng, 1, 64), high=rows), normal(rows, width))
+
+
 @family("linalg", 1, "linalg.cholesky linalg.solve linalg.solve_triangular linalg.inv")
 def factorising(rng: Random, op: Op) -> Sample:
     size = side(rng, 1, 400)

@@ -10,7 +10,7 @@ _ADVICE = {
         r"Take the view, as `\1` does, and `clone` it."
     ),
     r"unsafe_(chunk|split|split_with_sizes)": r"Use `\1`.",
-    r"_?native_(batch_norm|group_norm|layer_norm|dropout|channel_shuffle)\w*": (
+    r"_?native_(batch_norm|group_norm|layer_norm|dropout)\w*": (
         r"It is low-level. Use `nn.functional.\1`."
     ),
     r"_?(native|cudnn|miopen|mkldnn)_\w+": "It is low-level. Use the op in `nn.functional`.",

@@ -229,3 +229,18 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     for group in zeros_(tensor).detach().chunk(groups):
         eye_(group[(..., *centre)])
     return tensor
+
+
+def sparse_(
+    tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None
+) -> Tensor:
+    """Draws a normal matrix, and zeroes a random share `sparsity` of each column, rounded up."""
+    if tensor.dim() != 2 or not 0 <= sparsity <= 1:
+        raise ValueError(
+            "sparse_: expected a matrix and a sparsity from 0 to 1, "
+            f"but got shape {tuple(tensor.shape)} and {sparsity}"
+        )
+    order = steppe.rand(tensor.shape, device=tensor.device, generator=generator).argsort(0)
+    zeroed = order[: math.ceil(sparsity * tensor.size(0))]
+    tensor.detach().normal_(0, std, generator=generator).scatter_(0, zeroed, 0)
+    return tensor

@@ -42,6 +42,12 @@ namespace steppe::detail {
   X(scatter, Scatter)                         \
   X(remap, Remap)                             \
   X(resample, Resample)                       \
+  X(resample_axis, ResampleAxis)              \
+  X(grid_sample, GridSample)                  \
+  X(embedding_bag, EmbeddingBag)              \
+  X(ctc_loss, CtcLoss)                        \
+  X(multilabel_margin_loss, MultilabelMargin) \
+  X(fractional_max_pool, FractionalMaxPool)   \
   X(matmul, Matmul)                           \
   X(conv_forward, ConvForward)                \
   X(conv_backward_input, ConvBackwardInput)   \

@@ -30,6 +30,7 @@ struct Taps {
 
  private:
   void sample(const RemapParams& params, int axis, std::int64_t from, std::int64_t to);
+  void filter(const RemapParams& params, int axis, std::int64_t from, std::int64_t to);
   void transpose(std::int64_t from, std::int64_t to);
 };
 

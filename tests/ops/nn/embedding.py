@@ -9,6 +9,8 @@ def shrinking(t, index, weight, **options):
     return t.nn.functional.embedding(index, table, **options), table
 
 
+WORDS, STARTS = indices(9, high=6), values([0, 2, 2, 8, 9], dtype="int64")
+
 OPS = [
     Op(
         "embedding",
@@ -45,5 +47,31 @@ OPS = [
             for p in (2.0, 1.0)
         ],
         skip=["degenerate"],
+    ),
+    Op(
+        "embedding_bag",
+        functional("embedding_bag"),
+        [
+            *(
+                sample(*arguments, mode=mode, **options)
+                for mode in ("sum", "mean", "max")
+                for arguments, options in [
+                    ((indices(4, 5, high=6), normal(6, 19)), {}),
+                    ((WORDS, normal(6, 83), STARTS), {}),
+                    ((WORDS, normal(6, 3), STARTS), {"include_last_offset": True}),
+                    ((WORDS, normal(6, 3), STARTS), {"padding_idx": -2}),
+                ]
+            ),
+            sample(WORDS, normal(6, 19), STARTS, mode="sum", per_sample_weights=normal(9)),
+        ],
+        errors=[
+            (WORDS, normal(6, 3)),
+            (indices(2, 2, high=2), normal(6, 3), STARTS),
+            (values([[0, 6]], dtype="int64"), normal(6, 3)),
+            sample(WORDS, normal(6, 3), STARTS, mode="min"),
+            sample(WORDS, normal(6, 3), STARTS, per_sample_weights=normal(9)),
+        ],
+        # As above, and expanded offsets would not end with the input.
+        skip=["degenerate", "expanded"],
     ),
 ]

@@ -2,7 +2,7 @@
 
 import math
 
-from ops import WIDE_FLOATS, Op, functional, indices, normal, positive, sample
+from ops import WIDE_FLOATS, Op, functional, indices, normal, positive, sample, uniform
 
 
 def pool_and_unpool(rank):
@@ -138,4 +138,27 @@ OPS += [
         ("global_max_pool", lambda x, **over: x.amax(**over), ()),
         ("global_lp_pool", lambda x, p, **over: x.norm(p, **over), (3,)),
     ]
+]
+OPS += [
+    *(
+        Op(
+            f"fractional_max_pool{rank}d",
+            functional(f"fractional_max_pool{rank}d"),
+            [
+                sample(x, 2, 3, None, True, shifts),
+                sample(x, (3, 2, 1)[:rank], None, (0.6,) * rank, False, shifts),
+                sample(x, 3, 1, None, False, shifts),
+            ],
+            errors=[(x, 2), (x, 9, 9), (x, 2, 3, None, False, normal(2, 3, 1))],
+            skip=["degenerate"],  # PyTorch's Python reads sizes that a 0-d input lacks
+        )
+        for rank, x in [(2, normal(2, 3, 9, 13)), (3, normal(2, 3, 7, 8, 9))]
+        for shifts in [uniform(2, 3, rank, low=0, high=0.99, grad=False)]
+    ),
+    Op(
+        "local_response_norm",
+        functional("local_response_norm"),
+        [(normal(2, 7, 3, 5), 5, 0.5), (normal(2, 3, 9), 2, 1.0, 0.5, 2.0), (normal(1, 2, 3), 7)],
+        errors=[(normal(3, 4), 2)],
+    ),
 ]

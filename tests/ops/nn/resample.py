@@ -1,6 +1,6 @@
 """Interpolation and pixel shuffles."""
 
-from ops import ALL, Op, functional, normal, sample
+from ops import ALL, WIDE_FLOATS, Op, functional, normal, sample
 
 LINE, IMAGE, VOLUME = normal(2, 3, 7), normal(2, 3, 5, 7), normal(2, 2, 3, 4, 5)
 RESIZES = [
@@ -82,5 +82,40 @@ OPS = [
         [(normal(1, 2, 3, 4), 2)],
         skip=["degenerate"],  # as above
         tolerance=0,
+    ),
+    Op(
+        "interpolate.antialias",
+        functional("interpolate"),
+        [
+            sample(normal(2, 3, 13, 21), mode=mode, antialias=True, **resize)
+            for mode in ("bilinear", "bicubic", "lanczos")
+            for resize in [*RESIZES, {"size": (13, 21)}, {"size": (20, 5)}]
+        ],
+        (*WIDE_FLOATS, "uint8"),
+        [
+            sample(IMAGE, 4, antialias=True),
+            sample(IMAGE, 4, mode="lanczos"),
+            sample(LINE, 4, mode="linear", antialias=True),
+        ],
+        tolerance=2,  # as for bicubic
+    ),
+    Op(
+        "interpolate.inter-area",
+        functional("interpolate"),
+        [sample(IMAGE, mode="inter-area", **resize) for resize in [*RESIZES, {"size": (9, 2)}]],
+        WIDE_FLOATS,
+        skip=["gradients"],  # PyTorch has none
+    ),
+    *(
+        Op(
+            name,
+            functional(name),
+            [(normal(2, 6, 3, 5), 2), (normal(2, 6, 7), 3), (normal(1, 4, 2, 2, 3), 4)],
+            errors=[(IMAGE, 2), (IMAGE, 0), (normal(2, 4), 2)],
+            tolerance=0,
+            # PyTorch gives an empty input back unchecked, and its native form has no gradient.
+            skip=["degenerate", *["gradients"] * name.startswith("native")],
+        )
+        for name in ("channel_shuffle", "native_channel_shuffle")
     ),
 ]

@@ -82,6 +82,58 @@ def test_average_with_padding_on_each_side(geometry, layout, counts_padding):
     check_pooling(lambda x: pool(x, *options, False, counts_padding), x, layout, wanted)
 
 
+@settings(seeded, max_examples=40)
+@given(windows(), layouts, st.integers(2, 3), st.booleans())
+def test_dilated_windows(geometry, layout, dilation, counts_padding):
+    shape, kernel, stride, padding = geometry
+    x = distinct((1, 2, *(n + k * dilation for n, k in zip(shape[2:], kernel))))
+    rank = len(kernel)
+    padded, inside = (np.pad(y, [(0, 0), (0, 0), *padding]) for y in (x, np.ones_like(x)))
+    spans = [(k - 1) * dilation + 1 for k in kernel]
+    taps = (..., *(slice(None, None, step) for step in [*stride, *[dilation] * rank]))
+    terms, counted = (
+        np.lib.stride_tricks.sliding_window_view(y, spans, range(2, 2 + rank))[taps]
+        for y in (padded, inside)
+    )
+    axes = tuple(range(-rank, 0))
+    means = terms.sum(axes) / (math.prod(kernel) if counts_padding else counted.sum(axes))
+    options = {"kernel_size": kernel, "stride": stride, "padding": padding, "dilation": dilation}
+    average, lp = getattr(F, f"avg_pool{rank}d"), getattr(F, f"lp_pool{rank}d")
+    check_pooling(partial(average, count_include_pad=counts_padding, **options), x, layout, means)
+    norms = (abs(terms) ** 3).sum(axes) ** (1 / 3)
+    check_pooling(partial(lp, norm_type=3, absolute=True, **options), x, layout, norms)
+
+
+def test_onnxs_own_cases_of_average_and_lp_pooling():
+    from onnx.backend.test.case import node
+    from onnx.backend.test.case.node import averagepool, lppool  # noqa: F401
+
+    cases = [c for c in node._NodeTestCases if c.name.startswith(("test_averagep", "test_lppool"))]
+    assert sum("dilations" in case.name for case in cases) >= 3
+    for case in cases:
+        (op,), (((x,), (wanted,)),) = case.model.graph.node, case.data_sets
+        given = {each.name: helper.get_attribute_value(each) for each in op.attribute}
+        kernel, rank = given["kernel_shape"], x.ndim - 2
+        stride, dilation = (given.get(name, [1] * rank) for name in ("strides", "dilations"))
+        pads = given.get("pads", [0] * 2 * rank)
+        padding = list(zip(pads[:rank], pads[rank:]))
+        if b"SAME" in given.get("auto_pad", b""):
+            geometry = zip(x.shape[2:], wanted.shape[2:], kernel, stride, dilation)
+            totals = [(m - 1) * s + (k - 1) * d + 1 - n for n, m, k, s, d in geometry]
+            order = 1 if given["auto_pad"] == b"SAME_UPPER" else -1
+            padding = [(total // 2, total - total // 2)[::order] for total in totals]
+        options = {"kernel_size": kernel, "stride": stride, "padding": padding}
+        options |= {"dilation": dilation, "ceil_mode": bool(given.get("ceil_mode"))}
+        if op.op_type == "LpPool":
+            pool = partial(getattr(F, f"lp_pool{rank}d"), norm_type=given["p"], absolute=True)
+        else:
+            divisor = math.prod(kernel) if given.get("count_include_pad") else None
+            options |= {"count_include_pad": False, "divisor_override": divisor}
+            pool = getattr(F, f"avg_pool{rank}d")
+        found = pool(steppe.from_numpy(x), **options).numpy()
+        np.testing.assert_allclose(found, wanted, case.rtol, 1e-4, err_msg=case.name)
+
+
 @settings(seeded, max_examples=60)
 @given(windows(), layouts)
 def test_max_with_padding_on_each_side(geometry, layout):

@@ -1,6 +1,6 @@
 """Random ops, where their values are certain. test_random.py checks the distributions."""
 
-from ops import ALL, DEVICE, DTYPE, NUMBERS, Op, function, method, normal, sample
+from ops import ALL, DEVICE, DTYPE, NUMBERS, Op, function, functional, method, normal, sample
 
 INF, NAN = float("inf"), float("nan")
 
@@ -47,5 +47,25 @@ OPS = [
         [(normal(2, 3, 4, 5), 1.5, 0)],
         errors=[(normal(3), 0, -1), (normal(3), 0, NAN)],
         inplace=True,
+    ),
+    *(
+        Op(
+            f"rrelu.{form}",
+            call,
+            [(normal(3, 37), 0.25, 0.25, True), (normal(3, 37), 0.1, 0.4, False)],
+            errors=[(normal(3), 0.5, 0.1, True)],
+            inplace=form == "inplace",
+        )
+        for form, call in [
+            ("function", function("rrelu")),
+            ("functional", functional("rrelu")),
+            ("inplace", function("rrelu_")),
+        ]
+    ),
+    Op(
+        "gumbel_softmax",
+        lambda t, x: t.nn.functional.gumbel_softmax(x, 0.5, True).round().sum(-1),
+        [normal(3, 7)],
+        skip=["gradients"],
     ),
 ]

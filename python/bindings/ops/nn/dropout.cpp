@@ -1,6 +1,7 @@
 #include "steppe/ops/nn/dropout.h"
 
 #include "bindings/runtime/binder.h"
+#include "bindings/runtime/user_warnings.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe::python {
@@ -48,6 +49,27 @@ STEPPE_BINDINGS(bind) {
         return dropout(input, p, {train});
       },
       "input"_a, "p"_a, "train"_a, doc);
+  doc = "Scales negative elements by draws from [lower, upper), or outside training by their mean.";
+  for (const auto& [name, op] : {std::pair("rrelu", &rrelu), std::pair("rrelu_", &rrelu_)}) {
+    bind.function(name, op, "input"_a, "lower"_a = 1.0 / 8, "upper"_a = 1.0 / 3,
+                  "training"_a = false, doc);
+  }
+  bind.reexport(Space::Functional, "rrelu_");
+  bind.functional(
+      "rrelu",
+      [](const Tensor& input, double lower, double upper, bool training, bool inplace) {
+        return (inplace ? rrelu_ : rrelu)(input, lower, upper, training);
+      },
+      "input"_a, "lower"_a = 1.0 / 8, "upper"_a = 1.0 / 3, "training"_a = false,
+      "inplace"_a = false, doc);
+  bind.functional(
+      "gumbel_softmax",
+      [](const Tensor& logits, double tau, bool hard, double eps, std::int64_t dim) {
+        if (eps != 1e-10) warn("gumbel_softmax: eps is deprecated, and has no effect");
+        return gumbel_softmax(logits, tau, hard, dim);
+      },
+      "logits"_a, "tau"_a = 1.0, "hard"_a = false, "eps"_a = 1e-10, "dim"_a = -1,
+      "A relaxed draw of a class. A `hard` one is one-hot, with the relaxed one's gradient.");
 }
 
 }  // namespace steppe::python

@@ -4,6 +4,7 @@
 
 #include "bindings/runtime/binder.h"
 #include "bindings/runtime/user_warnings.h"
+#include "steppe/ops/shape/factory.h"
 
 namespace steppe::python {
 namespace {
@@ -210,6 +211,80 @@ void bind_margin_losses(Binder& bind) {
       "By how much the anchor fails to be `margin` nearer to the positive than to the negative.");
 }
 
+void bind_multilabel_losses(Binder& bind) {
+  bind.functional(
+      "multi_margin_loss",
+      [](const Tensor& input, const Tensor& target, std::int64_t p, double margin,
+         const Tensor& weight, Legacy size_average, Legacy reduce, const char* reduction) {
+        return multi_margin_loss(
+            input, target, p, margin, weight,
+            reduction_from("multi_margin_loss", size_average, reduce, reduction));
+      },
+      "input"_a, "target"_a, "p"_a = 1, "margin"_a = 1.0, "weight"_a = nb::none(),
+      "size_average"_a = nb::none(), "reduce"_a = nb::none(), "reduction"_a = "mean",
+      "By how much the label's score fails to be `margin` above each other, to the power `p`.");
+  bind.functional(
+      "multilabel_margin_loss",
+      [](const Tensor& input, const Tensor& target, Legacy size_average, Legacy reduce,
+         const char* reduction) {
+        return multilabel_margin_loss(
+            input, target,
+            reduction_from("multilabel_margin_loss", size_average, reduce, reduction));
+      },
+      "input"_a, "target"_a, "size_average"_a = nb::none(), "reduce"_a = nb::none(),
+      "reduction"_a = "mean",
+      "The hinge loss of each label against each other class. A row of labels ends at a -1.");
+  bind.functional(
+      "multilabel_soft_margin_loss",
+      [](const Tensor& input, const Tensor& target, const Tensor& weight, Legacy size_average,
+         Legacy reduce, const char* reduction) {
+        return multilabel_soft_margin_loss(
+            input, target, weight,
+            reduction_from("multilabel_soft_margin_loss", size_average, reduce, reduction));
+      },
+      "input"_a, "target"_a, "weight"_a = nb::none(), "size_average"_a = nb::none(),
+      "reduce"_a = nb::none(), "reduction"_a = "mean",
+      "The binary cross-entropy of logits, averaged over the classes.");
+}
+
+void bind_ctc_and_linear_losses(Binder& bind) {
+  const auto bind_ctc = [&](auto loss, const char* doc) {
+    bind.functional("ctc_loss", loss, "log_probs"_a, "targets"_a, "input_lengths"_a,
+                    "target_lengths"_a, "blank"_a = 0, "reduction"_a = "mean",
+                    "zero_infinity"_a = false, doc);
+  };
+  const auto ctc = [](const Tensor& log_probs, const Tensor& targets, const Tensor& input_lengths,
+                      const Tensor& target_lengths, std::int64_t blank, const char* reduction,
+                      bool zero_infinity) {
+    return ctc_loss(log_probs, targets, input_lengths, target_lengths, blank,
+                    reduction_from("ctc_loss", reduction), zero_infinity);
+  };
+  bind_ctc(ctc,
+           "Connectionist temporal classification, of a log_softmax of shape (T, N, C).\n\n"
+           "`targets` is (N, S), or a vector that joins them all. `zero_infinity` gives a target\n"
+           "that cannot be aligned a loss and a gradient of zero.");
+  bind_ctc(
+      [ctc](const Tensor& log_probs, const Tensor& targets, IntList input_lengths,
+            IntList target_lengths, std::int64_t blank, const char* reduction, bool zero_infinity) {
+        return ctc(log_probs, targets, tensor(input_lengths, {std::ssize(input_lengths)}),
+                   tensor(target_lengths, {std::ssize(target_lengths)}), blank, reduction,
+                   zero_infinity);
+      },
+      "The lengths may be sequences of integers.");
+  bind.root().def(
+      "_linear_cross_entropy",
+      [](const Tensor& input, const Tensor& linear_weight, const Tensor& target, const Tensor& bias,
+         const Tensor& weight, const char* reduction, std::int64_t ignore_index,
+         double label_smoothing, std::int64_t chunk_size) {
+        return linear_cross_entropy(
+            input, linear_weight, target, bias,
+            {weight, ignore_index, reduction_from("linear_cross_entropy", reduction)},
+            label_smoothing, chunk_size);
+      },
+      "input"_a, "linear_weight"_a, "target"_a, "bias"_a.none(), "weight"_a.none(), "reduction"_a,
+      "ignore_index"_a, "label_smoothing"_a, "chunk_size"_a);
+}
+
 }  // namespace
 
 STEPPE_BINDINGS(bind) {
@@ -228,6 +303,8 @@ STEPPE_BINDINGS(bind) {
   bind.kind = OpKind::Other;
   bind_likelihood_losses(bind);
   bind_margin_losses(bind);
+  bind_multilabel_losses(bind);
+  bind_ctc_and_linear_losses(bind);
 }
 
 }  // namespace steppe::python

@@ -1,8 +1,10 @@
 #include "steppe/ops/nn/pool/pool.h"
 
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <string>
+#include <variant>
 
 #include "bindings/runtime/binder.h"
 
@@ -91,12 +93,14 @@ void bind_windowed(Binder& bind, const std::string& suffix, const Pools* pools) 
   bind.functional(
       ("avg_pool" + suffix).c_str(),
       [pools](const Tensor& input, IntList kernel_size, IntList stride, PoolPadding padding,
-              bool ceil_mode, bool count_include_pad, std::optional<std::int64_t> divisor) {
+              bool ceil_mode, bool count_include_pad, std::optional<std::int64_t> divisor,
+              IntList dilation) {
         return pools->average(input, kernel_size, stride, padding, ceil_mode, count_include_pad,
-                              divisor);
+                              divisor, dilation);
       },
       "input"_a, "kernel_size"_a, "stride"_a = nb::none(), "padding"_a = 0, "ceil_mode"_a = false,
-      "count_include_pad"_a = true, "divisor_override"_a = nb::none(),
+      "count_include_pad"_a = true, "divisor_override"_a = nb::none(), nb::kw_only(),
+      "dilation"_a = 1,
       "The mean of each window.\n\n"
       "`stride` defaults to `kernel_size`. What `ceil_mode` lets hang past the padding is never\n"
       "counted. `divisor_override` replaces the count. `padding` may differ on each side, as in\n"
@@ -104,7 +108,7 @@ void bind_windowed(Binder& bind, const std::string& suffix, const Pools* pools) 
   bind.functional(
       ("lp_pool" + suffix).c_str(), pools->lp, "input"_a, "norm_type"_a, "kernel_size"_a,
       "stride"_a = nb::none(), "ceil_mode"_a = false, nb::kw_only(), "padding"_a = 0,
-      "absolute"_a = false,
+      "absolute"_a = false, "dilation"_a = 1,
       "`sum(x ** p) ** (1 / p)` over each window, where p is `norm_type`.\n\n"
       "`absolute` makes it the true p-norm: it takes magnitudes, and does not scale up a window\n"
       "that `ceil_mode` cuts short. `padding` is as for max pooling, and adds nothing to the sum.\n"
@@ -143,6 +147,45 @@ void bind_adaptive(Binder& bind, const std::string& suffix, const Pools* pools) 
       "input"_a, "output_size"_a, "A size of None keeps the input's.");
 }
 
+using Ratios = std::optional<std::variant<double, std::vector<double>>>;
+
+detail::Dims fractional_size(const std::string& op, int rank, const Tensor& input, IntList size,
+                             const Ratios& given) {
+  if (size.empty() != given.has_value()) {
+    detail::fail<ErrorKind::Value>(op, ": expected either output_size or output_ratio");
+  }
+  if (!given) return detail::Dims(size);
+  const double* single = std::get_if<double>(&*given);
+  const std::vector<double> ratios = single ? std::vector(rank, *single) : std::get<1>(*given);
+  if (std::ssize(ratios) != rank) {
+    detail::fail<ErrorKind::Value>(op, ": expected one output_ratio or ", rank, ", but got ",
+                                   ratios.size());
+  }
+  detail::Dims scaled;
+  for (int dim = 0; dim < rank; ++dim) {
+    scaled.push_back(Scalar(static_cast<double>(input.size(dim - rank)) * ratios[dim]).to_int());
+  }
+  return scaled;
+}
+
+void bind_fractional(Binder& bind, int rank, decltype(&fractional_max_pool2d) pool) {
+  const std::string name = "fractional_max_pool" + std::to_string(rank) + "d";
+  bind.as(OpKind::Other)
+      .functional(
+          name.c_str(),
+          [name, rank, pool](const Tensor& input, IntList kernel_size, IntList size,
+                             const Ratios& ratios, bool return_indices, const Tensor& shifts) {
+            auto both =
+                pool(input, kernel_size, fractional_size(name, rank, input, size, ratios), shifts);
+            return return_indices ? to_python(both) : to_python(both.first);
+          },
+          "input"_a, "kernel_size"_a, "output_size"_a = nb::none(), "output_ratio"_a = nb::none(),
+          "return_indices"_a = false, "_random_samples"_a = nb::none(),
+          "The maxima of windows at random, uneven steps, which give `output_size`, or the "
+          "input's\n"
+          "size times `output_ratio`.");
+}
+
 constexpr Pools kPools[] = {
     {max_pool1d, max_pool1d_with_indices, avg_pool1d, adaptive_max_pool1d,
      adaptive_max_pool1d_with_indices, adaptive_avg_pool1d, lp_pool1d, max_unpool1d},
@@ -167,6 +210,13 @@ STEPPE_BINDINGS(bind) {
                   "The maximum over all dimensions after (N, C), which are kept with size 1.");
   bind.functional("global_lp_pool", &global_lp_pool, "input"_a, "p"_a = 2.0,
                   "The p-norm over all dimensions after (N, C), which are kept with size 1.");
+  bind_fractional(bind, 2, fractional_max_pool2d);
+  bind_fractional(bind, 3, fractional_max_pool3d);
+  bind.as(OpKind::Other)
+      .functional(
+          "local_response_norm", &local_response_norm, "input"_a, "size"_a, "alpha"_a = 1e-4,
+          "beta"_a = 0.75, "k"_a = 1.0,
+          "`input / (k + alpha * m) ** beta`, where m is the mean square of `size` channels.");
 }
 
 }  // namespace steppe::python

@@ -19,6 +19,13 @@ STEPPE_BINDINGS(bind) {
                 "keepdim"_a = false, "The p-norm of x1 - x2 + eps along the last dimension.");
   bind.reexport(Space::Functional, "cosine_similarity");
   bind.reexport(Space::Functional, "pairwise_distance");
+  bind.kind = OpKind::Other;
+  bind.function("pdist", pdist, "input"_a, "p"_a = 2.0,
+                "The p-norm distance between each row of a matrix and each later row.");
+  bind.function("bilinear", bilinear, "input1"_a, "input2"_a, "weight"_a, "bias"_a = nb::none(),
+                "`input1 @ weight[k] @ input2 + bias[k]`, for each output k.");
+  bind.reexport(Space::Functional, "pdist");
+  bind.reexport(Space::Functional, "bilinear");
 }
 
 }  // namespace steppe::python

@@ -1,5 +1,7 @@
 """The layers of `steppe.nn`, each in the file that has it in PyTorch."""
 
+import typing
+
 from steppe.nn.modules.activation import CELU as CELU
 from steppe.nn.modules.activation import ELU as ELU
 from steppe.nn.modules.activation import GELU as GELU
@@ -17,9 +19,11 @@ from steppe.nn.modules.activation import MultiheadAttention as MultiheadAttentio
 from steppe.nn.modules.activation import PReLU as PReLU
 from steppe.nn.modules.activation import ReLU as ReLU
 from steppe.nn.modules.activation import ReLU6 as ReLU6
+from steppe.nn.modules.activation import RReLU as RReLU
 from steppe.nn.modules.activation import Sigmoid as Sigmoid
 from steppe.nn.modules.activation import SiLU as SiLU
 from steppe.nn.modules.activation import Softmax as Softmax
+from steppe.nn.modules.activation import Softmax2d as Softmax2d
 from steppe.nn.modules.activation import Softmin as Softmin
 from steppe.nn.modules.activation import Softplus as Softplus
 from steppe.nn.modules.activation import Softshrink as Softshrink
@@ -27,12 +31,14 @@ from steppe.nn.modules.activation import Softsign as Softsign
 from steppe.nn.modules.activation import Tanh as Tanh
 from steppe.nn.modules.activation import Tanhshrink as Tanhshrink
 from steppe.nn.modules.activation import Threshold as Threshold
+from steppe.nn.modules.adaptive import AdaptiveLogSoftmaxWithLoss as AdaptiveLogSoftmaxWithLoss
 from steppe.nn.modules.batchnorm import BatchNorm1d as BatchNorm1d
 from steppe.nn.modules.batchnorm import BatchNorm2d as BatchNorm2d
 from steppe.nn.modules.batchnorm import BatchNorm3d as BatchNorm3d
 from steppe.nn.modules.batchnorm import LazyBatchNorm1d as LazyBatchNorm1d
 from steppe.nn.modules.batchnorm import LazyBatchNorm2d as LazyBatchNorm2d
 from steppe.nn.modules.batchnorm import LazyBatchNorm3d as LazyBatchNorm3d
+from steppe.nn.modules.channelshuffle import ChannelShuffle as ChannelShuffle
 from steppe.nn.modules.container import ModuleDict as ModuleDict
 from steppe.nn.modules.container import ModuleList as ModuleList
 from steppe.nn.modules.container import ParameterDict as ParameterDict
@@ -60,34 +66,48 @@ from steppe.nn.modules.dropout import Dropout3d as Dropout3d
 from steppe.nn.modules.dropout import FeatureAlphaDropout as FeatureAlphaDropout
 from steppe.nn.modules.flatten import Flatten as Flatten
 from steppe.nn.modules.flatten import Unflatten as Unflatten
+from steppe.nn.modules.fold import Fold as Fold
+from steppe.nn.modules.fold import Unfold as Unfold
 from steppe.nn.modules.instancenorm import InstanceNorm1d as InstanceNorm1d
 from steppe.nn.modules.instancenorm import InstanceNorm2d as InstanceNorm2d
 from steppe.nn.modules.instancenorm import InstanceNorm3d as InstanceNorm3d
 from steppe.nn.modules.instancenorm import LazyInstanceNorm1d as LazyInstanceNorm1d
 from steppe.nn.modules.instancenorm import LazyInstanceNorm2d as LazyInstanceNorm2d
 from steppe.nn.modules.instancenorm import LazyInstanceNorm3d as LazyInstanceNorm3d
+from steppe.nn.modules.linear import Bilinear as Bilinear
 from steppe.nn.modules.linear import Identity as Identity
 from steppe.nn.modules.linear import LazyLinear as LazyLinear
 from steppe.nn.modules.linear import Linear as Linear
+from steppe.nn.modules.linear_cross_entropy_options import (
+    LinearCrossEntropyOptions as LinearCrossEntropyOptions,
+)
 from steppe.nn.modules.loss import BCELoss as BCELoss
 from steppe.nn.modules.loss import BCEWithLogitsLoss as BCEWithLogitsLoss
 from steppe.nn.modules.loss import CosineEmbeddingLoss as CosineEmbeddingLoss
 from steppe.nn.modules.loss import CrossEntropyLoss as CrossEntropyLoss
+from steppe.nn.modules.loss import CTCLoss as CTCLoss
 from steppe.nn.modules.loss import GaussianNLLLoss as GaussianNLLLoss
 from steppe.nn.modules.loss import HingeEmbeddingLoss as HingeEmbeddingLoss
 from steppe.nn.modules.loss import HuberLoss as HuberLoss
 from steppe.nn.modules.loss import KLDivLoss as KLDivLoss
 from steppe.nn.modules.loss import L1Loss as L1Loss
+from steppe.nn.modules.loss import LinearCrossEntropyLoss as LinearCrossEntropyLoss
 from steppe.nn.modules.loss import MarginRankingLoss as MarginRankingLoss
 from steppe.nn.modules.loss import MSELoss as MSELoss
+from steppe.nn.modules.loss import MultiLabelMarginLoss as MultiLabelMarginLoss
+from steppe.nn.modules.loss import MultiLabelSoftMarginLoss as MultiLabelSoftMarginLoss
+from steppe.nn.modules.loss import MultiMarginLoss as MultiMarginLoss
 from steppe.nn.modules.loss import NLLLoss as NLLLoss
+from steppe.nn.modules.loss import NLLLoss2d as NLLLoss2d
 from steppe.nn.modules.loss import PoissonNLLLoss as PoissonNLLLoss
 from steppe.nn.modules.loss import SmoothL1Loss as SmoothL1Loss
 from steppe.nn.modules.loss import SoftMarginLoss as SoftMarginLoss
 from steppe.nn.modules.loss import TripletMarginLoss as TripletMarginLoss
+from steppe.nn.modules.loss import TripletMarginWithDistanceLoss as TripletMarginWithDistanceLoss
 from steppe.nn.modules.module import Module as Module
 from steppe.nn.modules.normalization import GroupNorm as GroupNorm
 from steppe.nn.modules.normalization import LayerNorm as LayerNorm
+from steppe.nn.modules.normalization import LocalResponseNorm as LocalResponseNorm
 from steppe.nn.modules.normalization import RMSNorm as RMSNorm
 from steppe.nn.modules.padding import CircularPad1d as CircularPad1d
 from steppe.nn.modules.padding import CircularPad2d as CircularPad2d
@@ -115,6 +135,8 @@ from steppe.nn.modules.pooling import AdaptiveMaxPool3d as AdaptiveMaxPool3d
 from steppe.nn.modules.pooling import AvgPool1d as AvgPool1d
 from steppe.nn.modules.pooling import AvgPool2d as AvgPool2d
 from steppe.nn.modules.pooling import AvgPool3d as AvgPool3d
+from steppe.nn.modules.pooling import FractionalMaxPool2d as FractionalMaxPool2d
+from steppe.nn.modules.pooling import FractionalMaxPool3d as FractionalMaxPool3d
 from steppe.nn.modules.pooling import LPPool1d as LPPool1d
 from steppe.nn.modules.pooling import LPPool2d as LPPool2d
 from steppe.nn.modules.pooling import LPPool3d as LPPool3d
@@ -133,6 +155,7 @@ from steppe.nn.modules.rnn import RNNBase as RNNBase
 from steppe.nn.modules.rnn import RNNCell as RNNCell
 from steppe.nn.modules.rnn import RNNCellBase as RNNCellBase
 from steppe.nn.modules.sparse import Embedding as Embedding
+from steppe.nn.modules.sparse import EmbeddingBag as EmbeddingBag
 from steppe.nn.modules.transformer import Transformer as Transformer
 from steppe.nn.modules.transformer import TransformerDecoder as TransformerDecoder
 from steppe.nn.modules.transformer import TransformerDecoderLayer as TransformerDecoderLayer
@@ -141,3 +164,7 @@ from steppe.nn.modules.transformer import TransformerEncoderLayer as Transformer
 from steppe.nn.modules.upsampling import Upsample as Upsample
 from steppe.nn.modules.upsampling import UpsamplingBilinear2d as UpsamplingBilinear2d
 from steppe.nn.modules.upsampling import UpsamplingNearest2d as UpsamplingNearest2d
+
+# Only the layers: this package's `utils` must not replace that of `steppe.nn`.
+if not typing.TYPE_CHECKING:
+    __all__ = [name for name in dir() if name[0].isupper()]

@@ -424,3 +424,26 @@ class MultiheadAttention(Module):
             bool(is_causal),
             batch_first=bool(self.batch_first),
         )
+
+
+class Softmax2d(Module):
+    """Gives softmax over the channels of (N, C, H, W) or (C, H, W)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.dim() not in (3, 4):
+            raise ValueError(f"Softmax2d: expected 3D or 4D input, but got {tuple(input.shape)}")
+        return F.softmax(input, -3)
+
+
+class RReLU(_MayOverwrite):
+    """Scales negative inputs by draws from [lower, upper), or in evaluation by their mean."""
+
+    _shown = ("lower", "upper")
+
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.lower = lower
+        self.upper = upper
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)

@@ -32,6 +32,8 @@ class _NormBase(Module):
         track_running_stats: bool = True,
         device: Any = None,
         dtype: Any = None,
+        *,
+        bias: bool = True,
     ) -> None:
         super().__init__()
         self.num_features = num_features
@@ -43,8 +45,8 @@ class _NormBase(Module):
         def per_channel() -> Tensor:
             return steppe.empty(num_features, dtype=dtype, device=device)
 
-        for name in ("weight", "bias"):
-            self.register_parameter(name, Parameter(per_channel()) if affine else None)
+        for name, learned in (("weight", affine), ("bias", affine and bias)):
+            self.register_parameter(name, Parameter(per_channel()) if learned else None)
         for name in ("running_mean", "running_var"):
             self.register_buffer(name, per_channel() if track_running_stats else None)
         count = steppe.zeros((), dtype=steppe.int64, device=device)

@@ -115,3 +115,38 @@ class LazyLinear(_LazyAffine, Linear):
     def initialize_parameters(self, input: Tensor) -> None:
         self._materialize((self.out_features, input.size(-1)), self.out_features)
         self.in_features = self.weight.size(1)
+
+
+class Bilinear(_Affine):
+    """Gives `input1 @ weight[k] @ input2 + bias[k]` for each output k."""
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: steppe.device | str | None = None,
+        dtype: steppe.dtype | None = None,
+    ) -> None:
+        if in1_features <= 0:
+            raise ValueError(f"Bilinear: expected a positive in1_features, but got {in1_features}")
+        super().__init__((out_features, in1_features, in2_features), bias, device, dtype)
+        self.in1_features = in1_features
+        self.in2_features = in2_features
+        self.out_features = out_features
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draws both uniformly from within 1 / sqrt(in1_features) of zero."""
+        for parameter in self.parameters(recurse=False):
+            init.uniform_(parameter, -(self.in1_features**-0.5), self.in1_features**-0.5)
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return F.bilinear(input1, input2, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return (
+            f"in1_features={self.in1_features}, in2_features={self.in2_features}, "
+            f"out_features={self.out_features}, bias={self.bias is not None}"
+        )

@@ -1,9 +1,14 @@
 """Losses. `reduction` is "none", "mean" or "sum"; the older `size_average` and `reduce` set it."""
 
-from typing import SupportsFloat
+import math
+from collections.abc import Callable
+from typing import Any, SupportsFloat
 
 from steppe import Tensor
 from steppe.nn import functional as F
+from steppe.nn.modules.distance import PairwiseDistance
+from steppe.nn.modules.linear import Linear
+from steppe.nn.modules.linear_cross_entropy_options import LinearCrossEntropyOptions
 from steppe.nn.modules.module import Module
 
 
@@ -294,4 +299,161 @@ class TripletMarginLoss(_Loss):
             None,
             None,
             self.reduction,
+        )
+
+
+class TripletMarginWithDistanceLoss(_Loss):
+    """`TripletMarginLoss` with any distance, by default `PairwiseDistance()`."""
+
+    def __init__(
+        self,
+        *,
+        distance_function: Callable[[Tensor, Tensor], Tensor] | None = None,
+        margin: float = 1.0,
+        swap: bool = False,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(reduction=reduction)
+        if margin <= 0:
+            raise ValueError(f"{type(self).__name__}: expected a positive margin, but got {margin}")
+        self.distance_function = (
+            PairwiseDistance() if distance_function is None else distance_function
+        )
+        self.margin = margin
+        self.swap = swap
+
+    def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        return F.triplet_margin_with_distance_loss(
+            anchor,
+            positive,
+            negative,
+            distance_function=self.distance_function,
+            margin=self.margin,
+            swap=self.swap,
+            reduction=self.reduction,
+        )
+
+
+class NLLLoss2d(NLLLoss):
+    """The older name of `NLLLoss` for images."""
+
+
+class MultiMarginLoss(_Loss):
+    """By how much the label's score fails to be `margin` above each other, to the power `p`."""
+
+    weight: Tensor | None
+
+    def __init__(
+        self,
+        p: int = 1,
+        margin: float = 1.0,
+        weight: Tensor | None = None,
+        size_average: bool | None = None,
+        reduce: bool | None = None,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(size_average, reduce, reduction)
+        if p not in (1, 2) or (weight is not None and weight.dim() != 1):
+            raise ValueError("MultiMarginLoss: expected p to be 1 or 2, and any weight to be 1-d")
+        self.register_buffer("weight", weight)
+        self.p = p
+        self.margin = margin
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return F.multi_margin_loss(
+            input, target, self.p, self.margin, self.weight, None, None, self.reduction
+        )
+
+
+class MultiLabelMarginLoss(_Loss):
+    """The hinge loss of each label against each other class. A row of labels ends at a -1."""
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return F.multilabel_margin_loss(input, target, None, None, self.reduction)
+
+
+class MultiLabelSoftMarginLoss(_Loss):
+    """The binary cross-entropy of logits, averaged over the classes."""
+
+    weight: Tensor | None
+
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        size_average: bool | None = None,
+        reduce: bool | None = None,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(size_average, reduce, reduction)
+        self.register_buffer("weight", weight)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return F.multilabel_soft_margin_loss(input, target, self.weight, None, None, self.reduction)
+
+
+class CTCLoss(_Loss):
+    """Connectionist temporal classification, of a log_softmax of shape (T, N, C)."""
+
+    def __init__(
+        self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False
+    ) -> None:
+        super().__init__(reduction=reduction)
+        self.blank = blank
+        self.zero_infinity = zero_infinity
+
+    def forward(
+        self, log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any
+    ) -> Tensor:
+        options = self.blank, self.reduction, self.zero_infinity
+        return F.ctc_loss(log_probs, targets, input_lengths, target_lengths, *options)
+
+
+class LinearCrossEntropyLoss(_Loss):
+    """A `Linear` layer and the cross-entropy of its logits, (N, num_classes, *out_features)."""
+
+    weight: Tensor | None
+
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int,
+        *,
+        out_features: tuple[int, ...] = (),
+        bias: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+        reduction: str = "mean",
+        weight: Tensor | None = None,
+        ignore_index: int | None = None,
+        label_smoothing: float = 0.0,
+        options: LinearCrossEntropyOptions | None = None,
+    ) -> None:
+        super().__init__(reduction=reduction)
+        if not 0 <= label_smoothing <= 1 or (weight is not None and weight.shape != (num_classes,)):
+            raise RuntimeError(
+                "LinearCrossEntropyLoss: expected label_smoothing from 0 to 1, and any weight to "
+                f"have shape ({num_classes},)"
+            )
+        self.register_buffer("weight", weight)
+        self.num_classes = num_classes
+        self.out_features = out_features
+        self.ignore_index = ignore_index
+        self.label_smoothing = label_smoothing
+        self.options = options
+        self.linear = Linear(
+            in_features, num_classes * math.prod(out_features), bias, device, dtype
+        )
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        outputs, bias = (self.num_classes, *self.out_features), self.linear.bias
+        return F.linear_cross_entropy(
+            input,
+            self.linear.weight.unflatten(0, outputs),
+            target,
+            linear_bias=None if bias is None else bias.reshape(outputs),
+            weight=self.weight,
+            reduction=self.reduction,
+            ignore_index=self.ignore_index,
+            label_smoothing=self.label_smoothing,
+            options=self.options,
         )

@@ -22,6 +22,13 @@ enum class Rule : std::uint8_t {
   NearestExact,
   Linear,
   Cubic,
+  // Filters that widen as the size shrinks, and so do not alias.
+  Triangle,
+  WideCubic,
+  Lanczos,
+  // The mean of the source under each result, and the same from only its first two elements.
+  Box,
+  BoxOfTwo,
 };
 
 struct RemapParams {
@@ -41,7 +48,8 @@ struct RemapParams {
   Axis axes[kMaxAxes] = {};
 
   void add(const Axis& axis) { axes[count++] = axis; }
-  bool adds_up() const { return transposed || rule == Rule::Linear || rule == Rule::Cubic; }
+  bool is_filter() const { return rule >= Rule::Triangle; }
+  bool adds_up() const { return transposed || rule >= Rule::Linear; }
 };
 
 namespace kernel {
@@ -67,6 +75,16 @@ struct Remap {
 
 // The same for the rules of interpolation.
 struct Resample : Remap {
+  static constexpr KernelTraits kTraits{.devices = kCpuOnly,
+                                        .overwrites = kAllOutputs,
+                                        .throws = Throws::Never,
+                                        .on_host = OnHost::Numbers,
+                                        .flushes_subnormals = false};
+};
+
+// The same along one dimension, for rules that add elements up. It also takes uint8, which it
+// weighs in fixed point, rounds and saturates.
+struct ResampleAxis : Remap {
   static constexpr KernelTraits kTraits{.devices = kCpuOnly,
                                         .overwrites = kAllOutputs,
                                         .throws = Throws::Never,

@@ -17,4 +17,14 @@ struct DropoutOptions {
 Tensor dropout(const Tensor& input, double p = 0.5, const DropoutOptions& options = {},
                const Generator& generator = default_generator());
 
+// Scales each negative element by a draw from [lower, upper), or outside training by their mean.
+Tensor rrelu(const Tensor& input, double lower = 1.0 / 8, double upper = 1.0 / 3,
+             bool training = false);
+Tensor rrelu_(const Tensor& input, double lower = 1.0 / 8, double upper = 1.0 / 3,
+              bool training = false);
+
+// A relaxed draw of a class along `dim`. A `hard` one is one-hot, with the relaxed one's gradient.
+Tensor gumbel_softmax(const Tensor& logits, double tau = 1, bool hard = false,
+                      std::int64_t dim = -1);
+
 }  // namespace steppe

@@ -1,13 +1,16 @@
 #include "steppe/ops/nn/embedding.h"
 
+#include "steppe/backend/calls/embedding_bag.h"
 #include "steppe/backend/calls/index.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/layer_parts.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/index/index.h"
 #include "steppe/ops/reduce/reduce.h"
+#include "steppe/ops/reduce/sort.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/factory.h"
 #include "steppe/ops/shape/view.h"
@@ -18,6 +21,7 @@ namespace {
 
 constexpr Op kEmbedding{"embedding", "EmbeddingBackward0"};
 
+constexpr Op kEmbeddingBag{"embedding_bag", "EmbeddingBagBackward0"};
 constexpr std::int64_t kNoPadding = -1;
 
 std::int64_t padding_row(std::optional<std::int64_t> padding_idx, std::int64_t rows) {
@@ -35,17 +39,111 @@ void shrink_long_rows(const Tensor& weight, const Tensor& index, double max_norm
               where(length > max_norm, rows * (max_norm / (length + 1e-7)), rows));
 }
 
+Tensor per_reading(const Tensor& total, const Tensor& index) {
+  const TensorOptions whole{.dtype = DType::Int64, .device = total.device()};
+  const Tensor counts = zeros({total.size(0), 1}, whole);
+  index_add_(counts, 0, index, ones({index.numel(), 1}, whole));
+  return total / clamp(counts, 1);
+}
+
 Tensor weight_gradient(const Tensor& grad, const Tensor& index, IntList weight_sizes,
                        std::int64_t padding, bool by_frequency) {
   const TensorOptions like{.dtype = grad.dtype(), .device = grad.device()};
   Tensor total = zeros(weight_sizes, like);
   index_add_(total, 0, index, reshape(grad, {index.numel(), weight_sizes[1]}));
   if (padding != kNoPadding) zero_(select(total, 0, padding));
-  if (!by_frequency) return total;
-  const TensorOptions whole{.dtype = DType::Int64, .device = grad.device()};
-  const Tensor counts = zeros({weight_sizes[0], 1}, whole);
-  index_add_(counts, 0, index, ones({index.numel(), 1}, whole));
-  return total / clamp(counts, 1);
+  return by_frequency ? per_reading(total, index) : total;
+}
+
+static_assert(static_cast<BagParams::Mode>(BagMode::Mean) == BagParams::Mode::Mean &&
+              static_cast<BagParams::Mode>(BagMode::Max) == BagParams::Mode::Max);
+
+// The gradient of each index's factor: the product of its row and its bag's.
+Tensor factor_gradient(const Tensor& by_row, const Tensor& by_bag, const Tensor& index,
+                       const Tensor& offsets, std::int64_t padding) {
+  if (offsets.numel() == 0) return zeros(index.sizes(), {by_bag.dtype(), by_bag.device()});
+  const Tensor places = arange(0, index.numel(), 1, {.device = index.device()});
+  const Tensor bags = searchsorted(offsets, places, true) - 1;
+  const Tensor products = index_select(by_row, 0, index) * index_select(by_bag, 0, bags);
+  return masked_fill(sum(products, {1}), index == padding, 0);
+}
+
+// Summing the bags and its transpose are each other's gradients. The result has `rows` rows.
+Tensor sum_bags(const BagParams& params, const Tensor& source, const Tensor& index,
+                const Tensor& offsets, const Tensor& factors, std::int64_t rows,
+                bool by_frequency) {
+  Tensor result = allocate({rows, source.size(1)}, compute_type(source.dtype()), source.device());
+  launch<kernel::EmbeddingBag>(params, {result, Tensor()}, {source, index, offsets, factors});
+  if (!wants_grad(source, factors)) return result;
+  record(
+      kEmbeddingBag.node_name, {result}, {source, factors},
+      {saved_if(requires_grad(factors), source), index, offsets, factors},
+      [params, by_frequency](Backward& b) {
+        const Tensor rows_read = b.saved(1), starts = b.saved(2);
+        if (b.wants(0)) {
+          const Tensor total = sum_bags({params.mode, !params.transposed, params.padding}, b.grad(),
+                                        rows_read, starts, b.saved(3), b.input_sizes(0)[0], false);
+          b.give(0,
+                 to(by_frequency ? per_reading(total, rows_read) : total, b.input_type(0).dtype));
+        }
+        if (!b.wants(1)) return;
+        const Tensor by_row = params.transposed ? b.grad() : b.saved(0);
+        const Tensor by_bag = params.transposed ? b.saved(0) : b.grad();
+        b.give(1, factor_gradient(by_row, by_bag, rows_read, starts, params.padding));
+      });
+  return result;
+}
+
+Tensor max_of_bags(const BagParams& params, const Tensor& weight, const Tensor& index,
+                   const Tensor& offsets) {
+  Tensor result =
+      allocate({offsets.numel(), weight.size(1)}, compute_type(weight.dtype()), weight.device());
+  const Tensor winners = wants_grad(weight) ? allocate_like(result, DType::Int64) : Tensor();
+  launch<kernel::EmbeddingBag>(params, {result, winners}, {weight, index, offsets, Tensor()});
+  if (!winners.defined()) return result;
+  record(kEmbeddingBag.node_name, {result}, {weight}, {winners}, [](Backward& b) {
+    const Tensor total = zeros(b.input_sizes(0), {b.grad().dtype(), b.grad().device()});
+    if (total.numel() > 0) {
+      scatter_add_(total, 0, clamp(b.saved(0), 0), masked_fill(b.grad(), b.saved(0) < 0, 0));
+    }
+    b.give(0, to(total, b.input_type(0).dtype));
+  });
+  return result;
+}
+
+void check_bags(const Tensor& input, const Tensor& weight, const Tensor& offsets,
+                const BagOptions& options) {
+  const char* op = kEmbeddingBag.name;
+  if (weight.dim() != 2) {
+    fail<ErrorKind::Value>(op, ": expected a 2-d weight, but got shape ", weight.sizes());
+  }
+  check_floating(op, weight);
+  if (offsets.defined() ? input.dim() != 1 || offsets.dim() != 1 : input.dim() != 2) {
+    fail<ErrorKind::Value>(op, ": expected a 2-d input without offsets, or a 1-d input with 1-d ",
+                           "offsets, but got an input of shape ", input.sizes());
+  }
+  for (const Tensor& x : {input, offsets}) {
+    if (!x.defined() || is_integer(x.dtype())) continue;
+    fail(op, ": expected integers as indices and offsets, but got ", x.dtype());
+  }
+  if (options.include_last_offset && offsets.defined() && offsets.numel() == 0) {
+    fail(op, ": include_last_offset needs at least one offset");
+  }
+  if (options.mode == BagMode::Max && options.rows.scale_grad_by_freq) {
+    fail<ErrorKind::Value>(op, ": the mode 'max' does not take scale_grad_by_freq");
+  }
+  const Tensor& factors = options.per_sample_weights;
+  if (!factors.defined()) return;
+  if (factors.sizes() != input.sizes()) {
+    fail<ErrorKind::Value>(op, ": expected per_sample_weights of the input's shape ", input.sizes(),
+                           ", but got ", factors.sizes());
+  }
+  if (options.mode != BagMode::Sum) {
+    fail<ErrorKind::NotImplemented>(op, ": only the mode 'sum' takes per_sample_weights");
+  }
+  if (factors.dtype() != weight.dtype()) {
+    fail(op, ": expected per_sample_weights in ", weight.dtype(), ", but got ", factors.dtype());
+  }
 }
 
 }  // namespace
@@ -79,6 +177,31 @@ Tensor embedding(const Tensor& input, const Tensor& weight, const EmbeddingOptio
            });
   }
   return result;
+}
+
+Tensor embedding_bag(const Tensor& input, const Tensor& weight, const Tensor& offsets,
+                     const BagOptions& options) {
+  if (has_op_mode()) {
+    return call_in_mode(kEmbeddingBag, embedding_bag, input, weight, offsets, options);
+  }
+  check_bags(input, weight, offsets, options);
+  const Tensor index = flatten(to(input, DType::Int64));
+  const Tensor starts =
+      offsets.defined() ? to(offsets, DType::Int64)
+                        : arange(0, input.size(0), 1, {.device = input.device()}) * input.size(1);
+  const EmbeddingOptions& rows = options.rows;
+  const BagParams params{static_cast<BagParams::Mode>(options.mode), false,
+                         padding_row(rows.padding_idx, weight.size(0))};
+  if (rows.max_norm) shrink_long_rows(detach(weight), index, *rows.max_norm, rows.norm_type);
+  const Tensor& factors = options.per_sample_weights;
+  Tensor result = options.mode == BagMode::Max
+                      ? max_of_bags(params, weight, index, starts)
+                      : sum_bags(params, weight, index, starts,
+                                 factors.defined() ? flatten(widened(factors)) : factors,
+                                 starts.numel(), rows.scale_grad_by_freq);
+  // The last offset has made a bag of whatever follows it.
+  if (options.include_last_offset && offsets.defined()) result = slice(result, 0, 0, -1);
+  return to(result, weight.dtype());
 }
 
 }  // namespace steppe

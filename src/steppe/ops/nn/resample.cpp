@@ -37,7 +37,11 @@ Tensor resize_at_once(const Tensor& input, const RemapParams& params, IntList si
     return to(resize_at_once(to(input, DType::Float32), params, sizes), input.dtype());
   }
   Tensor result = allocate(sizes, input.dtype(), input.device());
-  launch<kernel::Resample>(params, {result}, {input});
+  if (params.is_filter() || (input.dtype() == DType::UInt8 && params.adds_up())) {
+    launch<kernel::ResampleAxis>(params, {result}, {input});
+  } else {
+    launch<kernel::Resample>(params, {result}, {input});
+  }
   if (wants_grad(input)) {
     RemapParams back = params;
     back.transposed = !params.transposed;
@@ -55,7 +59,11 @@ Tensor resize_along(const Tensor& input, const RemapParams& params, int axis, in
   const auto column = [&]<class Value>(const std::vector<Value>& table, int64_t tap,
                                        IntList sizes) {
     std::vector<Value> values(size);
-    for (int64_t i = 0; i < size; ++i) values[i] = table[taps.start(i) + tap];
+    for (int64_t i = 0; i < size; ++i) {
+      // A result with fewer taps gives its last element again, with no weight.
+      const int64_t wanted = taps.start(i) + tap, place = std::min(wanted, taps.start(i + 1) - 1);
+      values[i] = place == wanted || std::is_integral_v<Value> ? table[place] : 0;
+    }
     return to(tensor(values, sizes), input.device());
   };
   Dims along(input.dim() - dim, 1);
@@ -67,7 +75,7 @@ Tensor resize_along(const Tensor& input, const RemapParams& params, int axis, in
   if (taps.width == 1) return take(0);
   if (taps.width == 2) return kBlend({take(0), take(1), weights(1)});
   Tensor total = take(0) * weights(0);
-  for (int64_t tap = 1; tap < taps.width; ++tap) add_(total, take(tap) * weights(tap));
+  for (int64_t tap = 1; tap < taps.span; ++tap) add_(total, take(tap) * weights(tap));
   return total;
 }
 
@@ -87,10 +95,45 @@ Tensor resize_in_steps(const Tensor& input, const RemapParams& params, IntList s
   return to(result, input.dtype());
 }
 
-Rule rule_of(Interpolation mode) {
+// Filters and bytes go through an image one dimension at a time.
+Tensor resize_by_axes(const Tensor& input, const RemapParams& params, IntList sizes) {
+  const bool is_bytes = input.dtype() == DType::UInt8;
+  const bool composes = !has_kernel<kernel::ResampleAxis>(input);
+  // Bytes are rounded after each step, so they keep PyTorch's order: the width first.
+  const int height = params.axes[0].dim;
+  const int first = is_bytes || sizes[height] > input.size(height) ? 1 : 0;
+  Tensor result = widened(input);
+  for (const int axis : {first, 1 - first}) {
+    const int dim = params.axes[axis].dim;
+    if (result.size(dim) == sizes[dim]) continue;
+    RemapParams along{params.rule, false, params.align_corners};
+    along.add(params.axes[axis]);
+    Dims next(result.sizes());
+    next[dim] = sizes[dim];
+    if (composes && is_bytes) {
+      const Tensor exact = resize_in_steps(to(result, DType::Float32), along, next);
+      result = to(clamp_(exact + 0.5, 0, 255), DType::UInt8);
+    } else {
+      result = (composes ? resize_in_steps : resize_at_once)(result, along, next);
+    }
+  }
+  return result.is_same(input) ? clone(input, MemoryFormat::Contiguous)
+                               : contiguous(to(result, input.dtype()));
+}
+
+// As in OpenCV, once either dimension grows, areas are taken from two elements along both.
+Rule area_rule(const Tensor& input, IntList size, std::span<const double> scale_factors) {
+  const auto grows = [&](int d) {
+    return scale_factors.empty() ? size[d] > input.size(d + 2) : scale_factors[d] > 1;
+  };
+  return grows(0) || grows(1) ? Rule::BoxOfTwo : Rule::Box;
+}
+
+Rule rule_of(Interpolation mode, bool antialias) {
   switch (mode) {
-    case Interpolation::Linear: return Rule::Linear;
-    case Interpolation::Cubic: return Rule::Cubic;
+    case Interpolation::Linear: return antialias ? Rule::Triangle : Rule::Linear;
+    case Interpolation::Cubic: return antialias ? Rule::WideCubic : Rule::Cubic;
+    case Interpolation::Lanczos: return Rule::Lanczos;
     case Interpolation::NearestExact: return Rule::NearestExact;
     default: return Rule::Nearest;
   }
@@ -117,6 +160,21 @@ void check_sizes(const Tensor& input, IntList size, std::size_t scale_factors) {
   }
 }
 
+void check_mode(const Tensor& input, Interpolation mode, bool align_corners, bool antialias) {
+  const bool blends = mode == Interpolation::Linear || mode == Interpolation::Cubic;
+  if (align_corners && !blends) {
+    fail<ErrorKind::Value>("interpolate: align_corners applies only to linear and cubic modes");
+  }
+  if (!blends && antialias != (mode == Interpolation::Lanczos)) {
+    fail<ErrorKind::Value>("interpolate: antialias is needed by the Lanczos mode, and applies ",
+                           "otherwise only to linear and cubic modes");
+  }
+  if ((antialias || mode == Interpolation::InterArea) && input.dim() != 4) {
+    fail<ErrorKind::Value>("interpolate: antialias and inter-area need an input of shape ",
+                           "(N, C, H, W), but got ", input.sizes());
+  }
+}
+
 // Copies an input, seen as (batch, split...) and permuted, into (..., channels, height, width).
 Tensor rearrange(const Tensor& input, IntList split, IntList order, IntList image) {
   Dims sizes(input.sizes().first(input.dim() - 3)), parts{checked_numel("pixel_shuffle", sizes)};
@@ -138,15 +196,13 @@ void check_shuffle(const char* op, const Tensor& input, int64_t factor) {
 }  // namespace
 
 Tensor interpolate(const Tensor& input, IntList size, Interpolation mode, bool align_corners,
-                   std::span<const double> scale_factors) {
+                   std::span<const double> scale_factors, bool antialias) {
   if (has_op_mode()) {
-    return call_in_mode(kInterpolate, interpolate, input, size, mode, align_corners, scale_factors);
+    return call_in_mode(kInterpolate, interpolate, input, size, mode, align_corners, scale_factors,
+                        antialias);
   }
   check_sizes(input, size, scale_factors.size());
-  const bool blends = mode == Interpolation::Linear || mode == Interpolation::Cubic;
-  if (align_corners && !blends) {
-    fail<ErrorKind::Value>("interpolate: align_corners applies only to linear and cubic modes");
-  }
+  check_mode(input, mode, align_corners, antialias);
   const int rank = input.dim() - 2;
   if (mode == Interpolation::Area) {
     return (rank == 1   ? adaptive_avg_pool1d
@@ -155,8 +211,11 @@ Tensor interpolate(const Tensor& input, IntList size, Interpolation mode, bool a
   }
   const bool channels_last = is_channels_last_image(input);
   Tensor result = channels_last ? movedim(input, {1}, {-1}) : input;
-  if (blends) check_floating("interpolate", input);
-  RemapParams params{rule_of(mode), false, align_corners};
+  const Rule rule = mode == Interpolation::InterArea ? area_rule(input, size, scale_factors)
+                                                     : rule_of(mode, antialias);
+  RemapParams params{rule, false, align_corners};
+  const bool blends_bytes = params.adds_up() && input.dtype() == DType::UInt8 && rank == 2;
+  if (params.adds_up() && !blends_bytes) check_floating("interpolate", input);
   Dims sizes(result.sizes());
   bool copies = true;
   for (int d = 0; d < rank; ++d) {
@@ -167,6 +226,8 @@ Tensor interpolate(const Tensor& input, IntList size, Interpolation mode, bool a
   }
   if (copies) {
     result = clone(result, MemoryFormat::Contiguous);
+  } else if (params.is_filter() || blends_bytes) {
+    result = resize_by_axes(result, params, sizes);
   } else {
     const auto resize = has_kernel<kernel::Resample>(input) ? resize_at_once : resize_in_steps;
     result = resize(result, params, sizes);
@@ -197,6 +258,17 @@ Tensor pixel_unshuffle(const Tensor& input, int64_t downscale_factor) {
   }
   return rearrange(input, {channels, height, r, width, r}, {0, 1, 3, 5, 2, 4},
                    {channels * r * r, height, width});
+}
+
+Tensor channel_shuffle(const Tensor& input, int64_t groups) {
+  if (input.dim() < 3 || groups <= 0 || input.size(1) % groups != 0) {
+    fail("channel_shuffle: expected an input (N, C, ...) of 3 or more dimensions, whose channels ",
+         "make ", groups, " equal groups, but got shape ", input.sizes());
+  }
+  const Tensor source = transpose(unflatten(input, 1, {groups, input.size(1) / groups}), 1, 2);
+  if (!is_channels_last_image(input)) return flatten(clone(source, MemoryFormat::Contiguous), 1, 2);
+  const Tensor pixels = clone(movedim(source, {1, 2}, {-2, -1}), MemoryFormat::Contiguous);
+  return movedim(flatten(pixels, -2), {-1}, {1});
 }
 
 }  // namespace steppe

@@ -72,4 +72,29 @@ Tensor triplet_margin_loss(const Tensor& anchor, const Tensor& positive, const T
                            double margin = 1, double p = 2, double eps = 1e-6, bool swap = false,
                            Reduce reduction = Reduce::Mean);
 
+// Hinge losses of scores (N, C) or (C), averaged over the classes. The first has one label for each
+// sample, and `p` is 1 or 2. The second has a row of labels that ends at its first -1.
+Tensor multi_margin_loss(const Tensor& input, const Tensor& target, std::int64_t p = 1,
+                         double margin = 1, const Tensor& weight = {},
+                         Reduce reduction = Reduce::Mean);
+Tensor multilabel_margin_loss(const Tensor& input, const Tensor& target,
+                              Reduce reduction = Reduce::Mean);
+// The binary cross-entropy of logits, averaged over the last dimension.
+Tensor multilabel_soft_margin_loss(const Tensor& input, const Tensor& target,
+                                   const Tensor& weight = {}, Reduce reduction = Reduce::Mean);
+
+// Connectionist temporal classification, of log-probabilities (T, N, C) or (T, C). The targets are
+// (N, S), or a vector that joins them all. The mean divides each loss by its target's length first.
+// As in PyTorch, the gradient is right only for an input that comes from a log_softmax.
+Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& input_lengths,
+                const Tensor& target_lengths, std::int64_t blank = 0,
+                Reduce reduction = Reduce::Mean, bool zero_infinity = false);
+
+// The cross_entropy of linear(input, weight, bias), for an input (N, F) or (F) and a weight
+// (C, ..., F). With a positive `chunk_size`, it holds the logits of only so many samples at a time,
+// and computes them again for the gradient. That needs a 2-d weight and a constant target.
+Tensor linear_cross_entropy(const Tensor& input, const Tensor& weight, const Tensor& target,
+                            const Tensor& bias = {}, const ClassLossOptions& options = {},
+                            double label_smoothing = 0, std::int64_t chunk_size = 0);
+
 }  // namespace steppe

@@ -117,6 +117,7 @@ Tensor batch_norm(const Tensor& input, const Tensor& running_mean, const Tensor&
     return call_in_mode(kBatchNorm, batch_norm, input, running_mean, running_var, weight, bias,
                         training, momentum, eps);
   }
+  if (input.dim() == 1 && input.numel() == 0) return clone(input);  // as in PyTorch
   if (input.dim() < 2) {
     fail<ErrorKind::Index>(kBatchNorm.name, ": expected an input of shape (N, C, ...), but got ",
                            input.sizes());

@@ -41,11 +41,13 @@ int64_t count_windows(const PoolParams& params, int dim, int64_t size, bool ceil
 void check_padding(const PoolOp& op, const PoolParams& params, int dim, IntList kernel_size,
                    PoolPadding padding) {
   const int64_t widest = std::max(params.pad_before[dim], params.pad_after[dim]);
-  if (padding.is_per_side() && widest >= params.kernel[dim]) {
+  const int64_t dilation = params.method == PoolMethod::Average ? params.dilation[dim] : 1;
+  const int64_t span = (params.kernel[dim] - 1) * dilation + 1;
+  if (padding.is_per_side() && widest >= span) {
     op.refuse("expected padding of less than kernel_size ", kernel_size, " on each side, but got ",
               padding.before(), " before and ", padding.after(), " after");
   }
-  if (!padding.is_per_side() && widest > params.kernel[dim] / 2) {
+  if (!padding.is_per_side() && widest > span / 2) {
     op.refuse("expected padding of at most half of kernel_size ", kernel_size, ", but got ",
               padding.before());
   }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <span>
 
 #include "steppe/backend/calls/pool.h"
 #include "steppe/core/error.h"
@@ -32,6 +34,11 @@ struct Pooling {
   Dims output_sizes;
   bool input_channels_last;
   bool output_channels_last;
+
+  bool is_dilated_average() const {
+    return params.method == PoolMethod::Average && !params.adaptive &&
+           std::ranges::max(std::span(params.dilation, params.spatial_dims)) > 1;
+  }
 };
 
 // ---- Arguments, in arguments.cpp
@@ -46,6 +53,11 @@ bool has_channels_last(const Tensor& input, int rank);
 Pooling windowed(const PoolOp& op, PoolMethod method, const Tensor& input, IntList kernel_size,
                  IntList stride, PoolPadding padding, IntList dilation, bool ceil_mode);
 Pooling adaptive(const PoolOp& op, PoolMethod method, const Tensor& input, IntList output_size);
+
+// ---- In dilated.cpp: what stands for the kernels, which lack this case. Neither records itself.
+
+Tensor dilated_average(const Pooling& pooling, const Tensor& input);
+Tensor dilated_average_backward(const Pooling& pooling, const Tensor& grad);
 
 // ---- The ops, in pool.cpp
 

@@ -38,7 +38,9 @@ struct LpPooling {
 
 // The call that does it all in one kernel, where there is one.
 std::optional<Pooling> fused_pooling(const LpPooling& lp, const Tensor& x) {
-  if (!lp.windows || lp.p <= 1 || x.device().type != DeviceType::Cpu) return {};
+  if (!lp.windows || lp.p <= 1 || x.device().type != DeviceType::Cpu ||
+      lp.windows->is_dilated_average())
+    return {};
   Pooling pooling = *lp.windows;
   pooling.params.method = PoolMethod::Lp;
   pooling.params.power = lp.p;
@@ -164,12 +166,12 @@ LpPooling describe(Pooling pooling, double p, bool absolute) {
   PoolParams& params = pooling.params;
   double taps = 1;
   bool overhangs = false;
-  bool is_global = true;
+  bool is_global = !pooling.is_dilated_average();
   for (int dim = 0; dim < params.spatial_dims; ++dim) {
     const int64_t size = pooling.input_sizes[dim + 2];
     const int64_t count = pooling.output_sizes[dim + 2];
-    const int64_t end =
-        (count - 1) * params.stride[dim] + params.kernel[dim] - params.pad_before[dim];
+    const int64_t span = (params.kernel[dim] - 1) * params.dilation[dim] + 1;
+    const int64_t end = (count - 1) * params.stride[dim] + span - params.pad_before[dim];
     taps *= static_cast<double>(params.kernel[dim]);
     overhangs |= end > size + params.pad_after[dim];
     is_global &= count == 1 && end >= size;
@@ -183,14 +185,15 @@ LpPooling describe(Pooling pooling, double p, bool absolute) {
 }
 
 Tensor windowed_lp_pool(const PoolOp& op, const Tensor& input, double p, IntList kernel_size,
-                        IntList stride, bool ceil_mode, PoolPadding padding, bool absolute) {
+                        IntList stride, bool ceil_mode, PoolPadding padding, bool absolute,
+                        IntList dilation) {
   if (has_op_mode()) {
     return call_in_mode(op, windowed_lp_pool, op, input, p, kernel_size, stride, ceil_mode, padding,
-                        absolute);
+                        absolute, dilation);
   }
   check_order(op.name, p);
   const auto windows = [&](PoolMethod method, const Tensor& operand) {
-    return windowed(op, method, operand, kernel_size, stride, padding, {1}, ceil_mode);
+    return windowed(op, method, operand, kernel_size, stride, padding, dilation, ceil_mode);
   };
   if (std::isinf(p)) {
     return extreme_magnitudes(input, p, [&](const Tensor& x) {
@@ -208,19 +211,19 @@ Tensor windowed_lp_pool(const PoolOp& op, const Tensor& input, double p, IntList
 }  // namespace detail
 
 Tensor lp_pool1d(const Tensor& input, double norm_type, IntList kernel_size, IntList stride,
-                 bool ceil_mode, PoolPadding padding, bool absolute) {
+                 bool ceil_mode, PoolPadding padding, bool absolute, IntList dilation) {
   return windowed_lp_pool(kLpPool1d, input, norm_type, kernel_size, stride, ceil_mode, padding,
-                          absolute);
+                          absolute, dilation);
 }
 Tensor lp_pool2d(const Tensor& input, double norm_type, IntList kernel_size, IntList stride,
-                 bool ceil_mode, PoolPadding padding, bool absolute) {
+                 bool ceil_mode, PoolPadding padding, bool absolute, IntList dilation) {
   return windowed_lp_pool(kLpPool2d, input, norm_type, kernel_size, stride, ceil_mode, padding,
-                          absolute);
+                          absolute, dilation);
 }
 Tensor lp_pool3d(const Tensor& input, double norm_type, IntList kernel_size, IntList stride,
-                 bool ceil_mode, PoolPadding padding, bool absolute) {
+                 bool ceil_mode, PoolPadding padding, bool absolute, IntList dilation) {
   return windowed_lp_pool(kLpPool3d, input, norm_type, kernel_size, stride, ceil_mode, padding,
-                          absolute);
+                          absolute, dilation);
 }
 
 Tensor global_lp_pool(const Tensor& input, double p) {

@@ -70,7 +70,9 @@ Tensor input_positions(const Pooling& pooling, const Tensor& winners) {
 // The number of inputs in a plane if they all go into one plain mean, and otherwise 0.
 int64_t size_of_global_mean(const Pooling& pooling) {
   const PoolParams& params = pooling.params;
-  if (params.method != PoolMethod::Average || params.divisor_override != 0) return 0;
+  if (params.method != PoolMethod::Average || params.divisor_override != 0 ||
+      pooling.is_dilated_average())
+    return 0;
   int64_t count = 1;
   for (int dim = 0; dim < params.spatial_dims; ++dim) {
     const int64_t size = pooling.input_sizes[dim + 2];
@@ -89,12 +91,17 @@ Tensor pool_backward(const Pooling& pooling, const Tensor& grad, const Tensor& w
   if (const int64_t count = size_of_global_mean(pooling); count > 0) {
     return expand(grad / count, pooling.input_sizes);
   }
-  Tensor input_grad =
-      allocate(pooling.input_sizes, pooling.input_channels_last, grad.dtype(), grad.device());
-  if (grad.numel() == 0) return zero_(input_grad);
-  launch<kernel::PoolBackward>(
-      pooling.params, {input_grad},
-      {.grad = grad, .winners = winners, .input = Tensor(), .output = Tensor()});
+  Tensor input_grad;
+  if (pooling.is_dilated_average()) {
+    input_grad = dilated_average_backward(pooling, grad);
+  } else {
+    input_grad =
+        allocate(pooling.input_sizes, pooling.input_channels_last, grad.dtype(), grad.device());
+    if (grad.numel() == 0) return zero_(input_grad);
+    launch<kernel::PoolBackward>(
+        pooling.params, {input_grad},
+        {.grad = grad, .winners = winners, .input = Tensor(), .output = Tensor()});
+  }
   if (wants_grad(grad)) {
     record("PoolBackwardBackward0", {input_grad}, {grad}, {winners}, [pooling](Backward& b) {
       if (pooling.params.method == PoolMethod::Average) {
@@ -112,13 +119,14 @@ std::pair<Tensor, Tensor> pool(const Pooling& pooling, const Tensor& input, bool
     return allocate(pooling.output_sizes, pooling.output_channels_last, dtype, input.device());
   };
   const bool records = wants_grad(input);
-  Tensor output = allocate_output(input.dtype());
+  const bool is_composed = pooling.is_dilated_average();
+  Tensor output = is_composed ? dilated_average(pooling, input) : allocate_output(input.dtype());
   Tensor winners;
   if (pooling.params.method == PoolMethod::Max && (with_indices || records)) {
     winners =
         allocate_output(!with_indices && winners_fit_bytes(pooling) ? DType::UInt8 : DType::Int64);
   }
-  launch<kernel::PoolForward>(pooling.params, {output, winners}, {input});
+  if (!is_composed) launch<kernel::PoolForward>(pooling.params, {output, winners}, {input});
   if (records) {
     record(pooling.node_name, {output}, {input}, {winners},
            [pooling](Backward& b) { b.give(0, pool_backward(pooling, b.grad(), b.saved(0))); });
@@ -161,15 +169,15 @@ std::pair<Tensor, Tensor> max_pool(const PoolOp& op, const Tensor& input, IntLis
 
 Tensor avg_pool(const PoolOp& op, const Tensor& input, IntList kernel_size, IntList stride,
                 PoolPadding padding, bool ceil_mode, bool count_include_pad,
-                std::optional<int64_t> divisor_override) {
+                std::optional<int64_t> divisor_override, IntList dilation) {
   if (has_op_mode()) {
     return call_in_mode(op, avg_pool, op, input, kernel_size, stride, padding, ceil_mode,
-                        count_include_pad, divisor_override);
+                        count_include_pad, divisor_override, dilation);
   }
   if (op.rank == 2 && input.dim() < 3)
     check_input({op.name, "", 2, ErrorKind::Index}, input, false);
   Pooling pooling =
-      windowed(op, PoolMethod::Average, input, kernel_size, stride, padding, {1}, ceil_mode);
+      windowed(op, PoolMethod::Average, input, kernel_size, stride, padding, dilation, ceil_mode);
   if (divisor_override == 0) op.refuse("expected a divisor_override other than 0");
   pooling.params.count_include_pad = count_include_pad;
   pooling.params.divisor_override = divisor_override.value_or(0);
@@ -240,9 +248,9 @@ std::pair<Tensor, Tensor> max_pool1d_with_indices(const Tensor& input, IntList k
 }
 Tensor avg_pool1d(const Tensor& input, IntList kernel_size, IntList stride, PoolPadding padding,
                   bool ceil_mode, bool count_include_pad,
-                  std::optional<std::int64_t> divisor_override) {
+                  std::optional<std::int64_t> divisor_override, IntList dilation) {
   return avg_pool(kAvgPool1d, input, kernel_size, stride, padding, ceil_mode, count_include_pad,
-                  divisor_override);
+                  divisor_override, dilation);
 }
 Tensor adaptive_avg_pool1d(const Tensor& input, IntList output_size) {
   return adaptive_pool(kAdaptiveAvgPool1d, PoolMethod::Average, input, output_size, false).first;
@@ -267,9 +275,9 @@ std::pair<Tensor, Tensor> max_pool2d_with_indices(const Tensor& input, IntList k
 }
 Tensor avg_pool2d(const Tensor& input, IntList kernel_size, IntList stride, PoolPadding padding,
                   bool ceil_mode, bool count_include_pad,
-                  std::optional<std::int64_t> divisor_override) {
+                  std::optional<std::int64_t> divisor_override, IntList dilation) {
   return avg_pool(kAvgPool2d, input, kernel_size, stride, padding, ceil_mode, count_include_pad,
-                  divisor_override);
+                  divisor_override, dilation);
 }
 Tensor adaptive_avg_pool2d(const Tensor& input, IntList output_size) {
   return adaptive_pool(kAdaptiveAvgPool2d, PoolMethod::Average, input, output_size, false).first;
@@ -294,9 +302,9 @@ std::pair<Tensor, Tensor> max_pool3d_with_indices(const Tensor& input, IntList k
 }
 Tensor avg_pool3d(const Tensor& input, IntList kernel_size, IntList stride, PoolPadding padding,
                   bool ceil_mode, bool count_include_pad,
-                  std::optional<std::int64_t> divisor_override) {
+                  std::optional<std::int64_t> divisor_override, IntList dilation) {
   return avg_pool(kAvgPool3d, input, kernel_size, stride, padding, ceil_mode, count_include_pad,
-                  divisor_override);
+                  divisor_override, dilation);
 }
 Tensor adaptive_avg_pool3d(const Tensor& input, IntList output_size) {
   return adaptive_pool(kAdaptiveAvgPool3d, PoolMethod::Average, input, output_size, false).first;

@@ -54,9 +54,10 @@ std::pair<Tensor, Tensor> max_pool1d_with_indices(const Tensor& input, IntList k
                                                   IntList dilation = {1}, bool ceil_mode = false);
 Tensor avg_pool1d(const Tensor& input, IntList kernel_size, IntList stride = {},
                   PoolPadding padding = {0}, bool ceil_mode = false, bool count_include_pad = true,
-                  std::optional<std::int64_t> divisor_override = {});
+                  std::optional<std::int64_t> divisor_override = {}, IntList dilation = {1});
 Tensor lp_pool1d(const Tensor& input, double norm_type, IntList kernel_size, IntList stride = {},
-                 bool ceil_mode = false, PoolPadding padding = {0}, bool absolute = false);
+                 bool ceil_mode = false, PoolPadding padding = {0}, bool absolute = false,
+                 IntList dilation = {1});
 Tensor max_unpool1d(const Tensor& input, const Tensor& indices, IntList kernel_size,
                     IntList stride = {}, PoolPadding padding = {0}, IntList output_size = {});
 Tensor adaptive_avg_pool1d(const Tensor& input, IntList output_size);
@@ -71,9 +72,10 @@ std::pair<Tensor, Tensor> max_pool2d_with_indices(const Tensor& input, IntList k
                                                   IntList dilation = {1}, bool ceil_mode = false);
 Tensor avg_pool2d(const Tensor& input, IntList kernel_size, IntList stride = {},
                   PoolPadding padding = {0}, bool ceil_mode = false, bool count_include_pad = true,
-                  std::optional<std::int64_t> divisor_override = {});
+                  std::optional<std::int64_t> divisor_override = {}, IntList dilation = {1});
 Tensor lp_pool2d(const Tensor& input, double norm_type, IntList kernel_size, IntList stride = {},
-                 bool ceil_mode = false, PoolPadding padding = {0}, bool absolute = false);
+                 bool ceil_mode = false, PoolPadding padding = {0}, bool absolute = false,
+                 IntList dilation = {1});
 Tensor max_unpool2d(const Tensor& input, const Tensor& indices, IntList kernel_size,
                     IntList stride = {}, PoolPadding padding = {0}, IntList output_size = {});
 Tensor adaptive_avg_pool2d(const Tensor& input, IntList output_size);
@@ -88,9 +90,10 @@ std::pair<Tensor, Tensor> max_pool3d_with_indices(const Tensor& input, IntList k
                                                   IntList dilation = {1}, bool ceil_mode = false);
 Tensor avg_pool3d(const Tensor& input, IntList kernel_size, IntList stride = {},
                   PoolPadding padding = {0}, bool ceil_mode = false, bool count_include_pad = true,
-                  std::optional<std::int64_t> divisor_override = {});
+                  std::optional<std::int64_t> divisor_override = {}, IntList dilation = {1});
 Tensor lp_pool3d(const Tensor& input, double norm_type, IntList kernel_size, IntList stride = {},
-                 bool ceil_mode = false, PoolPadding padding = {0}, bool absolute = false);
+                 bool ceil_mode = false, PoolPadding padding = {0}, bool absolute = false,
+                 IntList dilation = {1});
 Tensor max_unpool3d(const Tensor& input, const Tensor& indices, IntList kernel_size,
                     IntList stride = {}, PoolPadding padding = {0}, IntList output_size = {});
 Tensor adaptive_avg_pool3d(const Tensor& input, IntList output_size);
@@ -103,5 +106,17 @@ Tensor global_avg_pool(const Tensor& input);
 Tensor global_max_pool(const Tensor& input);
 // The true p-norm.
 Tensor global_lp_pool(const Tensor& input, double p = 2);
+
+// Max pooling to `output_size` over windows at uneven steps, with its indices. `shifts`, of shape
+// (N, C, spatial rank) and in [0, 1), places each plane's windows, and is drawn if it is not given.
+// In 2-d it has the width's shift first, as in PyTorch.
+std::pair<Tensor, Tensor> fractional_max_pool2d(const Tensor& input, IntList kernel_size,
+                                                IntList output_size, const Tensor& shifts = {});
+std::pair<Tensor, Tensor> fractional_max_pool3d(const Tensor& input, IntList kernel_size,
+                                                IntList output_size, const Tensor& shifts = {});
+
+// input / (k + alpha * mean(input^2))^beta, with the mean over `size` neighbouring channels.
+Tensor local_response_norm(const Tensor& input, std::int64_t size, double alpha = 1e-4,
+                           double beta = 0.75, double k = 1);
 
 }  // namespace steppe
