@@ -201,13 +201,25 @@ def pytorch_distributions():
         D.Bernoulli,
         D.Categorical,
         D.OneHotCategorical,
+        D.Geometric,
+        D.ContinuousBernoulli,
         functools.partial(D.Binomial, 3),
+        functools.partial(D.NegativeBinomial, 3),
+        functools.partial(D.Multinomial, 3),
+        functools.partial(D.RelaxedBernoulli, b[0]),
+        functools.partial(D.RelaxedOneHotCategorical, b[0]),
     ):
         yield from (family(probs=a), family(logits=a))
     for family in (D.Beta, D.Cauchy, D.Gamma, D.Laplace, D.LogNormal, D.Normal, D.Uniform):
         yield family(a, b)
     for family in (D.Dirichlet, D.Exponential, D.HalfCauchy, D.HalfNormal, D.Poisson):
         yield family(b)
+    for family in (D.FisherSnedecor, D.Gumbel, D.Pareto, D.VonMises, D.Weibull, D.LogisticNormal):
+        yield family(a, b)
+    yield from (D.InverseGamma(b, a), D.Kumaraswamy(b, b), D.Chi2(b), D.LKJCholesky(3, b))
+    yield D.Wishart(4.0, b.diag())
+    yield D.LowRankMultivariateNormal(a, b.diag(), b)
+    yield D.MixtureSameFamily(D.Categorical(a), D.Normal(a, b))
     yield D.Independent(D.Normal(a, b), 1)
     yield D.MultivariateNormal(a, precision_matrix=b.diag())
     affine = D.AffineTransform(a, b, event_dim=1)

@@ -90,6 +90,9 @@ class ScalarFamily(Distribution):
         shape = (*sample_shape, *self._batch_shape)
         return steppe.randn(shape, dtype=model.dtype, device=model.device)
 
+    def _standard_exponential(self, sample_shape: Sequence[int], model: Tensor) -> Tensor:
+        return self._blank(sample_shape, model).exponential_()
+
     def _standard_uniform(self, sample_shape: Sequence[int], model: Tensor) -> Tensor:
         shape = (*sample_shape, *self._batch_shape)
         return steppe.rand(shape, dtype=model.dtype, device=model.device)
@@ -106,6 +109,10 @@ class TrialFamily(ScalarFamily):
             raise ValueError(f"{type(self).__name__}: expected exactly one of probs and logits")
         self._is_logits = probs is None
         return logits if probs is None else probs
+
+    def _keep(self, chance: Tensor) -> None:
+        setattr(self, "logits" if self._is_logits else "probs", chance)
+        self._batch_shape = chance.shape
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Any:
         """The same distribution over a larger batch, with no parameter copied."""

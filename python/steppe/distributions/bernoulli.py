@@ -9,12 +9,13 @@ from steppe import Tensor
 from steppe.distributions import constraints
 from steppe.distributions._expectations import entropy_terms
 from steppe.distributions._scalar import TrialFamily, density
+from steppe.distributions.exp_family import ExponentialFamily
 
 _BERNOULLI = density("Bernoulli")
 _BERNOULLI_OF_LOGITS = density("BernoulliOfLogits")
 
 
-class Bernoulli(TrialFamily):
+class Bernoulli(TrialFamily, ExponentialFamily):
     """1 with the chance that `probs` or `logits` gives, and otherwise 0."""
 
     arg_constraints: ClassVar[Any] = {
@@ -22,6 +23,7 @@ class Bernoulli(TrialFamily):
         "logits": constraints.real,
     }
     support = constraints.boolean
+    _mean_carrier_measure = 0
 
     def __init__(
         self,
@@ -68,3 +70,10 @@ class Bernoulli(TrialFamily):
     def enumerate_support(self, expand: bool = True) -> Tensor:
         """Every possible value, along a new first dimension."""
         return self._count_up_to(1, expand)
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (self.logits,)
+
+    def _log_normalizer(self, *natural: Tensor) -> Tensor:
+        return steppe.logaddexp(natural[0], steppe.zeros_like(natural[0]))

@@ -8,11 +8,12 @@ from steppe import Tensor
 from steppe.distributions import constraints
 from steppe.distributions._scalar import ScalarFamily, density
 from steppe.distributions.dirichlet import Dirichlet
+from steppe.distributions.exp_family import ExponentialFamily
 
 _BETA = density("Beta")
 
 
-class Beta(ScalarFamily):
+class Beta(ScalarFamily, ExponentialFamily):
     """The beta distribution. `concentration1` draws it towards 1, and `concentration0` to 0."""
 
     arg_constraints: ClassVar[Any] = {
@@ -69,3 +70,11 @@ class Beta(ScalarFamily):
     def _dirichlet(self) -> Dirichlet:
         both = steppe.stack([self.concentration1, self.concentration0], -1)
         return Dirichlet(both, validate_args=False)
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return self.concentration1, self.concentration0
+
+    def _log_normalizer(self, *natural: Tensor) -> Tensor:
+        a, b = natural
+        return a.lgamma() + b.lgamma() - (a + b).lgamma()

@@ -36,8 +36,7 @@ class Binomial(TrialFamily):
         self.total_count, chance = self._density_parameters(
             kind, self._validate_args, total_count, given
         )
-        setattr(self, "logits" if self._is_logits else "probs", chance)
-        self._batch_shape = chance.shape
+        self._keep(chance)
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The logarithm of the mass at `value`."""

@@ -71,6 +71,16 @@ def _with_common_kinds() -> ConstraintRegistry:
         base = registry(constraint.base_constraint)
         return transforms.IndependentTransform(base, constraint.reinterpreted_batch_ndims)
 
+    def _to_runs(constraint: Any) -> Transform:
+        parts = map(registry, constraint.cseq)
+        return transforms.CatTransform(parts, constraint.dim, constraint.lengths)
+
+    def _to_stack(constraint: Any) -> Transform:
+        return transforms.StackTransform(map(registry, constraint.cseq), constraint.dim)
+
+    registry.register(constraints.cat, _to_runs)
+    registry.register(constraints.stack, _to_stack)
+    registry.register(constraints.corr_cholesky, lambda _: transforms.CorrCholeskyTransform())
     registry.register(constraints.real, lambda _: transforms.identity_transform)
     registry.register(constraints.greater_than, _to_above)
     registry.register(constraints.greater_than_eq, _to_above)
@@ -88,4 +98,7 @@ transform_to.register(constraints.simplex, lambda _: transforms.SoftmaxTransform
 transform_to.register(constraints.lower_cholesky, lambda _: transforms.LowerCholeskyTransform())
 transform_to.register(
     constraints.positive_definite, lambda _: transforms.PositiveDefiniteTransform()
+)
+transform_to.register(
+    constraints.positive_semidefinite, lambda _: transforms.PositiveDefiniteTransform()
 )

@@ -6,6 +6,41 @@ from typing import Any
 import steppe
 from steppe import Tensor
 
+__all__ = [
+    "Constraint",
+    "MixtureSameFamilyConstraint",
+    "boolean",
+    "cat",
+    "corr_cholesky",
+    "dependent",
+    "dependent_property",
+    "greater_than",
+    "greater_than_eq",
+    "half_open_interval",
+    "independent",
+    "integer_interval",
+    "interval",
+    "is_dependent",
+    "less_than",
+    "lower_cholesky",
+    "lower_triangular",
+    "multinomial",
+    "nonnegative",
+    "nonnegative_integer",
+    "one_hot",
+    "positive",
+    "positive_definite",
+    "positive_integer",
+    "positive_semidefinite",
+    "real",
+    "real_vector",
+    "simplex",
+    "square",
+    "stack",
+    "symmetric",
+    "unit_interval",
+]
+
 _Bound = Tensor | float
 
 # How far rounding may take a sum from 1, or a matrix from its transpose.
@@ -189,6 +224,15 @@ class _IntegerGreaterThan(_BoundedBelow):
         return _is_whole(value) & (value >= self.lower_bound)
 
 
+class _IntegerLessThan(_BoundedAbove):
+    """The whole numbers up to the bound, as in PyTorch."""
+
+    is_discrete = True
+
+    def check(self, value: Tensor) -> Tensor:
+        return _is_whole(value) & (value <= self.upper_bound)
+
+
 class _Simplex(Constraint):
     event_dim = 1
 
@@ -223,6 +267,17 @@ class _LowerCholesky(Constraint):
         return lower_triangular.check(value) & (value.diagonal(0, -2, -1) > 0).all(-1)
 
 
+class _CorrCholesky(Constraint):
+    """The Cholesky factors of correlation matrices, whose rows have length 1."""
+
+    event_dim = 2
+
+    def check(self, value: Tensor) -> Tensor:
+        slack = 10 * value.size(-1) * steppe.finfo(value.dtype).eps
+        has_unit_rows = ((value.detach().norm(dim=-1) - 1).abs() <= slack).all(-1)
+        return lower_cholesky.check(value) & has_unit_rows
+
+
 class _Square(Constraint):
     event_dim = 2
 
@@ -243,6 +298,35 @@ class _PositiveDefinite(_Symmetric):
             return square.check(value)
         factorises: Tensor = steppe.linalg.cholesky_ex(value.detach())[1] == 0
         return symmetric.check(value) & factorises
+
+
+class _PositiveSemidefinite(_Symmetric):
+    """An eigenvalue may be negative by as much as rounding explains."""
+
+    def check(self, value: Tensor) -> Tensor:
+        if value.size(-1) != value.size(-2):
+            return square.check(value)
+        limits, diagonal = steppe.finfo(value.dtype), value.detach().diagonal(0, -2, -1)
+        lift = diagonal.abs() * (4 * value.size(-1) * limits.eps) + limits.tiny
+        return positive_definite.check(value.detach() + steppe.diag_embed(lift))
+
+
+class MixtureSameFamilyConstraint(Constraint):
+    """The values that lie in the set of every component of a mixture."""
+
+    def __init__(self, base_constraint: Constraint) -> None:
+        self.base_constraint = base_constraint
+        self.is_discrete, self.event_dim = base_constraint.is_discrete, base_constraint.event_dim
+
+    def check(self, value: Tensor) -> Tensor:
+        if value.ndim < self.event_dim:
+            raise ValueError(
+                f"check: expected at least {self.event_dim} dimensions, but got {value.ndim}"
+            )
+        return self.base_constraint.check(value.unsqueeze(-1 - self.event_dim)).all(-1)
+
+    def __repr__(self) -> str:
+        return f"MixtureSameFamilyConstraint({self.base_constraint})"
 
 
 class _Cat(Constraint):
@@ -293,6 +377,7 @@ multinomial = _Multinomial
 stack = _Stack
 
 boolean = _Boolean()
+corr_cholesky = _CorrCholesky()
 dependent = _Dependent()
 lower_cholesky = _LowerCholesky()
 lower_triangular = _LowerTriangular()
@@ -302,6 +387,7 @@ one_hot = _OneHot()
 positive = _GreaterThan(0.0)
 positive_definite = _PositiveDefinite()
 positive_integer = _IntegerGreaterThan(1)
+positive_semidefinite = _PositiveSemidefinite()
 real = _Real()
 real_vector = _IndependentConstraint(real, 1)
 simplex = _Simplex()

@@ -8,6 +8,7 @@ from steppe import Tensor
 from steppe.distributions import constraints
 from steppe.distributions._expectations import digamma_rest, lgamma_rest, rounded
 from steppe.distributions.distribution import Distribution
+from steppe.distributions.exp_family import ExponentialFamily
 
 
 def _log_multivariate_beta(concentration: Tensor) -> Tensor:
@@ -24,7 +25,7 @@ def _mean_logs_rest(a: Tensor) -> Tensor:
     return digamma_rest(a) - digamma_rest(a.sum(-1, True))
 
 
-class Dirichlet(Distribution):
+class Dirichlet(ExponentialFamily):
     """Draws points of the simplex along the last dimension of `concentration`."""
 
     arg_constraints: ClassVar[Any] = {
@@ -84,3 +85,10 @@ class Dirichlet(Distribution):
         a = self._compact.double()
         terms = (a / a.sum(-1, True)).log() - (a - 1) * _mean_logs_rest(a)
         return rounded(_log_beta_rest(a) + terms.sum(-1), self._compact).expand(self._batch_shape)
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (self.concentration,)
+
+    def _log_normalizer(self, *natural: Tensor) -> Tensor:
+        return _log_multivariate_beta(natural[0])

@@ -162,6 +162,12 @@ class Distribution:
             )
         return self.__new__(type(self))
 
+    def _expanded(self, new: Any, batch_shape: Sequence[int]) -> Any:
+        """Finishes an `expand` whose parameters are set."""
+        Distribution.__init__(new, batch_shape, self._event_shape, validate_args=False)
+        new._validate_args = self._validate_args
+        return new
+
     def _replaces(self, family: type, name: str) -> bool:
         """Whether a subclass of `family` has an attribute of its own for this name."""
         if type(self) is family:

@@ -7,16 +7,18 @@ import steppe
 from steppe import Tensor
 from steppe.distributions import constraints
 from steppe.distributions._scalar import ScalarFamily, density
+from steppe.distributions.exp_family import ExponentialFamily
 
 _EXPONENTIAL = density("Exponential")
 
 
-class Exponential(ScalarFamily):
+class Exponential(ScalarFamily, ExponentialFamily):
     """The exponential distribution with mean `1 / rate`."""
 
     arg_constraints: ClassVar[Any] = {"rate": constraints.positive}
     support = constraints.nonnegative
     has_rsample = True
+    _mean_carrier_measure = 0
 
     def __init__(self, rate: Tensor | float, validate_args: bool | None = None) -> None:
         if validate_args is not None:
@@ -64,3 +66,10 @@ class Exponential(ScalarFamily):
     def entropy(self) -> Tensor:
         """The entropy, in nats."""
         return 1 - self.rate.log()
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (-self.rate,)
+
+    def _log_normalizer(self, *natural: Tensor) -> Tensor:
+        return -(-natural[0]).log()

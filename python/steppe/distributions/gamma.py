@@ -8,11 +8,12 @@ from steppe import Tensor
 from steppe.distributions import constraints
 from steppe.distributions._expectations import digamma_rest, lgamma_rest, rounded
 from steppe.distributions._scalar import ScalarFamily, density
+from steppe.distributions.exp_family import ExponentialFamily
 
 _GAMMA = density("Gamma")
 
 
-class Gamma(ScalarFamily):
+class Gamma(ScalarFamily, ExponentialFamily):
     """The gamma distribution with shape `concentration` and scale `1 / rate`."""
 
     arg_constraints: ClassVar[Any] = {
@@ -21,6 +22,7 @@ class Gamma(ScalarFamily):
     }
     support = constraints.nonnegative
     has_rsample = True
+    _mean_carrier_measure = 0
 
     def __init__(
         self, concentration: Tensor | float, rate: Tensor | float, validate_args: bool | None = None
@@ -69,3 +71,11 @@ class Gamma(ScalarFamily):
         a = self.concentration.double()
         entropy = lgamma_rest(a) + (1 - a) * digamma_rest(a) + (a / self.rate.double()).log()
         return rounded(entropy, self.concentration, self.rate)
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return self.concentration - 1, -self.rate
+
+    def _log_normalizer(self, *natural: Tensor) -> Tensor:
+        shape = natural[0] + 1
+        return shape.lgamma() - shape * (-natural[1]).log()

@@ -7,18 +7,21 @@ from typing import Any, ClassVar
 import steppe
 from steppe import Tensor
 from steppe.distributions import constraints
-from steppe.distributions._scalar import ScalarFamily, density
+from steppe.distributions._scalar import density
+from steppe.distributions._transformed_family import TransformedFamily, derived
 from steppe.distributions.cauchy import Cauchy
+from steppe.distributions.transforms import AbsTransform, Transform
 
 _HALF_CAUCHY = density("HalfCauchy")
 
 
-class HalfCauchy(ScalarFamily):
+class HalfCauchy(TransformedFamily):
     """The distribution of `abs(x)`, where x is `Cauchy(0, scale)`."""
 
     arg_constraints: ClassVar[Any] = {"scale": constraints.positive}
     support = constraints.nonnegative
     has_rsample = True
+    scale: Tensor = derived(lambda self: self.base_dist.scale)
 
     def __init__(self, scale: Tensor | float, validate_args: bool | None = None) -> None:
         if validate_args is not None:
@@ -30,10 +33,15 @@ class HalfCauchy(ScalarFamily):
         """The logarithm of the density at `value`."""
         return self._fused_log_prob(_HALF_CAUCHY, self._validate_args, value, self.scale)
 
-    @property
+    @derived
     def base_dist(self) -> Cauchy:
         """The distribution that this one is a function of."""
         return Cauchy(0, self.scale, validate_args=False)
+
+    @derived
+    def transforms(self) -> list[Transform]:
+        """What is applied to the draws of `base_dist`."""
+        return [AbsTransform()]
 
     @property
     def mean(self) -> Tensor:

@@ -7,18 +7,21 @@ from typing import Any, ClassVar
 import steppe
 from steppe import Tensor
 from steppe.distributions import constraints
-from steppe.distributions._scalar import ScalarFamily, density
+from steppe.distributions._scalar import density
+from steppe.distributions._transformed_family import TransformedFamily, derived
 from steppe.distributions.normal import Normal
+from steppe.distributions.transforms import AbsTransform, Transform
 
 _HALF_NORMAL = density("HalfNormal")
 
 
-class HalfNormal(ScalarFamily):
+class HalfNormal(TransformedFamily):
     """The distribution of `abs(x)`, where x is `Normal(0, scale)`."""
 
     arg_constraints: ClassVar[Any] = {"scale": constraints.positive}
     support = constraints.nonnegative
     has_rsample = True
+    scale: Tensor = derived(lambda self: self.base_dist.scale)
 
     def __init__(self, scale: Tensor | float, validate_args: bool | None = None) -> None:
         if validate_args is not None:
@@ -30,10 +33,15 @@ class HalfNormal(ScalarFamily):
         """The logarithm of the density at `value`."""
         return self._fused_log_prob(_HALF_NORMAL, self._validate_args, value, self.scale)
 
-    @property
+    @derived
     def base_dist(self) -> Normal:
         """The distribution that this one is a function of."""
         return Normal(0, self.scale, validate_args=False)
+
+    @derived
+    def transforms(self) -> list[Transform]:
+        """What is applied to the draws of `base_dist`."""
+        return [AbsTransform()]
 
     @property
     def mean(self) -> Tensor:

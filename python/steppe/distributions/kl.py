@@ -12,8 +12,15 @@ from steppe.distributions._expectations import above_tangent, divergence_terms, 
 from steppe.distributions.categorical import Categorical
 from steppe.distributions.dirichlet import Dirichlet, _log_beta_rest, _mean_logs_rest
 from steppe.distributions.distribution import Distribution
+from steppe.distributions.exp_family import ExponentialFamily
 from steppe.distributions.independent import Independent
-from steppe.distributions.multivariate_normal import MultivariateNormal, _squared_distance
+from steppe.distributions.lowrank_multivariate_normal import LowRankMultivariateNormal
+from steppe.distributions.multivariate_normal import (
+    MultivariateNormal,
+    _log_determinant,
+    _lower_inverse,
+    _squared_distance,
+)
 from steppe.distributions.one_hot_categorical import OneHotCategorical
 from steppe.distributions.transformed_distribution import TransformedDistribution
 from steppe.distributions.utils import _sum_rightmost
@@ -25,8 +32,8 @@ _RULES: dict[tuple[type, type], _Rule] = {}
 def register_kl(type_p: type, type_q: type) -> Callable[[_Rule], _Rule]:
     """A decorator that sets the rule for KL(p || q), for these classes and their subclasses."""
     for kind in (type_p, type_q):
-        if not isinstance(kind, type) or not issubclass(kind, Distribution):
-            raise TypeError(f"register_kl: expected a class of distribution, but got {kind}")
+        if not isinstance(kind, type):
+            raise TypeError(f"register_kl: expected a class, but got {kind}")
 
     def register(rule: _Rule) -> _Rule:
         _RULES[type_p, type_q] = rule
@@ -92,13 +99,55 @@ def _between_scales(ratio: Tensor) -> Tensor:
     return (excess - ratio.log()).add(excess.square(), alpha=0.5)
 
 
-@register_kl(MultivariateNormal, MultivariateNormal)
-def _multivariate_normals(p: MultivariateNormal, q: MultivariateNormal) -> Tensor:
+def _check_events(p: Distribution, q: Distribution) -> None:
     if p.event_shape != q.event_shape:
         raise ValueError(f"kl_divergence: events of {p.event_shape} and {q.event_shape} differ")
+
+
+@register_kl(MultivariateNormal, MultivariateNormal)
+def _multivariate_normals(p: MultivariateNormal, q: MultivariateNormal) -> Tensor:
+    _check_events(p, q)
     ratio: Tensor = steppe.linalg.solve_triangular(q._factor, p._factor, upper=False)
     spread = ratio.tril(-1).square().sum((-2, -1)) + _squared_distance(q._factor, p.loc - q.loc)
     return 0.5 * spread + _between_scales(ratio.diagonal(0, -2, -1)).sum(-1)
+
+
+_VectorNormal = MultivariateNormal | LowRankMultivariateNormal
+
+
+@register_kl(LowRankMultivariateNormal, LowRankMultivariateNormal)
+@register_kl(LowRankMultivariateNormal, MultivariateNormal)
+@register_kl(MultivariateNormal, LowRankMultivariateNormal)
+def _with_low_rank(p: _VectorNormal, q: _VectorNormal) -> Tensor:
+    """p's covariance is `diag(own) + factor @ factor.mT`, and q's precision is of that form too."""
+    _check_events(p, q)
+    if isinstance(p, MultivariateNormal):
+        own, factor, log_volume = steppe.zeros_like(p.loc), p._factor, _log_determinant(p._factor)
+    else:
+        own, factor, log_volume = p.cov_diag, p._unbroadcasted_cov_factor, p._log_volume()
+
+    def trace_with_square_of(root: Tensor) -> Tensor:
+        return (root.square().sum(-2) * own).sum(-1) + (root @ factor).square().sum((-2, -1))
+
+    if isinstance(q, MultivariateNormal):
+        trace = trace_with_square_of(_lower_inverse(q._factor))
+        distance, q_volume = (
+            _squared_distance(q._factor, p.loc - q.loc),
+            _log_determinant(q._factor),
+        )
+    else:
+        trace = (p.variance / q.cov_diag).sum(-1) - trace_with_square_of(q._relief())
+        distance, q_volume = q._squared_distance(p.loc - q.loc), q._log_volume()
+    return (trace + distance - p.event_shape[0]) / 2 + (q_volume - log_volume)
+
+
+@register_kl(ExponentialFamily, ExponentialFamily)
+def _exponential_families(p: ExponentialFamily, q: ExponentialFamily) -> Tensor:
+    if type(p) is not type(q):
+        names = f"{type(p).__name__} and {type(q).__name__}"
+        raise NotImplementedError(f"kl_divergence: no rule is registered for {names}")
+    natural = q._natural_params
+    return q._log_normalizer(*natural) - p._tangent_at(natural)
 
 
 @register_kl(Independent, Independent)

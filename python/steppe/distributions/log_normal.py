@@ -5,18 +5,22 @@ from typing import Any, ClassVar
 
 from steppe import Tensor
 from steppe.distributions import constraints
-from steppe.distributions._scalar import ScalarFamily, density
+from steppe.distributions._scalar import density
+from steppe.distributions._transformed_family import TransformedFamily, derived
 from steppe.distributions.normal import Normal
+from steppe.distributions.transforms import ExpTransform, Transform
 
 _LOG_NORMAL = density("LogNormal")
 
 
-class LogNormal(ScalarFamily):
+class LogNormal(TransformedFamily):
     """The distribution of `exp(x)`, where x is `Normal(loc, scale)`."""
 
     arg_constraints: ClassVar[Any] = {"loc": constraints.real, "scale": constraints.positive}
     support = constraints.positive
     has_rsample = True
+    loc: Tensor = derived(lambda self: self.base_dist.loc)
+    scale: Tensor = derived(lambda self: self.base_dist.scale)
 
     def __init__(
         self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None
@@ -32,10 +36,20 @@ class LogNormal(ScalarFamily):
         """The logarithm of the density at `value`."""
         return self._fused_log_prob(_LOG_NORMAL, self._validate_args, value, self.loc, self.scale)
 
-    @property
+    @derived
     def base_dist(self) -> Normal:
         """The distribution that this one is a function of."""
         return Normal(self.loc, self.scale, validate_args=False)
+
+    @property
+    def _base(self) -> Normal:
+        base: Normal = self.base_dist
+        return base
+
+    @derived
+    def transforms(self) -> list[Transform]:
+        """What is applied to the draws of `base_dist`."""
+        return [ExpTransform()]
 
     @property
     def mean(self) -> Tensor:
@@ -55,17 +69,17 @@ class LogNormal(ScalarFamily):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws through which gradients reach the parameters."""
-        return self.base_dist.rsample(sample_shape).exp()
+        return self._base.rsample(sample_shape).exp()
 
     def cdf(self, value: Tensor) -> Tensor:
         """The probability of a draw of at most `value`."""
         self._check(value)
-        return self.base_dist.cdf(value.log())
+        return self._base.cdf(value.log())
 
     def icdf(self, value: Tensor) -> Tensor:
         """The inverse of `cdf`."""
-        return self.base_dist.icdf(value).exp()
+        return self._base.icdf(value).exp()
 
     def entropy(self) -> Tensor:
         """The entropy, in nats."""
-        return self.base_dist.entropy() + self.loc
+        return self._base.entropy() + self.loc

@@ -7,17 +7,19 @@ from typing import Any, ClassVar
 from steppe import Tensor
 from steppe.distributions import constraints
 from steppe.distributions._scalar import ScalarFamily, density
+from steppe.distributions.exp_family import ExponentialFamily
 from steppe.special import ndtri
 
 _NORMAL = density("Normal")
 
 
-class Normal(ScalarFamily):
+class Normal(ScalarFamily, ExponentialFamily):
     """The normal distribution with mean `loc` and standard deviation `scale`."""
 
     arg_constraints: ClassVar[Any] = {"loc": constraints.real, "scale": constraints.positive}
     support = constraints.real
     has_rsample = True
+    _mean_carrier_measure = 0
 
     def __init__(
         self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None
@@ -67,3 +69,11 @@ class Normal(ScalarFamily):
     def entropy(self) -> Tensor:
         """The entropy, in nats."""
         return self.scale.log() + 0.5 * math.log(2 * math.pi * math.e)
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return self.loc / self.scale.square(), -0.5 / self.scale.square()
+
+    def _log_normalizer(self, *natural: Tensor) -> Tensor:
+        first, second = natural
+        return first.square() / (-4 * second) + (-math.pi / second).log() / 2

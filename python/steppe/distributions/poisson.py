@@ -9,11 +9,12 @@ from steppe import Tensor
 from steppe.distributions import constraints
 from steppe.distributions._expectations import entropy_terms
 from steppe.distributions._scalar import ScalarFamily, density, fused_log_prob
+from steppe.distributions.exp_family import ExponentialFamily
 
 _POISSON = density("Poisson")
 
 
-class Poisson(ScalarFamily):
+class Poisson(ScalarFamily, ExponentialFamily):
     """The Poisson distribution with mean `rate`."""
 
     arg_constraints: ClassVar[Any] = {"rate": constraints.nonnegative}
@@ -59,3 +60,10 @@ class Poisson(ScalarFamily):
         series = t * (1 / 12 + t * (1 / 24 + t * (19 / 360 + t * 9 / 80)))
         far = 0.5 * (2 * math.pi * math.e / t).log() - series
         return steppe.where(rate < 200, summed, far).to(self.rate.dtype)
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (self.rate.log(),)
+
+    def _log_normalizer(self, *natural: Tensor) -> Tensor:
+        return natural[0].exp()

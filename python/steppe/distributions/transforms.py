@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import steppe
 from steppe import Size, Tensor
 from steppe.distributions import constraints
+from steppe.distributions._piecewise_transforms import CatTransform, StackTransform
 from steppe.distributions._transform_base import (
     ComposeTransform,
     IndependentTransform,
@@ -16,13 +17,25 @@ from steppe.distributions._transform_base import (
     _widened,
     identity_transform,
 )
+from steppe.distributions._transform_base import _InverseTransform as _InverseTransform
 from steppe.distributions.constraints import Constraint
-from steppe.distributions.utils import _broadcast_shapes, _sum_rightmost, broadcast_all
+from steppe.distributions.distribution import Distribution
+from steppe.distributions.utils import (
+    _broadcast_shapes,
+    _sum_rightmost,
+    _triangle_size,
+    broadcast_all,
+    tril_matrix_to_vec,
+    vec_to_tril_matrix,
+)
 
 __all__ = [
     "AbsTransform",
     "AffineTransform",
+    "CatTransform",
     "ComposeTransform",
+    "CorrCholeskyTransform",
+    "CumulativeDistributionTransform",
     "ExpTransform",
     "IndependentTransform",
     "LowerCholeskyTransform",
@@ -32,6 +45,7 @@ __all__ = [
     "SigmoidTransform",
     "SoftmaxTransform",
     "SoftplusTransform",
+    "StackTransform",
     "StickBreakingTransform",
     "TanhTransform",
     "Transform",
@@ -282,3 +296,72 @@ class PositiveDefiniteTransform(LowerCholeskyTransform):
 
     def _inverse(self, y: Tensor) -> Tensor:
         return super()._inverse(steppe.linalg.cholesky(y))
+
+
+class CorrCholeskyTransform(_ComparedByValue):
+    """From n (n - 1) / 2 numbers to the Cholesky factor of a correlation matrix of size n.
+
+    Along each row, the tanh of a number is the signed share that it takes of the length left.
+    """
+
+    bijective = True
+    domain = constraints.real_vector
+    codomain = constraints.corr_cholesky
+
+    def _log_lengths(self, lower: Tensor) -> tuple[Tensor, Tensor]:
+        """The logarithms of the share that each element leaves, and of the length left for it."""
+        shares = (lower + math.log(2) - _softplus(2 * lower)).tril(-1)
+        return shares, steppe.nn.functional.pad(shares.cumsum(-1)[..., :-1], (1, 0))
+
+    def _call(self, x: Tensor) -> Tensor:
+        lower = vec_to_tril_matrix(x, -1)
+        identity = steppe.eye(lower.size(-1), dtype=x.dtype, device=x.device)
+        lengths = self._log_lengths(lower)[1].exp().clamp(min=steppe.finfo(x.dtype).tiny)
+        return (lower.tanh() + identity) * lengths
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        after = steppe.nn.functional.pad(y[..., 1:].square().flip(-1).cumsum(-1).flip(-1), (0, 1))
+        return (tril_matrix_to_vec(y, -1) * tril_matrix_to_vec(after, -1).rsqrt()).asinh()
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        shares, lengths = self._log_lengths(vec_to_tril_matrix(x, -1))
+        return lengths.tril(-1).add(shares, alpha=2).sum((-2, -1))
+
+    def forward_shape(self, shape: Sequence[int]) -> Size:
+        _check_rank("CorrCholeskyTransform", shape, 1)
+        size = _triangle_size(shape[-1], -1)
+        return Size((*shape[:-1], size, size))
+
+    def inverse_shape(self, shape: Sequence[int]) -> Size:
+        if len(shape) < 2 or shape[-1] != shape[-2]:
+            raise ValueError(f"CorrCholeskyTransform: expected squares, but got {tuple(shape)}")
+        return Size((*shape[:-2], shape[-1] * (shape[-1] - 1) // 2))
+
+
+class CumulativeDistributionTransform(Transform):
+    """y = distribution.cdf(x), which makes that distribution's draws uniform."""
+
+    bijective = True
+    codomain = constraints.unit_interval
+
+    def __init__(self, distribution: Distribution, cache_size: int = 0) -> None:
+        super().__init__(cache_size)
+        self.distribution = distribution
+
+    @property
+    def domain(self) -> Constraint:  # type: ignore[override]
+        support: Constraint = self.distribution.support
+        return support
+
+    @property
+    def sign(self) -> int:
+        return 1
+
+    def _call(self, x: Tensor) -> Tensor:
+        return self.distribution.cdf(x)
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return self.distribution.icdf(y)
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.distribution.log_prob(x)

@@ -1,5 +1,6 @@
 """Helpers for writing distributions."""
 
+import math
 from collections.abc import Callable, Sequence
 from numbers import Number
 from typing import Any, Generic, TypeVar, overload
@@ -98,3 +99,41 @@ def probs_to_logits(probs: Tensor, is_binary: bool = False) -> Tensor:
     """Log odds or log probabilities, kept finite by `clamp_probs`."""
     inside = clamp_probs(probs)
     return inside.log() - (-inside).log1p() if is_binary else inside.log()
+
+
+def _lower_mask(size: int, diag: int, device: steppe.device) -> Tensor:
+    return steppe.ones(size, size, dtype=steppe.bool, device=device).tril(diag)
+
+
+def _triangle_count(size: int, diag: int) -> int:
+    """The elements of a square matrix up to the diagonal `diag`."""
+    side = size + diag if diag < 0 else size - diag - 1
+    corner = side * (side + 1) // 2
+    return corner if diag < 0 else size * size - corner
+
+
+def tril_matrix_to_vec(mat: Tensor, diag: int = 0) -> Tensor:
+    """The elements up to the diagonal `diag`, row by row."""
+    size = mat.size(-1)
+    if not -size <= diag < size:
+        raise ValueError(f"tril_matrix_to_vec: a matrix of size {size} has no diagonal {diag}")
+    # Unlike indexing with the mask, sorting it reads no values on the host.
+    order = (~_lower_mask(size, diag, mat.device)).flatten().sort(stable=True)[1]
+    return mat.flatten(-2).index_select(-1, order[: _triangle_count(size, diag)])
+
+
+def _triangle_size(count: int, diag: int) -> int:
+    size = max(-diag, diag + 1, math.isqrt(count))
+    while _triangle_count(size, diag) < count:
+        size += 1
+    if _triangle_count(size, diag) != count:
+        raise ValueError(f"{count} elements do not fill a triangle up to the diagonal {diag}")
+    return size
+
+
+def vec_to_tril_matrix(vec: Tensor, diag: int = 0) -> Tensor:
+    """The inverse of `tril_matrix_to_vec`, with zeros above the diagonal `diag`."""
+    size = _triangle_size(vec.size(-1), diag)
+    mask = _lower_mask(size, diag, vec.device).flatten()
+    after_zero: Tensor = steppe.nn.functional.pad(vec, (1, 0))
+    return after_zero.index_select(-1, mask.cumsum(0) * mask).unflatten(-1, (size, size))

@@ -7,18 +7,18 @@ from collections.abc import Callable
 from typing import Any
 
 from steppe import distributions as D
+from steppe.distributions._scalar import TrialFamily
 
 State = dict[str, Any]
 
 # Families, a member of ours, and how it follows from PyTorch's members.
 _MEMBERS: list[tuple[type | tuple[type, ...], str, Callable[[State], Any]]] = [
-    ((D.Bernoulli, D.Binomial), "_is_logits", lambda s: s["_param"] is s.get("logits")),
+    (D.Geometric, "_is_logits", lambda s: "probs" not in s),
+    (TrialFamily, "_is_logits", lambda s: s["_param"] is s.get("logits")),
     (D.Categorical, "_from_logits", lambda s: s["_param"] is s.get("logits")),
     (D.Beta, "concentration1", lambda s: s["_dirichlet"].concentration[..., 0]),
     (D.Beta, "concentration0", lambda s: s["_dirichlet"].concentration[..., 1]),
     (D.Dirichlet, "_compact", lambda s: s["concentration"]),
-    (D.LogNormal, "loc", lambda s: s["base_dist"].loc),
-    ((D.LogNormal, D.HalfNormal, D.HalfCauchy), "scale", lambda s: s["base_dist"].scale),
     (D.Independent, "has_rsample", lambda s: s["base_dist"].has_rsample),
     (D.MultivariateNormal, "_factor", lambda s: s["_unbroadcasted_scale_tril"]),
 ]
@@ -38,6 +38,10 @@ def complete(target: Any) -> None:
     for families, name, make in _MEMBERS:
         if isinstance(target, families) and name not in state:
             state[name] = make(state)
+    if isinstance(target, D.Gumbel):
+        # PyTorch pickles an inverse transform without what it inverts. Ours are derived anew.
+        state.pop("transforms", None)
+        state.pop("base_dist", None)
     if isinstance(target, D.Transform) and "_inv" in state:
         del state["_inv"]
         for kind, names in _ARGUMENTS.items():

@@ -9,7 +9,8 @@ using enum Range;
 
 constexpr DensityInfo::Operand kLoc{"loc", Real}, kScale{"scale", Positive};
 constexpr DensityInfo::Operand kProbs{"probs", Unit}, kLogits{"logits", Real};
-constexpr DensityInfo::Operand kTotal{"total_count", Count};
+constexpr DensityInfo::Operand kTotal{"total_count", Count}, kFailures{"total_count", NotNegative};
+constexpr DensityInfo::Operand kConcentration{"concentration", Positive};
 
 constexpr DensityInfo kNormal{"Normal", 3, {{"value", Real}, kLoc, kScale}};
 constexpr DensityInfo kLogNormal{"LogNormal", 3, {{"value", Positive}, kLoc, kScale}};
@@ -30,6 +31,30 @@ constexpr DensityInfo kBernoulliOfLogits{"Bernoulli", 2, {{"value", Boolean}, kL
 constexpr DensityInfo kBinomial{"Binomial", 3, {{"value", Trials}, kTotal, kProbs}};
 constexpr DensityInfo kBinomialOfLogits{"Binomial", 3, {{"value", Trials}, kTotal, kLogits}};
 constexpr DensityInfo kPoisson{"Poisson", 2, {{"value", Count}, {"rate", NotNegative}}};
+constexpr DensityInfo kGumbel{"Gumbel", 3, {{"value", Real}, kLoc, kScale}};
+constexpr DensityInfo kWeibull{"Weibull", 3, {{"value", Positive}, kScale, kConcentration}};
+constexpr DensityInfo kPareto{"Pareto", 3, {{"value", FromScale}, kScale, {"alpha", Positive}}};
+constexpr DensityInfo kGeneralizedPareto{
+    "GeneralizedPareto", 4, {{"value", FromLoc}, kLoc, kScale, {"concentration", Real}}};
+constexpr DensityInfo kInverseGamma{
+    "InverseGamma", 3, {{"value", Positive}, kConcentration, {"rate", Positive}}};
+constexpr DensityInfo kFisherSnedecor{
+    "FisherSnedecor", 3, {{"value", Positive}, {"df1", Positive}, {"df2", Positive}}};
+constexpr DensityInfo kKumaraswamy{
+    "Kumaraswamy",
+    3,
+    {{"value", Unit}, {"concentration1", Positive}, {"concentration0", Positive}}};
+constexpr DensityInfo kVonMises{"VonMises", 3, {{"value", Real}, kLoc, kConcentration}};
+constexpr DensityInfo kContinuousBernoulliOfLogits{
+    "ContinuousBernoulli", 2, {{"value", Unit}, kLogits}};
+constexpr DensityInfo kLogitRelaxedBernoulliOfLogits{
+    "LogitRelaxedBernoulli", 3, {{"value", Real}, {"temperature", Positive}, kLogits}};
+constexpr DensityInfo kGeometric{"Geometric", 2, {{"value", Count}, {"probs", AboveZeroToOne}}};
+constexpr DensityInfo kGeometricOfLogits{"Geometric", 2, {{"value", Count}, kLogits}};
+constexpr DensityInfo kNegativeBinomial{
+    "NegativeBinomial", 3, {{"value", Count}, kFailures, {"probs", ZeroToBelowOne}}};
+constexpr DensityInfo kNegativeBinomialOfLogits{
+    "NegativeBinomial", 3, {{"value", Count}, kFailures, kLogits}};
 
 constexpr DensityInfo kInfos[] = {
 #define STEPPE_INFO(name) k##name,

@@ -7,6 +7,7 @@
 #include "bindings/runtime/binder.h"
 #include "steppe/backend/math/density_list.h"
 #include "steppe/dispatch/allocate.h"
+#include "steppe/ops/density/density_slopes.h"
 #include "steppe/ops/density/divergence.h"
 
 namespace steppe::python {
@@ -80,6 +81,8 @@ STEPPE_BINDINGS(bind) {
   bind.root().def("_lgamma_rest", &detail::lgamma_rest);
   bind.root().def("_digamma_rest", &detail::digamma_rest);
   bind.root().def("_divergence_terms", &detail::divergence_terms);
+  bind.root().def("_circular_variance", &detail::circular_variance);
+  bind.root().def("_tilted_mean", &detail::tilted_mean);
   bind_families<1, 2>(bind.root());
   bind_families<1>(bind.root());
   bind_families<1, 2, 3>(bind.root());

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "steppe/backend/math/density_forms.h"
 #include "steppe/backend/math/density_list.h"
-#include "steppe/backend/math/density_terms.h"
+#include "steppe/backend/math/tail_densities.h"
+#include "steppe/backend/math/trial_densities.h"
 
 // Each family's log density and its slopes, once for all devices. A family's members are its
 // operands. `log_prob` is given the terms that `Parts` lists. `slope(k, ...)` is the derivative
@@ -10,48 +12,6 @@
 // Slopes also run over tensors, which gives higher derivatives. So they never combine two
 // constants, and a `select` keeps infinities out of the side that it drops.
 namespace steppe::detail::math {
-
-template <int... kOperands>
-inline constexpr unsigned kFor = ((1U << kOperands) | ...);
-
-// log(1 + z^2), without overflow.
-template <class V>
-STEPPE_FORMULA_INLINE V log1p_of_square(V z) {
-  const auto is_far = abs(z) > V(1e18);
-  const V logarithm = log1p(abs(z) * select(is_far, V(1), abs(z)));
-  return select(is_far, logarithm + logarithm, logarithm);
-}
-
-// z / (1 + z^2), without overflow.
-template <class V>
-STEPPE_FORMULA_INLINE V damped(V z) {
-  const auto is_far = abs(z) > V(1e18);
-  return select(is_far, V(1), z) / select(is_far, z, fma(select(is_far, V(0), z), z, V(1)));
-}
-
-// The terms of a density grow as size log(size), and nearly cancel around its mode. Where that
-// costs digits, this takes the dearer `careful` form instead.
-template <class V, class Careful>
-STEPPE_FORMULA_INLINE V refined(V direct, V size, Careful careful) {
-  const auto cancels = (size >= V(kIsSingle<V> ? 64 : 1024)) & (abs(direct) < size);
-  if (!any(cancels)) return direct;
-  const V better = careful();
-  return select(cancels & isfinite(better), better, direct);
-}
-
-// log(choose(a + b, a) p^a q^b), where p + q = 1, as a ratio of Poisson probabilities.
-template <class V>
-STEPPE_FORMULA_CALLED V log_binomial(V a, V b, V p, V q, V log_p, V log_q) {
-  const V log_total = log(a + b), excess = fma(b, p, -a * q);
-  return log_poisson(a, excess, log_total + log_p) + log_poisson(b, -excess, log_total + log_q) -
-         log_poisson(a + b, V(0), log_total);
-}
-
-// log(k + excess) - psi(k) for a large k, or NaN if the two are too far apart to cancel.
-template <class V>
-STEPPE_FORMULA_CALLED V log_less_psi(V k, V excess) {
-  return select(abs(excess) < k * V(0.5), log1p(excess / k) - psi_rest(k), V(NAN));
-}
 
 template <class V>
 struct Normal {
@@ -247,128 +207,98 @@ struct Beta {
   }
 };
 
-// The logarithms of the probabilities p of a success and q of a failure.
 template <class V>
-struct Chance {
-  STEPPE_FORMULA_INLINE static Chance of_logits(V logits, V log_likelier) {
-    return {log_likelier + select(logits < V(0), logits, V(0)),
-            log_likelier - select(logits < V(0), V(0), logits)};
-  }
-  STEPPE_FORMULA_INLINE V log_prob(V successes, V failures) const {
-    return weighted(successes, log_p) + weighted(failures, log_q);
-  }
-
-  V log_p, log_q;
-};
-
-// Where the clamp holds a probability, nothing depends on it.
-template <class V>
-STEPPE_FORMULA_INLINE V slope_along_probs(V successes, V total, V probs, V least) {
-  const auto is_held = (probs <= least) | (V(1) - probs <= least);
-  const V p = select(is_held, V(0.5), probs);
-  return select(is_held, V(0), fma(-total, p, successes) / (p * (V(1) - p)));
-}
-
-template <class V>
-STEPPE_FORMULA_INLINE V slope_along_logits(V successes, V failures, V logits) {
-  return successes * logistic(-logits) - failures * logistic(logits);
-}
-
-template <class V>
-struct Bernoulli {
-  V x, probs;
-  using Parts = Terms<Term<LogOfChance, 1>, Term<LogOfMiss, 1>>;
-  using SlopeParts = Terms<Term<LogOfChance, 1, 1, kFor<0>>, Term<LogOfMiss, 1, 1, kFor<0>>>;
-
-  STEPPE_FORMULA_INLINE V log_prob(V log_p, V log_q) const {
-    return Chance<V>{log_p, log_q}.log_prob(x, V(1) - x);
-  }
-  STEPPE_FORMULA_INLINE V slope(int k, V log_p, V log_q) const {
-    return k == 0 ? log_p - log_q : slope_along_probs(x, V(1), probs, epsilon_of(probs));
-  }
-};
-
-template <class V>
-struct BernoulliOfLogits {
-  V x, logits;
-  using Parts = Terms<Term<LogOfLikelier, 1>>;
-  using SlopeParts = Terms<>;
-
-  STEPPE_FORMULA_INLINE V log_prob(V log_likelier) const {
-    return Chance<V>::of_logits(logits, log_likelier).log_prob(x, V(1) - x);
-  }
-  STEPPE_FORMULA_INLINE V slope(int k) const {
-    return k == 0 ? logits : slope_along_logits(x, V(1) - x, logits);
-  }
-};
-
-// With no successes or no failures, nothing cancels.
-template <class V>
-STEPPE_FORMULA_INLINE V size_of_trials(V x, V total) {
-  return select((x > V(0)) & (x < total), total, V(0));
-}
-
-template <class V>
-struct Binomial {
-  V x, total, probs;
-  using Parts =
-      Terms<Term<LogOfChanceInTrials, 2, 1>, Term<LogOfMissInTrials, 2, 1>, Term<LogChoose, 1, 0>>;
+struct InverseGamma {
+  V x, shape, rate;
+  using Parts = Terms<Term<Log, 0>, Term<LogGamma, 1>, Term<Log, 2>>;
   using SlopeParts =
-      Terms<Term<LogOfChanceInTrials, 2, 1, kFor<0>>, Term<LogOfMissInTrials, 2, 1, kFor<0, 1>>,
-            Term<FactorialSlope, 0, 0, kFor<0>>, Term<FactorialSlope, 1, 1, kFor<1>>,
-            Term<FactorialSlopeOfGap, 1, 0, kFor<0, 1>>>;
+      Terms<Term<Log, 0, 0, kFor<1>>, Term<Psi, 1, 1, kFor<1>>, Term<Log, 2, 2, kFor<1>>>;
 
-  STEPPE_FORMULA_INLINE V log_prob(V log_p, V log_q, V log_choose) const {
-    const V direct = Chance<V>{log_p, log_q}.log_prob(x, total - x) + log_choose;
-    return refined(direct, size_of_trials(x, total), [=, *this] {
-      const V least = least_chance(probs, total), p = clamp_probs(probs, least);
-      return log_binomial(x, total - x, p, select(p == V(1), least, V(1) - p), log_p, log_q);
+  STEPPE_FORMULA_INLINE V log_prob(V log_x, V log_gamma_of_shape, V log_rate) const {
+    const V direct = fma(shape, log_rate - log_x, -log_gamma_of_shape) - log_x - rate / x;
+    return refined(select(x == V(0), V(-INFINITY), direct), shape, [=, *this] {
+      return log_poisson(shape, excess(), log_rate - log_x) + (log(shape) - log_x);
     });
   }
-  STEPPE_FORMULA_INLINE V slope(int k, V log_p, V log_q, V of_x, V of_total, V of_gap) const {
-    if (k == 2) return slope_along_probs(x, total, probs, least_chance(probs, total));
-    return k == 0 ? log_p - log_q + (of_gap - of_x) : log_q + (of_total - of_gap);
+  STEPPE_FORMULA_INLINE V slope(int k, V log_x, V psi_of_shape, V log_rate) const {
+    if (k != 1) return k == 0 ? (excess() - V(1)) / x : -excess() / rate;
+    return refined_slope(log_rate - log_x - psi_of_shape, shape,
+                         [=, *this] { return log_less_psi(shape, excess()); });
   }
+  STEPPE_FORMULA_INLINE V excess() const { return fma(-shape, x, rate) / x; }
 };
 
+// With the odds x df1 / df2 for p, it is p that has a beta distribution.
 template <class V>
-struct BinomialOfLogits {
-  V x, total, logits;
-  using Parts = Terms<Term<LogOfLikelier, 2>, Term<LogChoose, 1, 0>>;
-  using SlopeParts =
-      Terms<Term<LogOfLikelier, 2, 2, kFor<1>>, Term<FactorialSlope, 0, 0, kFor<0>>,
-            Term<FactorialSlope, 1, 1, kFor<1>>, Term<FactorialSlopeOfGap, 1, 0, kFor<0, 1>>>;
+struct FisherSnedecor {
+  V x, df1, df2;
+  using Parts = Terms<Term<Log, 0>, Term<LogBetaOfHalves, 1, 2>>;
+  using SlopeParts = Terms<Term<PsiOfHalf, 1, 1, kFor<1>>, Term<PsiOfHalf, 2, 2, kFor<2>>,
+                           Term<PsiOfMean, 1, 2, kFor<1, 2>>>;
 
-  STEPPE_FORMULA_INLINE V log_prob(V log_likelier, V log_choose) const {
-    const Chance<V> chance = Chance<V>::of_logits(logits, log_likelier);
-    const V direct = chance.log_prob(x, total - x) + log_choose;
-    return refined(direct, size_of_trials(x, total), [=, *this] {
-      return log_binomial(x, total - x, logistic(logits), logistic(-logits), chance.log_p,
-                          chance.log_q);
+  STEPPE_FORMULA_INLINE V log_prob(V log_x, V log_beta) const {
+    const V a = df1 * V(0.5), b = df2 * V(0.5), odds = x * (df1 / df2);
+    const V log_p = log_of_share(odds), log_q = -log1p(odds);
+    return refined(fma(a, log_p, b * log_q) - log_beta - log_x, a + b, [=] {
+      const V q = V(1) / (odds + V(1));
+      return log_binomial(a, b, odds * q, q, log_p, log_q) + (log(a / (a + b) * b) - log_x);
     });
   }
-  STEPPE_FORMULA_INLINE V slope(int k, V log_likelier, V of_x, V of_total, V of_gap) const {
-    if (k == 2) return slope_along_logits(x, total - x, logits);
-    if (k == 0) return logits + (of_gap - of_x);
-    return Chance<V>::of_logits(logits, log_likelier).log_q + (of_total - of_gap);
+  STEPPE_FORMULA_INLINE V slope(int k, V psi_a, V psi_b, V psi_sum) const {
+    const V odds = x * (df1 / df2), pull = df1 * V(0.5) * ((V(1) - x) / (odds + V(1)));
+    if (k == 0) return (pull - V(1)) / x;
+    const V own = (k == 1 ? df1 : df2) * V(0.5), excess = k == 1 ? -pull : pull;
+    const V direct =
+        k == 1 ? log_of_share(odds) + (psi_sum - psi_a) : psi_sum - psi_b - log1p(odds);
+    const V along_half = refined_slope(direct, own, [=, *this] {
+      return log_less_psi(own, excess) + psi_rest((df1 + df2) * V(0.5));
+    });
+    return (along_half - excess / own) * V(0.5);
+  }
+  // log(odds / (1 + odds)).
+  STEPPE_FORMULA_INLINE static V log_of_share(V odds) {
+    const auto is_small = odds < V(1e-18);
+    return select(is_small, log(odds), -log1p(V(1) / select(is_small, V(1), odds)));
   }
 };
 
 template <class V>
-struct Poisson {
-  V x, rate;
-  using Parts = Terms<Term<LogFactorial, 0>, Term<Log, 1>>;
-  using SlopeParts = Terms<Term<FactorialSlope, 0, 0, kFor<0>>, Term<Log, 1, 1, kFor<0>>>;
+struct Kumaraswamy {
+  V x, a, b;
+  using Parts = Terms<Term<Log, 0>, Term<Log, 1>, Term<Log, 2>>;
+  using SlopeParts = Terms<Term<Log, 0>>;
 
-  STEPPE_FORMULA_INLINE V log_prob(V log_factorial, V log_rate) const {
-    const V direct = weighted(x, log_rate) - rate - log_factorial;
-    return refined(select(rate == V(INFINITY), V(-INFINITY), direct), x,
-                   [=, *this] { return log_poisson(x, rate - x, log_rate); });
+  STEPPE_FORMULA_INLINE V log_prob(V log_x, V log_a, V log_b) const {
+    return weighted(a - V(1), log_x) + weighted(b - V(1), log_of_rest(a * log_x)) + (log_a + log_b);
   }
-  STEPPE_FORMULA_INLINE V slope(int k, V factorial_slope, V log_rate) const {
-    if (k == 0) return log_rate - factorial_slope;
-    return refined_slope(weighted_inverse(x, rate) - V(1), x,
-                         [=, *this] { return (x - rate) / rate; });
+  STEPPE_FORMULA_INLINE V slope(int k, V log_x) const {
+    const V t = a * log_x;
+    if (k == 2) return V(1) / b + log_of_rest(t);
+    const V push = weighted_inverse(b - V(1), expm1(t)) * exp(t);
+    return k == 0 ? fma(a, push, a - V(1)) / x : fma(log_x, push + V(1), V(1) / a);
+  }
+  // log(1 - exp(t)).
+  STEPPE_FORMULA_INLINE static V log_of_rest(V t) {
+    const auto is_far = t < V(-kLogOfTwo);
+    return select(is_far, log1p(-exp(select(is_far, t, V(-1)))), log(-expm1(t)));
+  }
+};
+
+// 1 - cos(d) is taken as 2 sin(d / 2)^2, which keeps its digits near the mode.
+template <class V>
+struct VonMises {
+  V x, loc, concentration;
+  using Parts = Terms<Term<LogScaledI0, 2>>;
+  using SlopeParts = Terms<Term<CircularVariance, 2, 2, kFor<2>>>;
+
+  STEPPE_FORMULA_INLINE V log_prob(V log_i0) const {
+    const V s = sin((x - loc) * V(0.5));
+    return fma(concentration * s, s * V(-2), -log_i0 - V(2 * kLogRootTwoPi));
+  }
+  STEPPE_FORMULA_INLINE V slope(int k, V variance) const {
+    if (k != 2) return concentration * sin(k == 0 ? loc - x : x - loc);
+    const V s = sin((x - loc) * V(0.5));
+    return fma(s, s * V(-2), variance);
   }
 };
 

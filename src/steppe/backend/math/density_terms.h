@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "steppe/backend/math/bessel_terms.h"
 #include "steppe/backend/math/special.h"
 
 // The costly parts of densities. Each reads one or two operands, so a back end can work it out once
@@ -9,24 +10,32 @@
 namespace steppe::detail::math {
 
 // X(name, its value for the operands a and b). A gradient's terms must exist as ops too.
-#define STEPPE_TERMS(X)                                                             \
-  X(Log, log(a))                                                                    \
-  X(LogOfRest, log1p(-a))                                                           \
-  X(LogOfChance, log(clamp_probs(a, epsilon_of(a))))                                \
-  X(LogOfMiss, log1p(-clamp_probs(a, epsilon_of(a))))                               \
-  X(LogOfChanceInTrials, log(clamp_probs(a, least_chance(a, b))))                   \
-  X(LogOfMissInTrials, log_of_miss(a, least_chance(a, b)))                          \
-  X(LogOfGap, log(a - b))                                                           \
-  X(LogOfLikelier, log_of_likelier(a))                                              \
-  X(LogGamma, log_gamma(a))                                                         \
-  X(LogFactorial, log_gamma(a + V(1)))                                              \
-  X(LogBeta, log_gamma(a) + log_gamma(b) - log_gamma(a + b))                        \
-  X(LogChoose, log_gamma(a + V(1)) - log_gamma(b + V(1)) - log_gamma(a - b + V(1))) \
-  X(StudentPeak, student_peak(a))                                                   \
-  X(StudentPeakSlope, student_peak_slope(a))                                        \
-  X(Psi, psi(a))                                                                    \
-  X(PsiOfSum, psi(a + b))                                                           \
-  X(FactorialSlope, psi(a + V(1)))                                                  \
+#define STEPPE_TERMS(X)                                                                          \
+  X(Log, log(a))                                                                                 \
+  X(LogOfRest, log1p(-a))                                                                        \
+  X(LogOfChance, log(clamp_probs(a, epsilon_of(a))))                                             \
+  X(LogOfMiss, log1p(-clamp_probs(a, epsilon_of(a))))                                            \
+  X(LogOfChanceInTrials, log(clamp_probs(a, least_chance(a, b))))                                \
+  X(LogOfMissInTrials, log_of_miss(a, least_chance(a, b)))                                       \
+  X(LogOfGap, log(a - b))                                                                        \
+  X(LogOfLikelier, log_of_likelier(a))                                                           \
+  X(LogGamma, log_gamma(a))                                                                      \
+  X(LogFactorial, log_gamma(a + V(1)))                                                           \
+  X(LogBeta, log_gamma(a) + log_gamma(b) - log_gamma(a + b))                                     \
+  X(LogChoose, log_gamma(a + V(1)) - log_gamma(b + V(1)) - log_gamma(a - b + V(1)))              \
+  X(LogMultichoose, log_multichoose(a, b))                                                       \
+  X(LogBetaOfHalves, log_gamma(a* V(0.5)) + log_gamma(b * V(0.5)) - log_gamma((a + b) * V(0.5))) \
+  X(LogScaledI0, log_scaled_i0(a))                                                               \
+  X(CircularVariance, circular_variance(a))                                                      \
+  X(LogOfTiltedPeak, log_of_tilted_peak(a))                                                      \
+  X(TiltedMean, tilted_mean(a))                                                                  \
+  X(StudentPeak, student_peak(a))                                                                \
+  X(StudentPeakSlope, student_peak_slope(a))                                                     \
+  X(Psi, psi(a))                                                                                 \
+  X(PsiOfSum, psi(a + b))                                                                        \
+  X(PsiOfHalf, psi(a* V(0.5)))                                                                   \
+  X(PsiOfMean, psi((a + b) * V(0.5)))                                                            \
+  X(FactorialSlope, psi(a + V(1)))                                                               \
   X(FactorialSlopeOfGap, psi(a - b + V(1)))
 
 // Not scoped, which keeps the lists of terms readable.
@@ -81,6 +90,28 @@ STEPPE_FORMULA_INLINE V refined_slope(V direct, [[maybe_unused]] V size,
 template <class V>
 STEPPE_FORMULA_INLINE V log_of_likelier(V logits) {
   return -log1p(exp(-abs(logits)));
+}
+
+// log(choose(total + x - 1, x)).
+template <class V>
+STEPPE_FORMULA_INLINE V log_multichoose(V total, V x) {
+  return select(x == V(0), V(0), log_gamma(total + x) - log_gamma(total) - log_gamma(x + V(1)));
+}
+
+// These two are of the density from 0 to 1 that is proportional to exp(tilt x).
+template <class V>
+STEPPE_FORMULA_INLINE V log_of_tilted_peak(V tilt) {
+  return select(is_tiny(tilt), V(0), log(abs(tilt) / -expm1(-abs(tilt))));
+}
+
+template <class V>
+STEPPE_FORMULA_INLINE V tilted_mean(V tilt) {
+  const auto is_near = abs(tilt) < V(0.5);
+  const V near = select(is_near, tilt, V(0)), far = select(is_near, V(1), abs(tilt));
+  const V rise = power_series(near * near, 1.0 / 12, -1.0 / 720, 1.0 / 30240, -1.0 / 1209600,
+                              1.0 / 47900160, -691.0 / 1307674368000, 1.0 / 74724249600);
+  const V to_peak = V(1) / far + exp(-far) / expm1(-far);
+  return select(is_near, fma(near, rise, V(0.5)), select(tilt < V(0), to_peak, V(1) - to_peak));
 }
 
 // The log density of Student's t at zero. For a large df, the two lgammas cancel analytically.

@@ -255,5 +255,67 @@ Tensor student_t_log_prob(Argument value, Argument df, Argument loc, Argument sc
   return detail::log_prob(Density::StudentT,
                           {value.tensor(), df.tensor(), loc.tensor(), scale.tensor()}, validate);
 }
+Tensor gumbel_log_prob(Argument value, Argument loc, Argument scale, bool validate) {
+  return detail::log_prob(Density::Gumbel, {value.tensor(), loc.tensor(), scale.tensor()},
+                          validate);
+}
+Tensor weibull_log_prob(Argument value, Argument scale, Argument concentration, bool validate) {
+  return detail::log_prob(Density::Weibull,
+                          {value.tensor(), scale.tensor(), concentration.tensor()}, validate);
+}
+Tensor pareto_log_prob(Argument value, Argument scale, Argument alpha, bool validate) {
+  return detail::log_prob(Density::Pareto, {value.tensor(), scale.tensor(), alpha.tensor()},
+                          validate);
+}
+Tensor generalized_pareto_log_prob(Argument value, Argument loc, Argument scale,
+                                   Argument concentration, bool validate) {
+  return detail::log_prob(Density::GeneralizedPareto,
+                          {value.tensor(), loc.tensor(), scale.tensor(), concentration.tensor()},
+                          validate);
+}
+Tensor inverse_gamma_log_prob(Argument value, Argument concentration, Argument rate,
+                              bool validate) {
+  return detail::log_prob(Density::InverseGamma,
+                          {value.tensor(), concentration.tensor(), rate.tensor()}, validate);
+}
+Tensor fisher_snedecor_log_prob(Argument value, Argument df1, Argument df2, bool validate) {
+  return detail::log_prob(Density::FisherSnedecor, {value.tensor(), df1.tensor(), df2.tensor()},
+                          validate);
+}
+Tensor kumaraswamy_log_prob(Argument value, Argument concentration1, Argument concentration0,
+                            bool validate) {
+  return detail::log_prob(Density::Kumaraswamy,
+                          {value.tensor(), concentration1.tensor(), concentration0.tensor()},
+                          validate);
+}
+Tensor von_mises_log_prob(Argument value, Argument loc, Argument concentration, bool validate) {
+  return detail::log_prob(Density::VonMises, {value.tensor(), loc.tensor(), concentration.tensor()},
+                          validate);
+}
+Tensor continuous_bernoulli_logits_log_prob(Argument value, Argument logits, bool validate) {
+  return detail::log_prob(Density::ContinuousBernoulliOfLogits, {value.tensor(), logits.tensor()},
+                          validate);
+}
+Tensor logit_relaxed_bernoulli_logits_log_prob(Argument value, Argument temperature,
+                                               Argument logits, bool validate) {
+  return detail::log_prob(Density::LogitRelaxedBernoulliOfLogits,
+                          {value.tensor(), temperature.tensor(), logits.tensor()}, validate);
+}
+Tensor geometric_log_prob(Argument value, Argument probs, bool validate) {
+  return detail::log_prob(Density::Geometric, {value.tensor(), probs.tensor()}, validate);
+}
+Tensor geometric_logits_log_prob(Argument value, Argument logits, bool validate) {
+  return detail::log_prob(Density::GeometricOfLogits, {value.tensor(), logits.tensor()}, validate);
+}
+Tensor negative_binomial_log_prob(Argument value, Argument total_count, Argument probs,
+                                  bool validate) {
+  return detail::log_prob(Density::NegativeBinomial,
+                          {value.tensor(), total_count.tensor(), probs.tensor()}, validate);
+}
+Tensor negative_binomial_logits_log_prob(Argument value, Argument total_count, Argument logits,
+                                         bool validate) {
+  return detail::log_prob(Density::NegativeBinomialOfLogits,
+                          {value.tensor(), total_count.tensor(), logits.tensor()}, validate);
+}
 
 }  // namespace steppe

@@ -43,6 +43,37 @@ Tensor binomial_logits_log_prob(const TensorOrScalar& value, const TensorOrScala
                                 const TensorOrScalar& logits, bool validate = true);
 Tensor poisson_log_prob(const TensorOrScalar& value, const TensorOrScalar& rate,
                         bool validate = true);
+Tensor gumbel_log_prob(const TensorOrScalar& value, const TensorOrScalar& loc,
+                       const TensorOrScalar& scale, bool validate = true);
+Tensor weibull_log_prob(const TensorOrScalar& value, const TensorOrScalar& scale,
+                        const TensorOrScalar& concentration, bool validate = true);
+Tensor pareto_log_prob(const TensorOrScalar& value, const TensorOrScalar& scale,
+                       const TensorOrScalar& alpha, bool validate = true);
+Tensor generalized_pareto_log_prob(const TensorOrScalar& value, const TensorOrScalar& loc,
+                                   const TensorOrScalar& scale, const TensorOrScalar& concentration,
+                                   bool validate = true);
+Tensor inverse_gamma_log_prob(const TensorOrScalar& value, const TensorOrScalar& concentration,
+                              const TensorOrScalar& rate, bool validate = true);
+Tensor fisher_snedecor_log_prob(const TensorOrScalar& value, const TensorOrScalar& df1,
+                                const TensorOrScalar& df2, bool validate = true);
+Tensor kumaraswamy_log_prob(const TensorOrScalar& value, const TensorOrScalar& concentration1,
+                            const TensorOrScalar& concentration0, bool validate = true);
+Tensor von_mises_log_prob(const TensorOrScalar& value, const TensorOrScalar& loc,
+                          const TensorOrScalar& concentration, bool validate = true);
+Tensor continuous_bernoulli_logits_log_prob(const TensorOrScalar& value,
+                                            const TensorOrScalar& logits, bool validate = true);
+Tensor logit_relaxed_bernoulli_logits_log_prob(const TensorOrScalar& value,
+                                               const TensorOrScalar& temperature,
+                                               const TensorOrScalar& logits, bool validate = true);
+Tensor geometric_log_prob(const TensorOrScalar& value, const TensorOrScalar& probs,
+                          bool validate = true);
+Tensor geometric_logits_log_prob(const TensorOrScalar& value, const TensorOrScalar& logits,
+                                 bool validate = true);
+Tensor negative_binomial_log_prob(const TensorOrScalar& value, const TensorOrScalar& total_count,
+                                  const TensorOrScalar& probs, bool validate = true);
+Tensor negative_binomial_logits_log_prob(const TensorOrScalar& value,
+                                         const TensorOrScalar& total_count,
+                                         const TensorOrScalar& logits, bool validate = true);
 
 namespace detail {
 

@@ -41,6 +41,9 @@ STEPPE_VALUE_OPERATOR(>)
 STEPPE_VALUE_FUNCTION(operator-, neg)
 STEPPE_VALUE_FUNCTION(abs, abs)
 STEPPE_VALUE_FUNCTION(sqrt, sqrt)
+STEPPE_VALUE_FUNCTION(exp, exp)
+STEPPE_VALUE_FUNCTION(expm1, expm1)
+STEPPE_VALUE_FUNCTION(sin, sin)
 STEPPE_VALUE_FUNCTION(log, log)
 STEPPE_VALUE_FUNCTION(log1p, log1p)
 STEPPE_VALUE_FUNCTION(psi, digamma)
@@ -57,7 +60,7 @@ Value select(const Value& condition, const Value& a, const Value& b) {
 // Without abs, whose slope at 0 would spoil the next derivative there.
 Value log_of_likelier(const Value& logits) {
   const Value lesser = select(logits < Value(0), logits, -logits);
-  return -log1p(Value(exp(lesser.tensor)));
+  return -log1p(exp(lesser));
 }
 
 Value epsilon_of(const Value& x) {
@@ -69,9 +72,16 @@ Value epsilon_of(const Value& x) {
 
 // Differences of digammas cancel, and tensors cannot skip the kernels' careful forms lane by lane.
 DType slope_dtype(Density density, DType dtype) {
-  const bool cancels =
-      density == Density::Gamma || density == Density::Beta || density == Density::StudentT;
-  return cancels ? DType::Float64 : compute_type(dtype);
+  switch (density) {
+    case Density::Gamma:
+    case Density::Beta:
+    case Density::StudentT:
+    case Density::InverseGamma:
+    case Density::FisherSnedecor:
+    case Density::NegativeBinomial:
+    case Density::NegativeBinomialOfLogits: return DType::Float64;
+    default: return compute_type(dtype);
+  }
 }
 
 template <class Family, class... Each>
@@ -100,6 +110,15 @@ void give_family_slopes(Backward& b, DType dtype, math::Terms<Each...> /*terms*/
 }
 
 }  // namespace
+
+Tensor circular_variance(const Tensor& concentration) {
+  const in_ops::Value wide(to(concentration, DType::Float64));
+  return to(math::circular_variance(wide).tensor, concentration.dtype());
+}
+
+Tensor tilted_mean(const Tensor& logits) {
+  return to(math::tilted_mean(in_ops::Value(to(logits, DType::Float64))).tensor, logits.dtype());
+}
 
 void give_composed_slopes(Density density, Backward& b) {
   using in_ops::Value;
