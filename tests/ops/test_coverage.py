@@ -15,6 +15,7 @@ SPACES = {
     "steppe": (steppe, _C._functions),
     "Tensor": (steppe.Tensor, _C._methods),
     "functional": (steppe.nn.functional, _C._nn),
+    "fft": (steppe.fft, _C._fft),
     "linalg": (steppe.linalg, _C._linalg),
     "special": (steppe.special, _C._special),
 }

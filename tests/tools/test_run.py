@@ -54,7 +54,7 @@ def test_arguments_and_the_exit_status_pass_through(run):
         ("import torch.jit", "no counterpart of torch.jit"),
         ("import torch.nn.functional.nothing", "torch.nn.functional.nothing"),
         ("import torch; torch.jit.trace", "no attribute 'jit'"),
-        ("from torch import fft", "'fft'"),
+        ("from torch import nothing", "'nothing'"),
         ("from torchvision import datasets", "torchvision is built on PyTorch's internals"),
         ("def (", "SyntaxError"),
     ],

@@ -18,7 +18,7 @@ Binder::Binder(nb::module_ root)
       functions_(root_.def_submodule("_functions")),
       methods_(root_.def_submodule("_methods")),
       spaces_{root_.def_submodule("_nn"), root_.def_submodule("_linalg"),
-              root_.def_submodule("_special")} {}
+              root_.def_submodule("_special"), root_.def_submodule("_fft")} {}
 
 Binder Binder::as(OpKind own) const {
   Binder copy = *this;
@@ -52,6 +52,7 @@ void Binder::finish() {
   wrap_functions(module_of(Space::Functional), "steppe.nn.functional");
   wrap_functions(module_of(Space::Linalg), "steppe.linalg");
   wrap_functions(module_of(Space::Special), "steppe.special");
+  wrap_functions(module_of(Space::Fft), "steppe.fft");
   for (const nb::handle entry : reexports_) {
     nb::setattr(entry[0], entry[1], nb::getattr(functions_, entry[2]));
   }

@@ -18,7 +18,7 @@ enum class OpKind : std::uint8_t {
 };
 
 // The public modules that export all of a submodule of the extension.
-enum class Space : std::uint8_t { Functional, Linalg, Special };
+enum class Space : std::uint8_t { Functional, Linalg, Special, Fft };
 
 // Puts C++ functions into Python. The extras are nanobind's: argument names, then a docstring.
 // Binding a name again adds an overload.
@@ -70,7 +70,7 @@ class Binder {
   void add_as_method(const char* name);
 
   // Handles, so that copies of a Binder share them.
-  nb::module_ root_, functions_, methods_, spaces_[3];
+  nb::module_ root_, functions_, methods_, spaces_[4];
   nb::set variadic_;
   nb::dict kinds_;
   nb::list reexports_;

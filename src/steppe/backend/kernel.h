@@ -73,6 +73,7 @@ namespace steppe::detail {
   X(sort, Sort)                               \
   X(searchsorted, SearchSorted)               \
   X(scan, Scan)                               \
+  X(fft, Fft)                                 \
   X(nonzero, Nonzero)                         \
   X(row_norm_forward, RowNormForward)         \
   X(row_norm_backward, RowNormBackward)       \

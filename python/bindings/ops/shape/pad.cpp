@@ -1,11 +1,10 @@
-#include "steppe/ops/shape/pad.h"
+#include "bindings/ops/shape/pad.h"
 
 #include <string_view>
 
 #include "bindings/runtime/binder.h"
 
 namespace steppe::python {
-namespace {
 
 PadMode pad_mode_named(std::string_view name) {
   if (name == "constant") return PadMode::Constant;
@@ -15,8 +14,6 @@ PadMode pad_mode_named(std::string_view name) {
   detail::fail<ErrorKind::NotImplemented>(
       "pad: expected the mode constant, reflect, replicate or circular, but got \"", name, "\"");
 }
-
-}  // namespace
 
 STEPPE_BINDINGS(bind) {
   bind.kind = OpKind::Computes;

@@ -8,6 +8,7 @@
 #include "steppe/backend/calls/density.h"
 #include "steppe/backend/calls/elementwise.h"
 #include "steppe/backend/calls/embedding_bag.h"
+#include "steppe/backend/calls/fft.h"
 #include "steppe/backend/calls/fractional_pool.h"
 #include "steppe/backend/calls/fused.h"
 #include "steppe/backend/calls/fused_product.h"

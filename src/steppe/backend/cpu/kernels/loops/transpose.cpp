@@ -4,6 +4,7 @@
 
 #include "steppe/backend/cpu/kernels/loops/box_walk.h"
 #include "steppe/backend/cpu/kernels/loops/convert.h"
+#include "steppe/backend/cpu/kernels/loops/zip.h"
 #include "steppe/backend/cpu/kernels/simd/memory_traffic.h"
 #include "steppe/backend/cpu/runtime/allocator.h"
 
@@ -20,31 +21,14 @@ struct Plane {
   int64_t rows, columns;
 };
 
-// Alternates the lanes of a and b, from lane kFirst of each.
-template <int kFirst, class V, int... kLane>
-HWY_INLINE V zip(V a, V b, std::integer_sequence<int, kLane...> /*lanes*/) {
-  return __builtin_shufflevector(a, b, (kFirst + kLane / 2 + kLane % 2 * sizeof...(kLane))...);
-}
-
-// Zipping the top half of the rows with the bottom half, log2(N) times over, transposes them.
 // `next_target` and `next_source` give the rows' addresses in turn.
 template <class T, int N, bool kStream, class Targets, class Sources>
 HWY_INLINE void transpose_square(Targets next_target, Sources next_source) {
   using P = Pack<T, N>;
-  constexpr std::make_integer_sequence<int, N> kLaneList;
-  typename P::Lanes rows[N], zipped[N];
+  typename P::Lanes rows[N];
 #pragma GCC unroll 16
   for (int i = 0; i < N; ++i) rows[i] = P::load(next_source());
-#pragma GCC unroll 4
-  for (int width = 1; width < N; width *= 2) {
-#pragma GCC unroll 8
-    for (int i = 0; i < N / 2; ++i) {
-      zipped[2 * i] = zip<0>(rows[i], rows[i + N / 2], kLaneList);
-      zipped[2 * i + 1] = zip<N / 2>(rows[i], rows[i + N / 2], kLaneList);
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < N; ++i) rows[i] = zipped[i];
-  }
+  transpose_registers<T, N>(rows);
 #pragma GCC unroll 16
   for (int i = 0; i < N; ++i) {
     if constexpr (kStream) {

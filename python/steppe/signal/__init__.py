@@ -1,0 +1,3 @@
+"""Signal processing."""
+
+from steppe.signal import windows as windows
