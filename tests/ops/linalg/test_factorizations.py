@@ -185,3 +185,47 @@ def test_a_missing_gradient_is_an_error(call):
     result = call(a if call is linalg.ldl_factor else a[:, :2])[0]
     with pytest.raises(RuntimeError, match="no gradient"):
         result.sum().backward()
+
+
+LONG_SHAPES = [(700, 50), (50, 700), (2, 333, 65), (4000, 5), (3, 6000), (129, 129), (17000, 1)]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", LONG_SHAPES)
+@pytest.mark.parametrize("kind", ["plain", "zero", "repeated", "huge", "tiny"])
+def test_matrices_that_are_factorised_in_panels(shape, dtype, kind):
+    limits = np.finfo(dtype)
+    scale = {"huge": float(limits.max) / 1e4, "tiny": float(limits.tiny) * 1e4}.get(kind, 1)
+    unit = random(*shape, dtype=dtype) * (kind != "zero")
+    if kind == "repeated":
+        unit[..., 1::2] = unit[..., :1]
+
+    def check(got, want):
+        # Reflections bound the error by the norm, and not by each element.
+        allowed = 30 * limits.eps * np.linalg.norm(want)
+        np.testing.assert_allclose(got.numpy(), want, 0, allowed)
+
+    def check_orthonormal(columns):
+        gram = columns.double().mT @ columns.double()
+        check(gram, np.broadcast_to(np.eye(gram.size(-1)), gram.shape))
+
+    q, r = linalg.qr(unit * scale)
+    check(q @ r.triu() / scale, unit.numpy())
+    check_orthonormal(q)
+    u, s, vh = linalg.svd(unit * scale, full_matrices=False)
+    check(u * (s / scale).unsqueeze(-2) @ vh, unit.numpy())
+    check_orthonormal(u)
+    check_orthonormal(vh.mT)
+    check(linalg.svdvals(unit * scale) / scale, np.linalg.svdvals(unit.double().numpy()))
+
+
+@pytest.mark.parametrize("shape", [(340, 50), (50, 340)])
+def test_panels_give_the_reflectors_that_lapack_does(shape):
+    a = random(*shape)
+    theirs = torch.from_numpy(a.numpy())
+    got = [*steppe.geqrf(a), *linalg.qr(a, "complete")]
+    for x, y in zip(got, [*torch.geqrf(theirs), *torch.linalg.qr(theirs, "complete")]):
+        np.testing.assert_allclose(x.numpy(), y.numpy(), 0, 1e-11)
+    a[-1, -1] = np.nan
+    with pytest.raises(linalg.LinAlgError, match="non-finite"):
+        linalg.svdvals(a)

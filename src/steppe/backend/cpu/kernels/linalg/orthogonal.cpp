@@ -2,6 +2,7 @@
 
 #include "steppe/backend/calls/linalg.h"
 #include "steppe/backend/cpu/kernels/linalg/lapack.h"
+#include "steppe/backend/cpu/kernels/linalg/reflectors.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
@@ -13,6 +14,18 @@ void form_reflection(const CallOf<kernel::Reflect>& call, int64_t i, int64_t end
   const LapackShape shape(call.in.reflectors);
   const int m = shape.m, k = shape.n, columns = lapack_int(result.sizes[result.ndim - 1]);
   const Scratch<T> scales(k);
+  if (BlockReflectors<T>::suits(m, k)) {
+    BlockReflectors<T> blocks(m, columns);
+    const Scratch<T> reflectors(shape.size);
+    for (; i < end; ++i) {
+      T* const q = result.as<T>() + i * m * columns;
+      std::fill_n(q, int64_t{m} * columns, T{0});
+      for (int64_t j = 0; j < columns; ++j) q[j * m + j] = 1;
+      blocks.multiply(load_columns(reflectors.data(), m, call.in.reflectors, i),
+                      load_columns(scales.data(), k, tau, i), k, q, columns, true);
+    }
+    return;
+  }
   Workspace<T> workspace;
   for (; i < end; ++i) {
     T* const q = load_columns(result.as<T>() + i * m * columns, m, call.in.reflectors, i);
@@ -98,9 +111,13 @@ void householder(const CallOf<kernel::Householder>& call) {
     Workspace<T> workspace;
     for (; i < end; ++i) {
       T* const a = load_columns(call.out.factors.as<T>() + i * shape.size, shape.m, call.in.a, i);
+      T* const tau = call.out.tau.as<T>() + i * shape.k;
+      if (BlockReflectors<T>::suits(shape.m, shape.n)) {
+        BlockReflectors<T>(shape.m, shape.n).factorize(a, shape.n, tau);
+        continue;
+      }
       workspace([&](T* work, int length) {
-        return geqrf(shape.m, shape.n, a, shape.m, call.out.tau.as<T>() + i * shape.k, work,
-                     length);
+        return geqrf(shape.m, shape.n, a, shape.m, tau, work, length);
       });
     }
   });

@@ -2,6 +2,7 @@
 
 #include "steppe/backend/calls/linalg.h"
 #include "steppe/backend/cpu/kernels/linalg/lapack.h"
+#include "steppe/backend/cpu/kernels/linalg/reflectors.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
@@ -68,6 +69,48 @@ void general_eigenvalues(const CallOf<kernel::Eigenvalues>& call, int64_t i, int
   }
 }
 
+// A long matrix is q @ r, or the transpose of that, and the small r has its singular values. This
+// declines a matrix whose scale could have cost r its digits, which gesdd rescales first.
+template <class T>
+bool decompose_through_qr(const CallOf<kernel::SingularValues>& call, int64_t i) {
+  static const Routine<T> gesdd("gesdd");
+  const Operand &input = call.in.a, &u = call.out.u, &vh = call.out.vh;
+  const LapackShape shape(input);
+  const bool is_wide = shape.m < shape.n;
+  const int m = std::max(shape.m, shape.n), k = shape.k;
+  const int64_t square = int64_t{k} * k;
+  const auto upright = [is_wide](const Matrix& x) { return is_wide ? x.transposed() : x; };
+  const Scratch<T> a(shape.size), tau(k), r(square);
+  copy_matrix(Matrix(a.data(), m), upright(matrix_at(input, i)).transposed(), k, m);
+  require_finite(call.params.op, a.data(), shape.size, input, i);
+  BlockReflectors<T> blocks(m, k);
+  blocks.factorize(a.data(), k, tau.data());
+  double squares = 0;
+  for (int64_t j = 0; j < k; ++j) {
+    std::fill_n(std::copy_n(a.data() + j * m, j + 1, r.data() + j * k), k - j - 1, T{0});
+    for (int64_t row = 0; row <= j; ++row) squares += double{r[j * k + row]} * r[j * k + row];
+  }
+  if (!(squares > std::numeric_limits<T>::min() && squares < std::numeric_limits<T>::max())) {
+    return false;
+  }
+
+  const Scratch<T> left(u.present() ? shape.size : 1), right(square);
+  const Scratch<int> integers(int64_t{8} * k);
+  if (u.present()) std::fill_n(left.data(), shape.size, T{0});
+  const int info = Workspace<T>()([&](T* work, int length) {
+    return gesdd(u.present() ? 'S' : 'N', k, k, r.data(), k, call.out.s.as<T>() + i * k,
+                 left.data(), m, right.data(), k, work, length, integers.data());
+  });
+  if (info != 0) fail_in_batch(call.params.op, kNoConvergence, input, i);
+  if (!u.present()) return true;
+  blocks.multiply(a.data(), tau.data(), k, left.data(), k, false);
+  const Matrix long_factor((is_wide ? vh : u).as<T>() + i * shape.size, shape.m);
+  const Matrix short_factor((is_wide ? u : vh).as<T>() + i * square, k);
+  copy_matrix(upright(long_factor), Matrix(left.data(), m), k, m);
+  copy_matrix(upright(short_factor), Matrix(right.data(), k), k, k);
+  return true;
+}
+
 }  // namespace
 
 void singular_values(const CallOf<kernel::SingularValues>& call) {
@@ -81,8 +124,10 @@ void singular_values(const CallOf<kernel::SingularValues>& call) {
     const char job = !u.present() ? 'N' : u_columns == m && vh_rows == n ? 'A' : 'S';
     const Scratch<T> a(shape.size);
     const Scratch<int> integers(int64_t{8} * shape.k);
+    const bool is_long = job != 'A' && std::max(m, n) / 2 >= shape.k && shape.size >= 16384;
     Workspace<T> workspace;
     for (; i < end; ++i) {
+      if (is_long && decompose_through_qr<T>(call, i)) continue;
       require_finite(call.params.op, load_columns(a.data(), m, input, i), shape.size, input, i);
       const int info = workspace([&](T* work, int length) {
         return gesdd(job, m, n, a.data(), m, call.out.s.as<T>() + i * shape.k,
