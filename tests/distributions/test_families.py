@@ -399,3 +399,32 @@ def test_a_rule_for_a_class_that_is_no_distribution():
 
     D.register_kl(Masked, D.Distribution)(lambda p, q: steppe.tensor(3))
     assert D.kl_divergence(Masked(), D.Normal(0, 1)) == 3
+
+
+def test_the_slope_of_a_multinomials_mass_has_no_jump_at_a_count_of_zero():
+    family = steppe.distributions.Multinomial(5, steppe.tensor([0.2, 0.3, 0.5]).double())
+    counts = steppe.tensor([[0, 2, 2], [1e-9, 2, 2]], dtype=steppe.float64, requires_grad=True)
+    family.log_prob(counts).sum().backward()
+    assert steppe.allclose(counts.grad[0], counts.grad[1])
+
+
+HEAVY_TAILS = {
+    "Pareto": lambda shared, tail: D.Pareto(shared, tail),
+    "InverseGamma": lambda shared, tail: D.InverseGamma(tail, shared),
+    "FisherSnedecor": lambda shared, tail: D.FisherSnedecor(shared, 2 * tail),
+    "GeneralizedPareto": lambda shared, tail: D.GeneralizedPareto(0, shared, 1 / tail),
+    "StudentT": lambda shared, tail: D.StudentT(tail, shared, shared),
+}
+
+
+@pytest.mark.parametrize("moment", ["mean", "variance"])
+@pytest.mark.parametrize("name", HEAVY_TAILS)
+def test_a_moment_that_does_not_exist_leaves_the_gradients_of_the_others_alone(name, moment):
+    def gradients(tails):
+        sources = [steppe.tensor(x, requires_grad=True) for x in (1.5, tails)]
+        last = getattr(HEAVY_TAILS[name](*sources), moment)[-1]
+        return steppe.autograd.grad(last + 0 * sum(x.sum() for x in sources), sources)
+
+    (shared, tails), (alone, tail) = gradients([0.5, 1.0, 1.5, 2.0, 5.0]), gradients([5.0])
+    assert steppe.allclose(shared, alone)
+    assert steppe.allclose(tails, steppe.cat([steppe.zeros(4), tail]))

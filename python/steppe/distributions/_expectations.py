@@ -28,3 +28,9 @@ def entropy_terms(mass: Tensor, log_mass: Tensor) -> Tensor:
 def above_tangent(ratio: Tensor) -> Tensor:
     """By how much -log(ratio) exceeds its tangent at 1."""
     return ratio - 1 - ratio.log()
+
+
+def over_gap(numerator: Tensor, gap: Tensor, otherwise: float) -> Tensor:
+    """`numerator / gap` where the gap is positive, and elsewhere a constant with no gradient."""
+    closed = gap <= 0
+    return (numerator / gap.masked_fill(closed, 1)).masked_fill(closed, otherwise)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import steppe
 from steppe import Tensor
 from steppe.distributions import constraints
+from steppe.distributions._expectations import over_gap
 from steppe.distributions._scalar import ScalarFamily, density
 from steppe.distributions.gamma import Gamma
 
@@ -39,7 +40,7 @@ class FisherSnedecor(ScalarFamily):
     @property
     def mean(self) -> Tensor:
         """The mean."""
-        return (self.df2 / (self.df2 - 2)).masked_fill(self.df2 <= 2, math.nan)
+        return over_gap(self.df2, self.df2 - 2, math.nan)
 
     @property
     def mode(self) -> Tensor:
@@ -50,8 +51,9 @@ class FisherSnedecor(ScalarFamily):
     @property
     def variance(self) -> Tensor:
         """The variance."""
-        relative = 2 * (self.df1 + self.df2 - 2) / (self.df1 * (self.df2 - 4))
-        return (self.mean.square() * relative).masked_fill(self.df2 <= 4, math.nan)
+        mean = over_gap(self.df2, self.df2 - 2, 0)
+        spread = 2 * mean.square() * (self.df1 + self.df2 - 2) / self.df1
+        return over_gap(spread, self.df2 - 4, math.nan)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws through which gradients reach the parameters."""

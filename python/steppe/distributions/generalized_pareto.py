@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import steppe
 from steppe import Tensor
 from steppe.distributions import constraints
+from steppe.distributions._expectations import over_gap
 from steppe.distributions._scalar import ScalarFamily, density
 
 _GENERALIZED_PARETO = density("GeneralizedPareto")
@@ -62,8 +63,7 @@ class GeneralizedPareto(ScalarFamily):
     @property
     def mean(self) -> Tensor:
         """The mean."""
-        mean = self.loc + self.scale / (1 - self.concentration)
-        return mean.masked_fill(self.concentration >= 1, math.nan)
+        return self.loc + over_gap(self.scale, 1 - self.concentration, math.nan)
 
     @property
     def mode(self) -> Tensor:
@@ -73,9 +73,8 @@ class GeneralizedPareto(ScalarFamily):
     @property
     def variance(self) -> Tensor:
         """The variance."""
-        shape = self.concentration
-        variance = (self.scale / (1 - shape)).square() / (1 - 2 * shape)
-        return variance.masked_fill(shape >= 0.5, math.nan)
+        excess = over_gap(self.scale, 1 - self.concentration, 0)
+        return over_gap(excess.square(), 1 - 2 * self.concentration, math.nan)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws through which gradients reach the parameters."""

@@ -1,12 +1,13 @@
 """The InverseGamma family."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import steppe
 from steppe import Tensor
 from steppe.distributions import constraints
-from steppe.distributions._expectations import digamma_rest, lgamma_rest, rounded
+from steppe.distributions._expectations import digamma_rest, lgamma_rest, over_gap, rounded
 from steppe.distributions._scalar import density
 from steppe.distributions._transformed_family import TransformedFamily, derived
 from steppe.distributions.distribution import Distribution
@@ -62,7 +63,7 @@ class InverseGamma(TransformedFamily):
     @property
     def mean(self) -> Tensor:
         """The mean."""
-        return self.rate / (self.concentration - 1).clamp(min=0)
+        return over_gap(self.rate, self.concentration - 1, math.inf)
 
     @property
     def mode(self) -> Tensor:
@@ -72,7 +73,8 @@ class InverseGamma(TransformedFamily):
     @property
     def variance(self) -> Tensor:
         """The variance."""
-        return self.mean.square() / (self.concentration - 2).clamp(min=0)
+        mean = over_gap(self.rate, self.concentration - 1, 0)
+        return over_gap(mean.square(), self.concentration - 2, math.inf)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws through which gradients reach the parameters."""

@@ -86,7 +86,8 @@ class Multinomial(Distribution):
         if self._validate_args:
             self._validate_sample(value)
         counts, logits = value.double(), self.logits.double()  # the terms cancel
-        terms = counts * steppe.where(counts == 0, 0, logits) - (counts + 1).lgamma()
+        is_void = (counts == 0) & logits.isinf()
+        terms = counts * steppe.where(is_void, 0, logits) - (counts + 1).lgamma()
         return rounded(terms.sum(-1) + (counts.sum(-1) + 1).lgamma(), self.logits)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:

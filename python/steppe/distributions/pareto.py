@@ -1,10 +1,12 @@
 """The Pareto family."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from steppe import Tensor
 from steppe.distributions import constraints
+from steppe.distributions._expectations import over_gap
 from steppe.distributions._scalar import density
 from steppe.distributions._transformed_family import TransformedFamily, derived
 from steppe.distributions.distribution import Distribution
@@ -52,7 +54,7 @@ class Pareto(TransformedFamily):
     @property
     def mean(self) -> Tensor:
         """The mean."""
-        return self.scale * self.alpha / (self.alpha - 1).clamp(min=0)
+        return over_gap(self.scale * self.alpha, self.alpha - 1, math.inf)
 
     @property
     def mode(self) -> Tensor:
@@ -62,7 +64,8 @@ class Pareto(TransformedFamily):
     @property
     def variance(self) -> Tensor:
         """The variance."""
-        return self.mean.square() / (self.alpha * (self.alpha - 2).clamp(min=0))
+        excess = over_gap(self.scale, self.alpha - 1, 0)
+        return over_gap(excess.square() * self.alpha, self.alpha - 2, math.inf)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws through which gradients reach the parameters."""
