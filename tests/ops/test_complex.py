@@ -347,3 +347,74 @@ def test_training(name):
         return [*layer.parameters(), t.nn.utils.clip_grad_norm_(layer.parameters(), 1)]
 
     assert_same(train(steppe), train(torch), 1e-7)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (3, 4)])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("Adagrad", {"initial_accumulator_value": 0.5}), ("ASGD", {"t0": 1}), ("Rprop", {})],
+)
+def test_an_optimizers_state_is_complex_and_starts_alike_in_both_parts(name, options, shape):
+    def train(t):
+        z = t.tensor(draw(*shape)).t().requires_grad_()
+        optimizer = getattr(t.optim, name)([z], lr=0.05, maximize=True, **options)
+        for seed in range(4):
+            z.grad = t.tensor(draw(*shape, seed=seed)).t()
+            optimizer.step()
+            optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+        state = optimizer.state[z]
+        return [z, *(state[key] for key in sorted(state) if key not in ("step", "eta", "mu"))]
+
+    assert_same(train(steppe), train(torch), 1e-7)
+
+
+COMPLEX_ALGEBRA = {
+    "inv": lambda t, a, b: t.linalg.inv(a),
+    "inv of nothing": lambda t, a, b: t.linalg.inv(a[:, :0, :0]),
+    "solve": lambda t, a, b: t.linalg.solve(a, b),
+    "solve for vectors": lambda t, a, b: t.linalg.solve(a, b[:, 0]),
+    "solve from the right": lambda t, a, b: t.linalg.solve(a, b.T, left=False),
+    "matrix_power": lambda t, a, b: t.linalg.matrix_power(a, -3),
+    "vecdot": lambda t, a, b: t.linalg.vecdot(a, b[:, 0]),
+    "vecdot of vectors": lambda t, a, b: t.linalg.vecdot(a[0, 0], b[:, 0]),
+    "row times column": lambda t, a, b: a[:, :1] @ b[:, :1],
+    "cov": lambda t, a, b: t.cov(b),
+    "weighted cov": lambda t, a, b: t.cov(
+        b, fweights=t.arange(1, 6), aweights=t.arange(2, 7).double()
+    ),
+    "corrcoef": lambda t, a, b: t.corrcoef(b).triu(1),
+}
+
+
+@pytest.mark.parametrize("name", COMPLEX_ALGEBRA)
+def test_linear_algebra(name):
+    def run(t):
+        sources = [t.tensor(draw(*shape), requires_grad=True) for shape in [(2, 3, 3), (3, 5)]]
+        return with_gradients(t, [COMPLEX_ALGEBRA[name](t, *sources)], sources)
+
+    assert_same(run(steppe), run(torch))
+
+
+def test_a_singular_complex_matrix_is_reported():
+    a = steppe.tensor([[[1, 1j], [1j, -1]], [[1, 0], [0, 1j]]])
+    assert steppe.linalg.inv_ex(a).info.tolist() == [2, 0]
+    with pytest.raises(steppe.linalg.LinAlgError, match="singular"):
+        steppe.linalg.solve(a, a)
+
+
+@pytest.mark.parametrize(
+    "dtype", "bool uint8 int8 int16 int32 int64 float16 float32 float64 uint32 complex64".split()
+)
+def test_every_uint16_converts_alike_in_any_layout_and_in_a_plan(dtype):
+    values = np.arange(65536, dtype="uint16").reshape(256, 256)
+    views = [lambda x: x, lambda x: x.T, lambda x: x[1::2, ::3], lambda x: x[-1, -1:]]
+    for view in views:
+        with np.errstate(over="ignore"):
+            want = view(values).astype(dtype)
+
+        def convert(x, view=view, shape=want.shape):
+            return steppe.empty(shape, dtype=getattr(steppe, dtype)).copy_(view(x))
+
+        compiled = steppe.compile(convert)
+        for run in convert, compiled, compiled:
+            np.testing.assert_array_equal(run(steppe.from_numpy(values)).numpy(), want, strict=True)

@@ -120,6 +120,8 @@ class Adagrad(_BuiltIn):
         for group in self.param_groups:
             for parameter in group["params"]:
                 start, dtype = group["initial_accumulator_value"], _state_dtype(parameter.dtype)
+                if parameter.is_complex():
+                    start = start * (1 + 1j)
                 self.state[parameter] = {
                     "step": steppe.zeros((), dtype=steppe.float32, device="cpu"),
                     "sum": steppe.full_like(parameter, start, dtype=dtype),

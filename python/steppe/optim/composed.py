@@ -26,7 +26,19 @@ def _rms(x: Tensor) -> Tensor:
     return x.norm() / math.sqrt(x.numel())
 
 
-def _step(optimizer: Any, closure: Closure | None) -> Any:
+def _update_parts(optimizer: Any, parameter: Tensor, grad: Tensor, group: Any) -> None:
+    """Updates the parts of a complex parameter as real ones. Its state stays complex."""
+    state = optimizer.state[parameter]
+    parts = {
+        name: steppe.view_as_real(each) if isinstance(each, Tensor) and each.is_complex() else each
+        for name, each in state.items()
+    }
+    optimizer._update(steppe.view_as_real(parameter), steppe.view_as_real(grad), parts, group)
+    if not state:
+        state.update({k: steppe.view_as_complex(v) if v.dim() else v for k, v in parts.items()})
+
+
+def _step(optimizer: Any, closure: Closure | None, elementwise: bool = False) -> Any:
     """Calls `_update(value, grad, state, group)` on each parameter, in at least float32."""
     loss = None if closure is None else _evaluate(closure)
     with steppe.no_grad():
@@ -34,13 +46,15 @@ def _step(optimizer: Any, closure: Closure | None) -> Any:
             for parameter in group["params"]:
                 if parameter.grad is None or not parameter.numel():
                     continue
+                grad = -parameter.grad if group.get("maximize") else parameter.grad
+                if elementwise and parameter.is_complex():
+                    _update_parts(optimizer, parameter, grad, group)
+                    continue
                 if not parameter.is_floating_point():
                     name = type(optimizer).__name__
                     raise RuntimeError(f"{name}: expected floating parameters: {parameter.dtype}")
                 value = parameter.to(_state_dtype(parameter.dtype))
-                grad = parameter.grad.to(value.dtype)
-                grad = -grad if group.get("maximize") else grad
-                optimizer._update(value, grad, optimizer.state[parameter], group)
+                optimizer._update(value, grad.to(value.dtype), optimizer.state[parameter], group)
                 if value is not parameter:
                     parameter.copy_(value)
     return loss
@@ -69,7 +83,7 @@ class ASGD(_BuiltIn):
         super().__init__(params, defaults | {"differentiable": False, "capturable": False})
 
     def step(self, closure: Closure | None = None) -> Any:
-        return _step(self, closure)
+        return _step(self, closure, elementwise=True)
 
     def _update(self, value: Tensor, grad: Tensor, state: Any, group: Any) -> None:
         lr, lambd = float(group["lr"]), group["lambd"]
@@ -107,7 +121,7 @@ class Rprop(_BuiltIn):
         super().__init__(params, defaults)
 
     def step(self, closure: Closure | None = None) -> Any:
-        return _step(self, closure)
+        return _step(self, closure, elementwise=True)
 
     def _update(self, value: Tensor, grad: Tensor, state: Any, group: Any) -> None:
         if not state:

@@ -122,7 +122,10 @@ void launch_bytes(Kernel kernel, std::span<const std::byte> params, TensorRefs o
   }
   for (const Tensor& input : inputs) add(input);
   if (dtypes & kLoweredDTypes) [[unlikely]] {
-    if (kernel != Kernel::complex_elementwise || (dtypes & kUnsignedDTypes)) {
+    // The CPU widens uint16 by itself, though not within a plan's fused loops.
+    const bool widens = kernel == Kernel::copy && device.is_cpu() && !observer() &&
+                        operands[1].dtype == DType::UInt16 && !needs_lowering(operands[0].dtype);
+    if (!widens && (kernel != Kernel::complex_elementwise || (dtypes & kUnsignedDTypes))) {
       return launch_lowered(kernel, params, outputs, inputs);
     }
   }

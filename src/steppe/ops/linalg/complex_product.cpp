@@ -8,6 +8,7 @@
 #include "steppe/dispatch/lowering.h"
 #include "steppe/ops/elementwise/complex.h"
 #include "steppe/ops/elementwise/elementwise.h"
+#include "steppe/ops/reduce/reduce.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/view.h"
 
@@ -68,6 +69,11 @@ void multiply_complex(const Tensor& result, const Tensor& a, const Tensor& b) {
   const NoGrad no_grad;
   if (result.numel() == 0 || a.numel() == 0) {
     zero_(result);
+    return;
+  }
+  // The real product of one row and one column would fill only two lanes of each vector.
+  if (result.size(-2) == 1 && result.size(-1) == 1 && result.device().is_cpu()) {
+    copy_(result, sum(a * swap_last_two(b), {-1}, true));
     return;
   }
   // The ways do the same arithmetic, and differ in how many elements they move.

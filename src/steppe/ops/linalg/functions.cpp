@@ -7,6 +7,7 @@
 #include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/prelude.h"
+#include "steppe/ops/elementwise/complex.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/linalg/linalg.h"
 #include "steppe/ops/linalg/matmul.h"
@@ -134,9 +135,11 @@ Tensor multi_dot(const std::vector<Tensor>& tensors) {
 Tensor vecdot(const Tensor& x, const Tensor& y, int64_t dim) {
   if (has_op_mode()) return call_in_mode(kVecdot, vecdot, x, y, dim);
   check_alike(kVecdot.name, x, y);
-  if (!is_floating(x.dtype())) fail(kVecdot.name, ": expected floats, but got ", x.dtype());
-  if (x.dim() == 1 && x.sizes() == y.sizes() && (dim == 0 || dim == -1)) return dot(x, y);
-  return sum(x * y, {dim});
+  if (!is_differentiable(x.dtype())) {
+    fail(kVecdot.name, ": expected floats or complex numbers, but got ", x.dtype());
+  }
+  if (x.dim() == 1 && x.sizes() == y.sizes() && (dim == 0 || dim == -1)) return vdot(x, y);
+  return sum(conj(x) * y, {dim});
 }
 
 Tensor vander(const Tensor& x, std::optional<int64_t> columns) {

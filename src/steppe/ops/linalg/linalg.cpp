@@ -10,12 +10,14 @@
 #include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/prelude.h"
+#include "steppe/ops/elementwise/complex.h"
 #include "steppe/ops/index/index.h"
 #include "steppe/ops/linalg/matmul.h"
 #include "steppe/ops/linalg/matrices.h"
 #include "steppe/ops/reduce/reduce.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/factory.h"
+#include "steppe/ops/shape/join.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe::linalg {
@@ -188,6 +190,20 @@ Tensor with_inverse_gradient(Tensor inverse, const Tensor& a) {
   return inverse;
 }
 
+// Real matrices with twice the rows: each row's real parts, and then its imaginary parts.
+Tensor with_split_rows(const Tensor& z) { return flatten(stack({real(z), imag(z)}, -2), -3, -2); }
+
+// A complex system is a real one of twice the order, with a 2x2 block for each element.
+ResultAndInfo solve_complex(const Tensor& a, const Tensor& b, const char* checked_by) {
+  const Tensor turned = with_split_rows(complex(-imag(a), real(a)));
+  const Tensor blocks = flatten(stack({with_split_rows(a), turned}, -1), -2);
+  const Factors lu = factorize(blocks, Factorization::Lu, checked_by);
+  const Tensor x = solve_factored(blocks, lu.matrices, lu.order, false, with_split_rows(b));
+  const Tensor pairs = unflatten(flipped(x), -1, {a.size(-1), 2});
+  return {flipped(complex(select(pairs, -1, 0), select(pairs, -1, 1))),
+          floor_divide(lu.info + 1, 2)};
+}
+
 // A view of the pivots of fresh LU factors.
 Tensor pivots_of(const Tensor& lu) {
   Dims sizes(lu.sizes()), strides(lu.strides());
@@ -294,12 +310,20 @@ Tensor solve_triangular(const Tensor& a, const Tensor& b, bool upper, bool left,
 
 ResultAndInfo solve_ex(const Tensor& a, const Tensor& b, bool left, bool check_errors) {
   if (has_op_mode()) return call_in_mode(kSolve, solve_ex, a, b, left, check_errors);
-  check_square(kSolve.name, a);
+  check_square(kSolve.name, real(a));
   const bool has_vectors = b.dim() == 1 || b.sizes() == IntList(a.sizes().first(a.dim() - 1));
   if (has_vectors && !left) {
     fail(kSolve.name, ": left=False expects matrices, but got vectors of shape ", b.sizes());
   }
   const Tensor sides = has_vectors ? unsqueeze(b, -1) : b;
+  if (is_complex(a.dtype())) {
+    check_alike(kSolve.name, a, b);
+    check_system(kSolve.name, real(a), real(sides), left);
+    const auto [x, info] =
+        solve_complex(left ? a : flipped(a), left ? sides : flipped(sides),
+                      check_errors ? "linalg.solve (with two pivots to a complex row)" : nullptr);
+    return {has_vectors ? squeeze(x, {-1}) : left ? x : flipped(x), info};
+  }
   check_system(kSolve.name, a, sides, left);
   const Factors lu = factorize(a, Factorization::Lu, check_errors ? kSolve.name : nullptr);
   const Tensor x = solve_factored(a, lu.matrices, lu.order, !left, left ? sides : flipped(sides));
@@ -312,7 +336,11 @@ Tensor solve(const Tensor& a, const Tensor& b, bool left) {
 
 ResultAndInfo inv_ex(const Tensor& a, bool check_errors) {
   if (has_op_mode()) return call_in_mode(kInv, inv_ex, a, check_errors);
-  check_square(kInv.name, a);
+  check_square(kInv.name, real(a));
+  if (is_complex(a.dtype())) {
+    return solve_complex(a, identities({}, a.size(-1), a.size(-1), a),
+                         check_errors ? "linalg.inv (with two pivots to a complex row)" : nullptr);
+  }
   const Factors lu = factorize(a, Factorization::Lu, check_errors ? kInv.name : nullptr);
   return {with_inverse_gradient(invert_factored(lu.matrices, lu.order), a), lu.info};
 }

@@ -4,6 +4,7 @@
 
 #include "steppe/ops/detail/layer_parts.h"
 #include "steppe/ops/detail/prelude.h"
+#include "steppe/ops/elementwise/complex.h"
 #include "steppe/ops/linalg/matmul.h"
 #include "steppe/ops/random/sample.h"
 #include "steppe/ops/reduce/reduce.h"
@@ -33,33 +34,34 @@ DType covariance_dtype(const Tensor& input, const Tensor& aweights) {
 // In a wide dtype, and always a matrix.
 Tensor covariances(const char* op, const Tensor& input, std::int64_t correction,
                    const Tensor& fweights, const Tensor& aweights) {
-  if (input.dim() > 2 || !(is_floating(input.dtype()) || is_integer(input.dtype()))) {
-    fail(op, ": expected real numbers in at most 2 dimensions, but got a ", input.dtype(),
+  if (input.dim() > 2 || input.dtype() == DType::Bool) {
+    fail(op, ": expected numbers in at most 2 dimensions, but got a ", input.dtype(),
          " tensor of shape ", input.sizes());
   }
   const Tensor x = atleast_2d(to(input, compute_type(covariance_dtype(input, aweights))));
   const std::int64_t count = x.size(1);
+  const DType weight_dtype = to_real(x.dtype());
   Tensor weights;
   if (fweights.defined()) {
     check_observation_weights("fweights", fweights, false, count);
-    weights = to(fweights, x.dtype());
+    weights = to(fweights, weight_dtype);
   }
   if (aweights.defined()) {
     check_observation_weights("aweights", aweights, true, count);
-    weights = weights.defined() ? weights * to(aweights, x.dtype()) : to(aweights, x.dtype());
+    weights = weights.defined() ? weights * to(aweights, weight_dtype) : to(aweights, weight_dtype);
   }
   if (!weights.defined()) {
     const Tensor centred = x - mean(x, {1}, true);
     const double freedom = static_cast<double>(count) - static_cast<double>(correction);
-    return mm(centred, t(centred)) / std::max(freedom, 0.0);
+    return mm(centred, adjoint(centred)) / std::max(freedom, 0.0);
   }
   const Tensor total = sum(weights);
   if (count > 0) require(total != 0, ErrorKind::Runtime, "cov: the weights sum to zero");
   const Tensor centred = x - sum(x * weights, {1}, true) / total;
-  const Tensor freedom = aweights.defined()
-                             ? total - sum(weights * to(aweights, x.dtype())) * correction / total
-                             : total - correction;
-  return mm(centred, t(centred * weights)) / relu(freedom);
+  const Tensor freedom =
+      aweights.defined() ? total - sum(weights * to(aweights, weight_dtype)) * correction / total
+                         : total - correction;
+  return mm(centred, adjoint(centred * weights)) / relu(freedom);
 }
 
 }  // namespace
@@ -71,8 +73,11 @@ Tensor cov(const Tensor& input, std::int64_t correction, const Tensor& fweights,
 }
 
 Tensor corrcoef(const Tensor& input) {
-  const Tensor c = covariances("corrcoef", input, 1, {}, {}), spread = sqrt(diagonal(c));
-  const Tensor r = c.size(0) == 1 ? div(c, c) : clamp(c / unsqueeze(spread, 1) / spread, -1, 1);
+  const Tensor c = covariances("corrcoef", input, 1, {}, {}), spread = sqrt(real(diagonal(c)));
+  const auto bounded = [](const Tensor& x) {
+    return is_complex(x.dtype()) ? view_as_complex(clamp(view_as_real(x), -1, 1)) : clamp(x, -1, 1);
+  };
+  const Tensor r = c.size(0) == 1 ? div(c, c) : bounded(c / unsqueeze(spread, 1) / spread);
   return to(squeeze(r), result_type(input, 1.0));
 }
 

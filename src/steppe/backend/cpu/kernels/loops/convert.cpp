@@ -118,6 +118,8 @@ constexpr auto kCasts = [] {
   link(int64_t(), bool(), uint8_t(), int32_t(), float(), double());
   link(float(), bool(), int32_t(), int64_t(), double());
   link(double(), bool(), int32_t(), int64_t(), float());
+  set(DType::UInt16, DType::Int32, cast<uint16_t, int32_t>);
+  set(DType::UInt16, DType::Float32, cast<uint16_t, float>);
   set(DType::Int32, DType::Int8, cast<int32_t, uint8_t>);
   set(DType::Int64, DType::Int8, cast<int64_t, uint8_t>);
   set(DType::Float16, DType::Float32, cast_lanes<uint16_t, float, from_float16>);

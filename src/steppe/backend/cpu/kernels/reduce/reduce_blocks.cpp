@@ -460,7 +460,10 @@ template <class R, class T = typename R::Element>
 void down_columns(void* totals, const Rows& rows, const void* centre_data) {
   T* out = static_cast<T*>(totals);
   const T* centres = static_cast<const T*>(centre_data);
-  if (rows.stride != rows.length || rows.length >= kNarrowRow || rows.count < 256) {
+  // Rows that pack with no lane to spare need more loads than this to repay folding.
+  const bool packs =
+      kPermutes<T> && kLanes<T> % rows.length == 0 && rows.count * rows.length <= 256 * kLanes<T>;
+  if (rows.stride != rows.length || rows.length >= kNarrowRow || rows.count < 256 || packs) {
     if (rows.length <= kLanes<T>) return sweep_packed<R>(out, rows, centres);
     return sweep_columns<R>(out, rows, centres, 0);
   }
