@@ -13,6 +13,7 @@ from support.compiling import (
     assert_replays,
     assert_same,
     batches,
+    compare,
     counts_of,
     gradients,
     snapshot,
@@ -163,3 +164,21 @@ def test_threads_differentiate_at_once():
         results = list(pool.map(lambda x: grad(compiled(x), x), inputs))
     assert_same(snapshot(results), snapshot([grad(function(x), x) for x in inputs]))
     assert counts_of(compiled).replays == 20
+
+
+@pytest.mark.parametrize("stored", [lambda h: h, lambda h: h[1:], lambda h: h.exp()])
+@pytest.mark.parametrize("hidden", [steppe.tanh, lambda x: x + 1])
+def test_a_tensor_that_a_recorded_call_stores_keeps_its_graph(hidden, stored):
+    def scenario(compile):
+        weight, box = steppe.randn(3, requires_grad=True), {}
+
+        def function(x):
+            h = hidden(x * weight)
+            box["kept"] = stored(h)
+            return h.sin()
+
+        run = compile(function)
+        for x in batches(3):
+            yield steppe.autograd.grad(run(x).sum() + box["kept"].sum(), weight)
+
+    compare(scenario)

@@ -26,6 +26,14 @@ void for_each_edge(Node& node, const auto& body) {
   for (Node::Saved& saved : node.saved) body(saved.edge);
 }
 
+void for_each_grad_fn(std::span<const Tensor> values, const auto& body) {
+  for (const Tensor& value : values) {
+    if (!value.defined()) continue;
+    body(value.impl().grad_fn);
+    if (value.impl().base) body(value.impl().base->grad_fn);
+  }
+}
+
 Node* new_grad_fn(const Tensor& value, std::uint64_t last_older) {
   Node* node = requires_grad(value) ? grad_fn_of(value) : nullptr;
   return node && node->sequence > last_older ? node : nullptr;
@@ -217,14 +225,39 @@ AutogradGraph describe_graph(std::span<const Tensor> values, const GraphContext&
   return GraphBuilder(values, context).run();
 }
 
-void replace_with_proxies(std::span<const Tensor> values, std::uint64_t last_older_sequence) {
+NodeSet escaped_nodes(std::span<const Tensor> values, std::uint64_t last_older_sequence) {
+  const std::vector<Ref<Node>> nodes = new_nodes(values, last_older_sequence);
+  std::unordered_set<const RefCounted*> members;
+  for (const Ref<Node>& node : nodes) members.insert(node.get());
+  std::unordered_map<const void*, RefCounted*> references;  // by the address of each
+  const auto note = [&](const auto& node) {
+    if (members.contains(node.get())) references.emplace(&node, node.get());
+  };
+  for (const Ref<Node>& node : nodes) {
+    for_each_edge(*node, [&](const Edge& edge) { note(edge.node); });
+  }
+  for_each_grad_fn(values, note);
+  // Without those references, `nodes` is the only owner of a node that did not escape.
+  std::vector<bool> escaped(nodes.size());
+  for (const auto& [address, node] : references) node->release();
+  for (std::size_t i = 0; i < nodes.size(); ++i) escaped[i] = !nodes[i]->has_one_owner();
+  for (const auto& [address, node] : references) node->retain();
+  NodeSet found;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    if (escaped[i]) found.insert(nodes[i].get());
+  }
+  return found;
+}
+
+void replace_with_proxies(std::span<const Tensor> values, std::uint64_t last_older_sequence,
+                          const NodeSet& escaped) {
   std::unordered_map<const RefCounted*, Ref<Node>> proxies;
   const auto redirect = [&](auto& node) {
     if (const auto proxy = proxies.find(node.get()); proxy != proxies.end()) node = proxy->second;
   };
   for (const Ref<Node>& node : new_nodes(values, last_older_sequence)) {
     for_each_edge(*node, [&](Edge& edge) { redirect(edge.node); });
-    if (is_custom(*node)) continue;
+    if (is_custom(*node) || escaped.contains(node.get())) continue;
     Ref<Node>& entry = proxies[node.get()];
     entry = make_ref<ProxyNode>(node);
     Node& proxy = *entry;
@@ -234,11 +267,7 @@ void replace_with_proxies(std::span<const Tensor> values, std::uint64_t last_old
     for (Edge& edge : node->edges) proxy.edges.push_back(std::exchange(edge, {}));
     for (Node::Saved& saved : node->saved) proxy.saved.push_back(std::exchange(saved, {}));
   }
-  for (const Tensor& value : values) {
-    if (!value.defined()) continue;
-    redirect(value.impl().grad_fn);
-    if (value.impl().base) redirect(value.impl().base->grad_fn);
-  }
+  for_each_grad_fn(values, redirect);
 }
 
 }  // namespace steppe::detail

@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <unordered_set>
 #include <vector>
 
 #include "steppe/compile/record/trace.h"
@@ -81,8 +82,16 @@ bool has_new_grad_fn(const Tensor& value, std::uint64_t last_older_sequence);
 // Of those values that the call gave a grad_fn. Throws Refusal if a replay cannot stand for it.
 AutogradGraph describe_graph(std::span<const Tensor> values, const GraphContext& context);
 
+using NodeSet = std::unordered_set<const Node*>;
+
+// The nodes of the values' graph that something else holds, such as an activation that the call
+// stored. Ask before `describe_graph`, whose result holds them all.
+NodeSet escaped_nodes(std::span<const Tensor> values, std::uint64_t last_older_sequence);
+
 // Gives the values a graph of ProxyNodes, and empties the recorded nodes, which the plan keeps.
-void replace_with_proxies(std::span<const Tensor> values, std::uint64_t last_older_sequence);
+// The escaped ones stay in the graph, because their holders cannot be given a proxy.
+void replace_with_proxies(std::span<const Tensor> values, std::uint64_t last_older_sequence,
+                          const NodeSet& escaped);
 
 // Runs another node's gradient function, on edges and saved tensors of its own.
 class ProxyNode final : public Node {

@@ -294,8 +294,9 @@ void RecordingBuilder::add_graph(SegmentBuilder& builder) {
     throw Refusal("returns a result whose autograd graph leads to a tensor that cannot be found");
   };
   const auto keep = [&](const Tensor& saved) { return keep_saved(saved, builder); };
+  const NodeSet escaped = escaped_nodes(tensors_, recorder_.last_older_sequence());
   recording_.graph = describe_graph(tensors_, {recorder_.last_older_sequence(), known_at, keep});
-  replace_with_proxies(tensors_, recorder_.last_older_sequence());
+  replace_with_proxies(tensors_, recorder_.last_older_sequence(), escaped);
 }
 
 std::optional<Access> RecordingBuilder::keep_saved(const Tensor& saved, SegmentBuilder& builder) {
