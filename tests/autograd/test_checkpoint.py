@@ -187,3 +187,41 @@ def test_the_switch_for_determinism(t):
         seen += t.are_deterministic_algorithms_enabled(), t.get_deterministic_debug_mode()
         seen.append(t.is_deterministic_algorithms_warn_only_enabled())
     return seen
+
+
+def plain_call(function, *args, use_reentrant, **kwargs):
+    return function(*args, **kwargs)
+
+
+REPEATS = {
+    "positions": lambda run, f, x: run(f, x, x, x, use_reentrant=False),
+    "keywords": lambda run, f, x: run(f, x, key=x, value=x, use_reentrant=False),
+    "closure": lambda run, f, x: run(lambda query: f(query, x, x), x, use_reentrant=False),
+    "nested": lambda run, f, x: run(
+        lambda y: run(f, z := y.sin(), z, value=z, use_reentrant=False), x, use_reentrant=False
+    ),
+}
+
+
+@pytest.mark.parametrize("call", REPEATS.values(), ids=REPEATS)
+def test_a_repeated_argument_is_one_tensor_in_the_second_run(call):
+    def gradient(run):
+        steppe.manual_seed(0)
+        attention, x = nn.MultiheadAttention(4, 2), steppe.randn(3, 2, 4, requires_grad=True)
+
+        def function(query, key, value):
+            scale = 2 if query is key is value else 3
+            return (attention(query, key, value)[0] * scale).sin()
+
+        call(run, function, x * 2).sum().backward()
+        return x.grad
+
+    assert steppe.equal(gradient(checkpoint), gradient(plain_call))
+
+
+def test_a_keyword_argument_that_was_changed_is_an_error():
+    x, shift = steppe.ones(2, requires_grad=True), steppe.ones(2)
+    y = checkpoint(lambda x, shift: (x + shift).sin(), x, shift=shift, use_reentrant=False)
+    shift.zero_()
+    with pytest.raises(CheckpointError, match="modified"):
+        y.sum().backward()

@@ -72,6 +72,10 @@ STEPPE_BINDINGS(bind) {
     detail::note_unrepeatable("reads a tensor's version");
     return tensor.impl().storage->version();
   });
+  bind.root().def("_same_view", [](const Tensor& a, const Tensor& b) {
+    return a.impl().data() == b.impl().data() && a.dtype() == b.dtype() && a.sizes() == b.sizes() &&
+           a.strides() == b.strides();
+  });
 
   bind.function("set_anomaly_enabled", set_detect_anomaly, "enabled"_a, "check_nan"_a = true,
                 "Has a failing backward pass say where its forward op was called.");

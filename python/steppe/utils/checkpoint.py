@@ -90,11 +90,20 @@ class _Input:
         finally:
             _C._swap_saved_tensors_hooks(self._hooks)
         self._version, self._requires_grad = _C._version_of(tensor), tensor.requires_grad
+        self._original = weakref.ref(tensor)
 
     def restored(self) -> Tensor:
         if not self._hooks and _C._version_of(self._kept) != self._version:
             raise CheckpointError("checkpoint: an input has been modified by an inplace operation")
         tensor: Tensor = self._hooks[1](self._kept) if self._hooks else self._kept
+        # The function may also reach the original in another way, and ask whether the two are one.
+        original = self._original()
+        if (
+            original is not None
+            and original.requires_grad == self._requires_grad
+            and _C._same_view(original, tensor)
+        ):
+            return original
         return tensor.detach().requires_grad_(self._requires_grad)
 
 
@@ -117,10 +126,20 @@ class _Region:
     """One call of a checkpointed function. The graph's nodes own it, through their hooks."""
 
     def __init__(
-        self, run: Callable[..., Any], args: Sequence[Any], settings: _Settings, early_stop: bool
+        self,
+        run: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        settings: _Settings,
+        early_stop: bool,
     ) -> None:
         self._run, self._settings, self._early_stop = run, settings, early_stop
-        self._args = [_Input(x) if isinstance(x, Tensor) else x for x in args]
+        # A tensor that is given twice must be one tensor again: self-attention depends on that.
+        tensors = {id(x): x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)}
+        inputs = {key: _Input(x) for key, x in tensors.items()}
+        self._inputs = list(inputs.values())
+        self._args = [inputs.get(id(x), x) for x in args]
+        self._kwargs = {name: inputs.get(id(x), x) for name, x in kwargs.items()}
         self._slots: list[weakref.ref[_Slot]] = []
 
     def pack(self, tensor: Tensor) -> _Slot:
@@ -157,10 +176,12 @@ class _Region:
                 raise _Filled
             return tensor
 
-        args = [x.restored() if isinstance(x, _Input) else x for x in self._args]
+        tensors = {id(x): x.restored() for x in self._inputs}
+        args = [tensors.get(id(x), x) for x in self._args]
+        kwargs = {name: tensors.get(id(x), x) for name, x in self._kwargs.items()}
         hooks = saved_tensors_hooks(fill, lambda tensor: tensor)
         with contextlib.suppress(_Filled), self._settings.restored(), hooks:
-            self._run(*args)
+            self._run(*args, **kwargs)
         if count != len(self._slots):
             raise CheckpointError(
                 f"checkpoint: the first run saved {len(self._slots)} tensors, the second {count}"
@@ -204,11 +225,11 @@ def checkpoint(
             warnings.warn("checkpoint: no input requires grad, so no result will", stacklevel=2)
         return CheckpointFunction.apply(function, settings, *args)
 
-    def run_again(*inputs: Any) -> None:
+    def run_again(*inputs: Any, **named: Any) -> None:
         with second:
-            function(*inputs, **kwargs)
+            function(*inputs, **named)
 
-    region = _Region(run_again, args, settings, early_stop)
+    region = _Region(run_again, args, kwargs, settings, early_stop)
     with saved_tensors_hooks(region.pack, region.unpack), first:
         return function(*args, **kwargs)
 
