@@ -1,5 +1,6 @@
 #include "steppe/ops/reduce/histogram.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "steppe/dispatch/grad_mode.h"
@@ -91,10 +92,26 @@ Tensor count_points(const char* op, const Tensor& points, const std::vector<Tens
 Tensor histc(const Tensor& input, std::int64_t bins, double min, double max) {
   std::optional<Interval> given;
   if (min != max || input.numel() == 0) given = Interval{min, max};
-  const auto [low, high] = histogram_range("histc", input, bins, given, 1);
+  auto [low, high] = histogram_range("histc", input, bins, given, 0);
   const Tensor x = widened(flatten(detach(input)));
-  const Tensor place =
-      clamp_(to(div_(mul_(x - low, bins), high - low), DType::Int64), {}, bins - 1);
+  Tensor offsets;
+  double width = high - low;
+  if (width == 0) {
+    // A margin that is added to a large centre would be rounded away.
+    offsets = add_(x - low, 1);
+    width = 2;
+    low -= 1;
+    high += 1;
+  } else if (const double reach = std::max(-low, high) * static_cast<double>(bins);
+             reach < 0x1p126 && width > 0x1p-126) {
+    offsets = x - low;
+  } else {
+    // The width, or an offset times `bins`, would leave the range of float32, or even of float64.
+    const double scale = reach > 1 ? 0x1p-66 : 1;
+    offsets = to(x, DType::Float64) * scale - low * scale;
+    width = high * scale - low * scale;
+  }
+  const Tensor place = clamp_(to(div_(mul_(offsets, bins), width), DType::Int64), 0, bins - 1);
   return add_up_bins(masked_fill_(place, ~((x >= low) & (x <= high)), bins), bins, {},
                      input.dtype());
 }
