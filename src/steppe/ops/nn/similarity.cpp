@@ -55,15 +55,21 @@ Tensor pdist(const Tensor& input, double p) {
          " in ", input.dtype(), " and ", p);
   }
   // A band of rows meets only itself and the later rows, so about half of all pairs are computed.
-  constexpr int64_t kBand = 128;
   const int64_t count = input.size(0);
   // A product's error would show in float64.
   const auto mode =
       input.dtype() == DType::Float64 ? DistanceMode::Differences : DistanceMode::ProductIfLarge;
+  // A product wants tall bands. Differences gain more from wasting few pairs.
+  constexpr int64_t kMostRows = 128, kLeastRows = 8, kElements = 1 << 17;
+  const int64_t height =
+      p == 2 && mode != DistanceMode::Differences
+          ? kMostRows
+          : std::clamp(std::max(kElements / std::max<int64_t>(input.numel(), 1), count / 8),
+                       kLeastRows, kMostRows);
   std::vector<Tensor> parts;
   std::vector<int64_t> places;
-  for (int64_t first = 0; first == 0 || first + 1 < count; first += kBand) {
-    const int64_t columns = count - first, rows = std::min(kBand, columns);
+  for (int64_t first = 0; first == 0 || first + 1 < count; first += height) {
+    const int64_t columns = count - first, rows = std::min(height, columns);
     const Tensor band =
         cdist(narrow(input, 0, first, rows), narrow(input, 0, first, columns), p, mode);
     places.resize(rows * columns - rows * (rows + 1) / 2);
