@@ -143,6 +143,19 @@ def test_a_plan_respects_the_cache():
     compare(scenario)
 
 
+@pytest.mark.parametrize("kind", [nn.Tanh, nn.Dropout])
+def test_a_tensor_that_a_compiled_call_cached_keeps_its_graph(kind):
+    def scenario(compile):
+        layer = parametrize.register_parametrization(nn.Linear(3, 3), "weight", kind())
+        run = compile(layer)
+        for x in batches(3):
+            with parametrize.cached():
+                run(run(run(x))).sum().backward()
+            yield gradients(layer)
+
+    compare(scenario)
+
+
 LAZY = {
     "Linear": ((4,), (2, 6)),
     **{f"Conv{d}d": ((4, 2, 1, 0, 1, 2), (2, 6, *[3] * d)) for d in (1, 2, 3)},
@@ -176,6 +189,68 @@ def test_an_uninitialized_parameter_refuses_use(t):
     weight = t.nn.LazyLinear(3).weight
     uses = lambda: weight.shape, lambda: weight.sum(), lambda: t.nn.init.normal_(weight)
     return [raised(use) for use in uses], repr(weight), t.nn.parameter.is_lazy(weight)
+
+
+LAZY_USES = {
+    "function": lambda t, x: t.sum(x),
+    "keyword": lambda t, x: t.norm(input=x),
+    "factory": lambda t, x: t.zeros_like(x),
+    "list": lambda t, x: t.cat([t.ones(2), x]),
+    "argument of a method": lambda t, x: t.ones(1).add(x),
+    "operator": lambda t, x: x * 2,
+    "reflected operator": lambda t, x: t.ones(1) - x,
+    "comparison": lambda t, x: t.ones(1) < x,
+    "negation": lambda t, x: -x,
+    "index": lambda t, x: x[:],
+    "len": lambda t, x: len(x),
+    "iteration": lambda t, x: list(x),
+}
+
+
+@pytest.mark.parametrize("use", LAZY_USES.values(), ids=LAZY_USES)
+@pytest.mark.parametrize("kind", [nn.UninitializedParameter, nn.UninitializedBuffer])
+def test_an_uninitialized_tensor_is_not_taken_for_an_empty_one(kind, use):
+    tensor = kind()
+    with pytest.raises(ValueError, match="uninitialized"):
+        use(steppe, tensor)
+    tensor.materialize(0)
+    use(steppe, tensor)
+
+
+@pytest.mark.parametrize("name", ["weight", "bias"])
+@pytest.mark.parametrize("kind, sizes", [("Linear", ()), ("Conv1d", (2,))])
+def test_the_first_call_keeps_what_was_loaded(kind, sizes, name):
+    source = getattr(nn, kind)(4, 3, *sizes).state_dict()[name]
+    layer = getattr(nn, "Lazy" + kind)(3, *sizes)
+    layer.load_state_dict({name: source}, strict=False)
+    layer(steppe.ones(4, 4))
+    assert steppe.equal(getattr(layer, name), source)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    "SGD Adam AdamW Adamax NAdam RAdam RMSprop Adadelta Adagrad ASGD Rprop Adafactor LBFGS".split(),
+)
+def test_an_optimizer_may_be_made_before_the_first_call(kind):
+    def train(early):
+        steppe.manual_seed(0)
+        layer, x = nn.LazyLinear(3), steppe.randn(5, 4)
+        if not early:
+            layer(x)
+        optimizer = getattr(steppe.optim, kind)(layer.parameters())
+        layer(x)
+
+        def closure():
+            optimizer.zero_grad()
+            loss = layer(x).square().sum()
+            loss.backward()
+            return loss
+
+        for _ in range(2):
+            optimizer.step(closure)
+        return layer.weight
+
+    assert steppe.equal(train(early=True), train(early=False))
 
 
 def test_a_lazy_model_compiles():

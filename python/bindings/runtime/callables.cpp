@@ -83,7 +83,36 @@ nb::object package_of(const char* module) {
   });
 }
 
+// Only an empty instance of a subclass can be an uninitialized parameter or buffer.
+bool may_be_lazy(PyObject* object) {
+  PyTypeObject* type = Py_TYPE(object);
+  if (type == tensor_type) return false;
+  if (type != &PyList_Type && type != &PyTuple_Type) {
+    return PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) && is_tensor(object) &&
+           unwrap(object).numel() == 0;
+  }
+  PyObject** items = PySequence_Fast_ITEMS(object);
+  return Py_SIZE(object) > 0 && is_tensor(items[0]) &&
+         std::any_of(items, items + Py_SIZE(object),
+                     [](PyObject* item) { return is_tensor(item) && may_be_lazy(item); });
+}
+
+// An op would take an uninitialized tensor for an empty one. Gives null if it is one.
+[[gnu::cold, gnu::noinline]] PyObject* refuse_lazy(PyObject* self, PyObject* argument) {
+  return guarded([&] {
+    package_of("steppe.nn.parameter")
+        .attr("nn")
+        .attr("parameter")
+        .attr("_refuse_lazy")(nb::handle(as_callable(self)->name), nb::handle(argument));
+    return argument;
+  });
+}
+
 PyObject* forward(PyObject* self, PyObject* const* args, size_t flags, PyObject* keywords) {
+  const Py_ssize_t count = PyVectorcall_NARGS(flags) + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    if (may_be_lazy(args[i]) && !refuse_lazy(self, args[i])) return nullptr;
+  }
   PyObject* function = as_callable(self)->function;
   PyObject* result = detail::is_profiling()
                          ? forward_in_span(self, args, flags, keywords)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, Self
+from typing import Any, NoReturn, Self, TypeVar
 
 import steppe
 from steppe import Tensor
+
+_Class = TypeVar("_Class", bound=type)
 
 
 class Parameter(Tensor):
@@ -62,8 +64,38 @@ _KNOWN_WITHOUT_SHAPE = frozenset(
 )
 
 
+def _uninitialized(name: str) -> Exception:
+    error = RuntimeError if name == "shape" else ValueError
+    return error(f"{name}: the tensor is uninitialized. Call its lazy module once first.")
+
+
+def _refuse_lazy(op: str, argument: Any) -> None:
+    """The bindings call this with each argument that may be, or may hold, a lazy tensor."""
+    tensors = [argument] if isinstance(argument, Tensor) else argument
+    if op not in _KNOWN_WITHOUT_SHAPE and any(map(is_lazy, tensors)):
+        raise _uninitialized(op)
+
+
+def _refuses_operators(cls: _Class) -> _Class:
+    """Operators are looked up on the type, past `__getattribute__`."""
+
+    def refuse(name: str) -> None:
+        def operator(*args: Any) -> NoReturn:
+            raise _uninitialized(name)
+
+        setattr(cls, name, operator)
+
+    for name in "add sub mul truediv floordiv mod pow matmul".split():
+        for side in ("", "r", "i"):
+            refuse(f"__{side}{name}__")
+    for name in "neg pos abs lt le gt ge len iter contains getitem setitem array dlpack".split():
+        refuse(f"__{name}__")
+    return cls
+
+
+@_refuses_operators
 class UninitializedTensorMixin:
-    """A tensor whose shape is not known yet. Its methods refuse to run until it is materialized."""
+    """A tensor whose shape is not known yet. Ops refuse it until it is materialized."""
 
     _becomes: Any
 
@@ -71,8 +103,7 @@ class UninitializedTensorMixin:
         found = super().__getattribute__(name)
         if name.startswith("_") or name in _KNOWN_WITHOUT_SHAPE or name in vars(self):
             return found
-        error = RuntimeError if name == "shape" else ValueError
-        raise error(f"{name}: the tensor is uninitialized. Call its lazy module once first.")
+        raise _uninitialized(name)
 
     def materialize(self: Any, shape: Any, device: Any = None, dtype: Any = None) -> None:
         """Gives it memory of this shape, without values, and makes it an ordinary tensor."""

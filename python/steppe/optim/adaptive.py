@@ -3,10 +3,12 @@
 A step is always one fused kernel call for each group, whatever `foreach` and `fused` say.
 """
 
+from itertools import filterfalse
 from typing import Any
 
 import steppe
 from steppe import _C, Tensor
+from steppe.nn.parameter import is_lazy
 from steppe.optim.optimizer import Closure, ParamsT, _BuiltIn, _evaluate, _refuse, _state_dtype
 
 
@@ -118,7 +120,7 @@ class Adagrad(_BuiltIn):
         super().__init__(params, defaults)
         # PyTorch's Adagrad expects to find state for every parameter in what it loads.
         for group in self.param_groups:
-            for parameter in group["params"]:
+            for parameter in filterfalse(is_lazy, group["params"]):
                 start, dtype = group["initial_accumulator_value"], _state_dtype(parameter.dtype)
                 if parameter.is_complex():
                     start = start * (1 + 1j)

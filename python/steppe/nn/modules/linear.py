@@ -91,10 +91,14 @@ class _LazyAffine(LazyModuleMixin, _Affine):
     def _materialize(self, weight_shape: tuple[int, ...], outputs: int) -> None:
         members: Any = ((self.weight, weight_shape), (self.bias, outputs))
         if self.has_uninitialized_params():
+            # A member that was loaded, or that a tied layer has initialized, keeps its values.
+            known = [(x, x.clone()) for x, _ in members if x is not None and not is_lazy(x)]
             for member, shape in members:
                 if is_lazy(member):
                     member.materialize(shape)
             self.reset_parameters()
+            for member, values in known:
+                member.detach().copy_(values)
 
     def reset_parameters(self) -> None:
         if not self.has_uninitialized_params():
