@@ -71,3 +71,38 @@ def test_casts_follow_pytorch(op):
                 # Equal dtypes could hide a product that was rounded on the way.
                 if "empty" not in op.name and are_equal(theirs, their_plain):
                     assert are_equal(ours, our_plain)
+
+
+@pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM", "projected"])
+@pytest.mark.parametrize("packs", [False, True])
+@pytest.mark.parametrize("state_dtype", ["float32", "bfloat16"])
+def test_a_recurrent_layer_follows_the_dtype_of_its_state(name, packs, state_dtype):
+    def dtypes(t):
+        projects = name == "projected"
+        layer = t.nn.LSTM(3, 4, proj_size=2) if projects else getattr(t.nn, name)(3, 4)
+        x = t.ones(5, 2, 3)
+        sizes = (2 if projects else 4, 4)
+        h, c = (t.ones(1, 2, size, dtype=getattr(t, state_dtype)) for size in sizes)
+        is_lstm = isinstance(layer, t.nn.LSTM)
+        with warnings.catch_warnings(action="ignore"), t.autocast("cpu"):
+            output, last = layer(
+                t.nn.utils.rnn.pack_padded_sequence(x, [5, 3]) if packs else x,
+                (h, c) if is_lstm else h,
+            )
+        return [dtype_name(y) for y in (output.data, *(last if is_lstm else [last]))]
+
+    assert dtypes(steppe) == dtypes(torch)
+
+
+def test_a_chunked_loss_has_gradients_for_operands_of_mixed_dtypes():
+    steppe.manual_seed(0)
+    x = steppe.randn(7, 4).bfloat16().requires_grad_()
+    table, target = steppe.randn(5, 4, requires_grad=True), steppe.randint(5, (7,))
+    found = []
+    for options in (None, steppe.nn.LinearCrossEntropyOptions(batch_chunk_size=3)):
+        with steppe.autocast("cpu"):
+            loss = steppe.nn.functional.linear_cross_entropy(x, table, target, options=options)
+        found.append(steppe.autograd.grad(loss, [x, table]))
+    for whole, chunked in zip(*found):
+        assert whole.dtype == chunked.dtype
+        assert steppe.allclose(whole, chunked, rtol=2**-6, atol=2**-8)

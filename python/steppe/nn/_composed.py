@@ -38,7 +38,8 @@ def linear_cross_entropy(
         classes = linear_weight.shape[:-1].numel()
         automatic = _LOGITS_IN_A_CHUNK // max(classes, 1) + 1 if options.chunking_method else 0
         chunk_size = options.batch_chunk_size or automatic
-        if dtype.is_floating_point and linear_weight.dtype == dtype:
+        is_cast = steppe.is_autocast_enabled(input.device.type)
+        if dtype.is_floating_point and linear_weight.dtype == dtype and not is_cast:
             size = max(dtype.itemsize, options.acc_dtype.itemsize if options.acc_dtype else 4)
             wide = steppe.float64 if size == 8 else steppe.float32
             input, linear_weight = input.to(wide), linear_weight.to(wide)

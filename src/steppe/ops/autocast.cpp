@@ -34,23 +34,23 @@ constexpr CastRow kCastRows[] = {
     {CastRule::Lower, CastRule::Lower,
      "addbmm addmm baddbmm bmm conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d "
      "conv_transpose3d linalg.vecdot linear lstm matmul mm prelu scaled_dot_product_attention "
-     "tensordot"},
-    {CastRule::None, CastRule::Lower, "addmv addr chain_matmul linalg.multi_dot mv"},
-    {CastRule::Widest, CastRule::Lower,
-     "gru gru_cell lstm_cell rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell"},
+     "tensordot affine_grid linalg.multi_dot rnn_relu rnn_relu_cell rnn_tanh rnn_tanh_cell "
+     "corrcoef cov linalg.pinv"},  // these three round only their results
+    {CastRule::None, CastRule::Lower, "addmv addr mv"},
+    {CastRule::Widest, CastRule::Lower, "gru gru_cell lstm_cell"},
     {CastRule::Float32, CastRule::Float32,
      "bernoulli_log_prob binary_cross_entropy_with_logits cdist cosine_embedding_loss "
      "cross_entropy ctc_loss "
      "hinge_embedding_loss huber_loss kl_div l1_loss margin_ranking_loss mse_loss "
      "multi_margin_loss multilabel_margin_loss nll_loss poisson_nll_loss prod smooth_l1_loss "
-     "soft_margin_loss triplet_margin_loss"},
+     "soft_margin_loss triplet_margin_loss local_response_norm"},
     {CastRule::Float32, CastRule::None,
      "adaptive_avg_pool3d adaptive_max_pool3d avg_pool3d fractional_max_pool2d "
      "fractional_max_pool3d lp_pool3d max_pool3d max_unpool1d max_unpool2d max_unpool3d "
      "reflection_pad replication_pad nanquantile quantile polar trace view_as_complex "
-     "stft fft.fft fft.fft2 fft.fftn fft.hfft fft.ifft fft.ifft2 fft.ifftn fft.ihfft fft.irfft "
-     "fft.irfft2 fft.irfftn fft.rfft fft.rfft2 fft.rfftn "
-     "cholesky_inverse cholesky_solve geqrf lu_solve ormqr pinverse svd triangular_solve "
+     "stft fft fftn hfft ifft ifftn ihfft irfft irfftn rfft rfftn "
+     "cholesky_inverse cholesky_solve geqrf lu lu_solve ormqr pinverse svd_lowrank "
+     "triangular_solve linalg.matrix_sqrth linalg.polar "
      "linalg.cholesky linalg.cond linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh "
      "linalg.householder_product linalg.inv linalg.inv_ex linalg.lstsq linalg.matrix_rank "
      "linalg.qr linalg.solve linalg.svd linalg.svdvals linalg.tensorinv linalg.tensorsolve"},

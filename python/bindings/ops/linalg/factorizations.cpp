@@ -4,6 +4,7 @@
 
 #include "bindings/runtime/binder.h"
 #include "steppe/backend/cpu/runtime/lapack.h"
+#include "steppe/ops/detail/in_mode.h"
 #include "steppe/ops/linalg/functions.h"
 #include "steppe/ops/linalg/linalg.h"
 #include "steppe/ops/reduce/reduce.h"
@@ -16,7 +17,10 @@
 namespace steppe::python {
 namespace {
 
+using detail::call_in_mode;
 using detail::fail;
+using detail::has_op_mode;
+using detail::operand_in_mode;
 using std::int64_t;
 using OptionalName = std::optional<std::string_view>;
 
@@ -63,7 +67,7 @@ nb::object svd_with_v(const Tensor& input, bool some, bool compute_uv) {
   const auto zero_square = [&](int64_t n) {
     detail::Dims sizes(input.sizes());
     sizes[sizes.size() - 2] = sizes.back() = n;
-    return zeros(sizes, {input.dtype(), input.device()});
+    return zeros(sizes, {s.dtype(), input.device()});
   };
   return linalg_result("SvdWithV", zero_square(input.size(-2)), s, zero_square(input.size(-1)));
 }
@@ -103,8 +107,21 @@ nb::object lstsq_by_driver(const Tensor& a, const Tensor& b, std::optional<doubl
   fail("linalg.lstsq: expected driver to be gels, gelsy, gelsd or gelss, but got '", *name, "'");
 }
 
+Tensor pinverse(const Tensor& input, double rcond) {
+  if (has_op_mode()) return call_in_mode({"pinverse"}, pinverse, input, rcond);
+  return linalg::pinv(input, {}, rcond);
+}
+
+Tensor solve_by_lu(const Tensor& b, const Tensor& factors, const Tensor& pivots) {
+  if (has_op_mode()) return call_in_mode({"lu_solve"}, solve_by_lu, b, factors, pivots);
+  return linalg::lu_solve(factors, pivots, b);
+}
+
 nb::object triangular_solve(const Tensor& b, const Tensor& a, bool upper, bool transposed,
                             bool unitriangular) {
+  if (has_op_mode())
+    return call_in_mode({"triangular_solve"}, triangular_solve, b, a, upper, transposed,
+                        unitriangular);
   const Tensor x = linalg::solve_triangular(transposed ? transpose(a, -1, -2) : a, b,
                                             upper != transposed, true, unitriangular);
   detail::Dims sizes(x.sizes());
@@ -196,9 +213,8 @@ void bind_least_squares(Binder& bind) {
             return linalg::matrix_rank(input, tol, 0.0, hermitian);
           },
           "input"_a, "tol"_a, "hermitian"_a = false, "The number of singular values above `tol`.");
-  bind.function_and_method(
-      "pinverse", [](const Tensor& input, double rcond) { return linalg::pinv(input, {}, rcond); },
-      "input"_a, "rcond"_a = 1e-15, "`linalg.pinv` with `rtol=rcond`.");
+  bind.function_and_method("pinverse", &pinverse, "input"_a, "rcond"_a = 1e-15,
+                           "`linalg.pinv` with `rtol=rcond`.");
   bind.function_and_method(
       "qr",
       [](const Tensor& input, bool some) {
@@ -291,17 +307,13 @@ void bind_elimination(Binder& bind) {
       "lu",
       [](const Tensor& a, bool pivot, bool get_infos) -> nb::object {
         require_pivoting("lu", pivot);
-        const auto [factors, pivots, info] = linalg::lu_factor_ex(a);
+        const auto [factors, pivots, info] = linalg::lu_factor_ex(operand_in_mode({"lu"}, a));
         return get_infos ? nb::make_tuple(factors, pivots, info) : nb::make_tuple(factors, pivots);
       },
       "A"_a, "pivot"_a = true, "get_infos"_a = false,
       "`linalg.lu_factor_ex`, with its `info` only if `get_infos`.");
-  bind.function_and_method(
-      "lu_solve",
-      [](const Tensor& b, const Tensor& factors, const Tensor& pivots) {
-        return linalg::lu_solve(factors, pivots, b);
-      },
-      "input"_a, "LU_data"_a, "LU_pivots"_a, "`linalg.lu_solve`, with the right-hand sides first.");
+  bind.function_and_method("lu_solve", &solve_by_lu, "input"_a, "LU_data"_a, "LU_pivots"_a,
+                           "`linalg.lu_solve`, with the right-hand sides first.");
   bind.function(
       "lu_unpack",
       [](const Tensor& factors, const Tensor& pivots, bool unpack_data, bool unpack_pivots) {

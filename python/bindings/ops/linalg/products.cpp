@@ -5,6 +5,7 @@
 #include "steppe/autograd/autograd.h"
 #include "steppe/dispatch/observer.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/autocast.h"
 #include "steppe/ops/linalg/matmul.h"
 #include "steppe/ops/shape/view.h"
 
@@ -20,6 +21,7 @@ Tensor addbmm_growing(const Tensor& self, const Tensor& batch1, const Tensor& ba
                         (self.requires_grad() && !(is_grad_enabled() && detail::grad_fn_of(self)));
   if (!grows || is_fixed) return addbmm_(self, batch1, batch2, beta, alpha);
   detail::note_unrepeatable("resizes a tensor");
+  const detail::NoAutocast off;
   const Tensor result = addbmm(self, batch1, batch2, beta, alpha);
   set_data(detach_(self), detach(result));
   if (result.requires_grad()) detail::set_grad_fn(self, detail::edge_to(result));

@@ -1,6 +1,7 @@
 #include "steppe/ops/detail/overwrite.h"
 
 #include "steppe/graph/graph.h"
+#include "steppe/ops/autocast.h"
 #include "steppe/ops/detail/inplace.h"
 #include "steppe/ops/shape/copy.h"
 
@@ -8,6 +9,7 @@ namespace steppe::detail {
 
 Tensor overwrite(const char* op, const Tensor& target, TensorRefs others,
                  FunctionRef<Tensor(const Tensor&)> compute) {
+  const NoAutocast off;  // an in-place op computes in the dtype of its target
   bool recording = wants_grad(target);
   for (const Tensor& other : others) recording = recording || wants_grad(other);
   check_writable(op, target, recording);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numbers>
 
+#include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/complex_support.h"
 #include "steppe/ops/detail/prelude.h"
@@ -72,6 +73,8 @@ Tensor view_as_real(const Tensor& input) {
 }
 
 Tensor view_as_complex(const Tensor& input) {
+  if (has_op_mode() && is_half(input.dtype()))
+    return call_in_mode({"view_as_complex"}, view_as_complex, input);
   if (!is_float32_or_64(input.dtype())) {
     fail("view_as_complex: expected a float32 or float64 tensor, but got ", input.dtype());
   }
@@ -114,6 +117,7 @@ Tensor complex(const Tensor& real, const Tensor& imag) {
 }
 
 Tensor polar(const Tensor& abs, const Tensor& angle) {
+  if (has_op_mode()) return call_in_mode({"polar"}, polar, abs, angle);
   Tensor result = of_two_reals("polar", ComplexFormula::polar, abs, angle);
   if (wants_grad(abs, angle)) {
     record("PolarBackward0", {result}, {abs, angle}, {abs, angle}, [](Backward& b) {

@@ -94,7 +94,8 @@ Tensor source_for(const Request& request, const Tensor& input) {
 
 // `dims` are distinct and not negative.
 Tensor transform_all(const Request& request, const Tensor& input, IntList lengths, IntList dims) {
-  if (has_op_mode()) return call_in_mode(kFft, transform_all, request, input, lengths, dims);
+  if (has_op_mode())
+    return call_in_mode({request.op, kFft.node_name}, transform_all, request, input, lengths, dims);
   for (const int64_t length : lengths) {
     if (length < 1) fail(request.op, ": expected a length of at least 1, but got ", length);
   }

@@ -1,5 +1,6 @@
 #include "steppe/ops/fft/stft.h"
 
+#include "steppe/dispatch/op.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/detail/window.h"
 #include "steppe/ops/elementwise/complex.h"
@@ -59,6 +60,8 @@ Tensor overlap_add(const Tensor& frames, int64_t hop) {
 
 Tensor stft(const Tensor& input, int64_t n_fft, const StftOptions& options, PadMode pad_mode,
             bool align_to_window) {
+  if (has_op_mode())
+    return call_in_mode({"stft"}, stft, input, n_fft, options, pad_mode, align_to_window);
   if ((input.dim() != 1 && input.dim() != 2) || !is_differentiable(input.dtype())) {
     fail("stft: expected a floating or complex signal of 1 or 2 dimensions, but got ",
          input.dtype(), " of shape ", input.sizes());

@@ -6,6 +6,7 @@
 #include "steppe/dispatch/launch.h"
 #include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/in_mode.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/linalg/factorizations.h"
@@ -49,7 +50,6 @@ Tensor pinv_gradient(const Tensor& a, const Tensor& p, const Tensor& grad) {
 }
 
 Tensor pseudo_inverse(const Tensor& a, const Tensor& atol, const Tensor& rtol, bool symmetric) {
-  if (has_op_mode()) return call_in_mode(kPinv, pseudo_inverse, a, atol, rtol, symmetric);
   (symmetric ? check_square : check_matrices)(kPinv.name, a);
   Svd parts;
   if (symmetric) {
@@ -82,7 +82,8 @@ void lstsq_gradient(Backward& backward, double rcond) {
 
 Tensor pinv(const Tensor& a, const TensorOrScalar& atol, const TensorOrScalar& rtol,
             bool symmetric) {
-  return pseudo_inverse(a, atol.tensor(), rtol.tensor(), symmetric);
+  return result_in_mode(kPinv,
+                        [&] { return pseudo_inverse(a, atol.tensor(), rtol.tensor(), symmetric); });
 }
 
 Tensor matrix_rank(const Tensor& a, const TensorOrScalar& atol, const TensorOrScalar& rtol,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "steppe/dispatch/op.h"
 #include "steppe/ops/detail/overwrite.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/elementwise.h"
@@ -37,6 +38,7 @@ Tensor inner(const Tensor& input, const Tensor& other) {
 
 Tensor addr(const Tensor& input, const Tensor& vec1, const Tensor& vec2, Scalar beta,
             Scalar alpha) {
+  if (has_op_mode()) return call_in_mode({"addr"}, addr, input, vec1, vec2, beta, alpha);
   if (vec1.dim() != 1 || vec2.dim() != 1 ||
       !broadcasts_to(input.sizes(), {vec1.numel(), vec2.numel()})) {
     fail("addr: expected two vectors, and an input that broadcasts to their outer product, but ",

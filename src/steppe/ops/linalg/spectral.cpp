@@ -6,6 +6,7 @@
 #include "steppe/dispatch/launch.h"
 #include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/in_mode.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/linalg/factorizations.h"
@@ -158,6 +159,9 @@ Tensor svdvals(const Tensor& a) { return find_singular_values(a, SingularVectors
 
 // The subspace iteration of Halko, Martinsson and Tropp.
 Svd svd_lowrank(const Tensor& a, int64_t rank, int64_t iterations) {
+  if (const Tensor cast = operand_in_mode({"svd_lowrank"}, a); cast.dtype() != a.dtype()) {
+    return svd_lowrank(cast, rank, iterations);
+  }
   check_matrices("svd_lowrank", a);
   if (rank < 0 || iterations < 0) {
     fail<ErrorKind::Value>("svd_lowrank: expected q and niter of 0 or more, but got ", rank,
@@ -193,7 +197,10 @@ Tensor matrix_sqrth(const Tensor& a) {
 }
 
 Polar polar(const Tensor& a) {
-  if (has_op_mode()) return call_in_mode(kPolar, polar, a);
+  if (has_op_mode()) {
+    const auto [u, h] = call_in_mode(kPolar, polar, a);
+    return {to(u, a.dtype()), to(h, a.dtype())};
+  }
   check_matrices(kPolar.name, a);
   if (a.size(-2) < a.size(-1)) {
     fail(kPolar.name, ": expected no more columns than rows, but got shape ", a.sizes());

@@ -105,6 +105,7 @@ Tensor grid_sample(const Tensor& input, const Tensor& grid, GridMode mode, GridP
 }
 
 Tensor affine_grid(const Tensor& theta, IntList size, bool align_corners) {
+  if (has_op_mode()) return call_in_mode({"affine_grid"}, affine_grid, theta, size, align_corners);
   const int64_t rank = std::ssize(size) - 2;
   if (!is_floating(theta.dtype())) {
     fail<ErrorKind::Value>("affine_grid: expected a floating theta, but got ", theta.dtype());

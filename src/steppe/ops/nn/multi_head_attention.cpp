@@ -50,7 +50,7 @@ class MultiHeadCall {
     const double scale = 1 / std::sqrt(static_cast<double>(query.size(3)));
     const Tensor scores = matmul(query * scale, transpose(key, 2, 3));
     const Tensor chances = softmax(mask.defined() ? scores + mask : scores, -1);
-    const Tensor shares = dropout(to(chances, value.dtype()), options_.dropout_p);
+    const Tensor shares = dropout(to(chances, query.dtype()), options_.dropout_p);
     const Tensor shown = options_.average_weights ? mean(shares, {1}) : shares;
     return {merged(matmul(shares, value)), is_batched_ ? shown : squeeze(shown, {0})};
   }

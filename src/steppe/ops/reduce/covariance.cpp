@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "steppe/ops/detail/in_mode.h"
 #include "steppe/ops/detail/layer_parts.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/complex.h"
@@ -68,17 +69,22 @@ Tensor covariances(const char* op, const Tensor& input, std::int64_t correction,
 
 Tensor cov(const Tensor& input, std::int64_t correction, const Tensor& fweights,
            const Tensor& aweights) {
-  return to(squeeze(covariances("cov", input, correction, fweights, aweights)),
-            covariance_dtype(input, aweights));
+  return result_in_mode({"cov"}, [&] {
+    return to(squeeze(covariances("cov", input, correction, fweights, aweights)),
+              covariance_dtype(input, aweights));
+  });
 }
 
 Tensor corrcoef(const Tensor& input) {
-  const Tensor c = covariances("corrcoef", input, 1, {}, {}), spread = sqrt(real(diagonal(c)));
-  const auto bounded = [](const Tensor& x) {
-    return is_complex(x.dtype()) ? view_as_complex(clamp(view_as_real(x), -1, 1)) : clamp(x, -1, 1);
-  };
-  const Tensor r = c.size(0) == 1 ? div(c, c) : bounded(c / unsqueeze(spread, 1) / spread);
-  return to(squeeze(r), result_type(input, 1.0));
+  return result_in_mode({"corrcoef"}, [&] {
+    const Tensor c = covariances("corrcoef", input, 1, {}, {}), spread = sqrt(real(diagonal(c)));
+    const auto bounded = [](const Tensor& x) {
+      return is_complex(x.dtype()) ? view_as_complex(clamp(view_as_real(x), -1, 1))
+                                   : clamp(x, -1, 1);
+    };
+    const Tensor r = c.size(0) == 1 ? div(c, c) : bounded(c / unsqueeze(spread, 1) / spread);
+    return to(squeeze(r), result_type(input, 1.0));
+  });
 }
 
 }  // namespace steppe

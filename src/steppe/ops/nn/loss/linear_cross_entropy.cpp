@@ -1,6 +1,8 @@
 #include <vector>
 
 #include "steppe/graph/graph.h"
+#include "steppe/ops/autocast.h"
+#include "steppe/ops/detail/in_mode.h"
 #include "steppe/ops/detail/layer_parts.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/index/index.h"
@@ -101,7 +103,11 @@ Tensor linear_cross_entropy(const Tensor& input, const Tensor& weight, const Ten
   if (chunk_size > 0 && input.dim() == 2 && input.size(0) > chunk_size && weight.dim() == 2 &&
       target.dim() > 0 && target.size(0) == input.size(0) && !wants_grad(target, options.weight)) {
     const LogitChunks chunks{chunk_size, options.ignore_index, label_smoothing};
-    return to(loss_in_chunks(chunks, input, weight, bias, target, options), input.dtype());
+    // The backward pass makes the logits again, without autocast, so it needs the cast operands.
+    const auto cast = [](const Tensor& x) { return operand_in_mode({"linear"}, x); };
+    const Tensor loss =
+        loss_in_chunks(chunks, cast(input), cast(weight), cast(bias), target, options);
+    return is_autocast_enabled(input.device().type) ? loss : to(loss, input.dtype());
   }
   const Tensor logits =
       linear(input, flatten(weight, 0, -2), bias.defined() ? flatten(bias) : bias);

@@ -1,3 +1,4 @@
+#include "steppe/dispatch/op.h"
 #include "steppe/ops/detail/layer_parts.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/nn/pool/pool.h"
@@ -7,6 +8,11 @@ namespace steppe {
 
 Tensor local_response_norm(const Tensor& input, int64_t size, double alpha, double beta, double k) {
   const char* op = "local_response_norm";
+  if (has_op_mode()) {
+    // PyTorch widens a 3-d input only where it widens the power.
+    return call_in_mode({input.dim() > 3 ? op : "pow"}, local_response_norm, input, size, alpha,
+                        beta, k);
+  }
   if (input.dim() < 3) {
     fail<ErrorKind::Value>(op, ": expected an input of 3 or more dimensions, but got shape ",
                            input.sizes());

@@ -3,11 +3,14 @@
 #include <algorithm>
 
 #include "steppe/dispatch/op.h"
+#include "steppe/ops/autocast.h"
+#include "steppe/ops/detail/in_mode.h"
 #include "steppe/ops/detail/layer_parts.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/linalg/matmul.h"
 #include "steppe/ops/nn/dropout.h"
 #include "steppe/ops/nn/recurrent/recurrence.h"
+#include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/join.h"
 #include "steppe/ops/shape/view.h"
 
@@ -107,11 +110,28 @@ Tensor stacked_states(const std::vector<Tensor>& states) {
   return stack(states);
 }
 
+// Under autocast, a gated result has the dtype of the state that the gates carry.
+Tensor like_state(const Tensor& result, const Tensor& state) {
+  const bool is_lowered =
+      state.defined() && state.dtype() == get_autocast_dtype(state.device().type);
+  return is_lowered && result.defined() ? to(result, state.dtype()) : result;
+}
+
 RecurrentResult run_layers(const RecurrentOp* kind, const Tensor& input, const Tensor& hidden,
                            const Tensor& cell, const std::vector<Tensor>& weights,
                            const RecurrentOptions& options) {
   if (has_op_mode()) {
-    return call_in_mode(kind->op, run_layers, kind, input, hidden, cell, weights, options);
+    const bool projects =
+        cell.defined() && cell.dim() == 3 && hidden.dim() == 3 && cell.size(2) != hidden.size(2);
+    // PyTorch casts a packed or projected LSTM as it does a loop over the cell.
+    const bool as_cells = cell.defined() && (projects || !options.batch_sizes.empty());
+    const auto [output, h, c] = call_in_mode(as_cells ? kLstmCell.op : kind->op, run_layers, kind,
+                                             input, hidden, cell, weights, options);
+    const Tensor& state = cell.defined() ? cell : hidden;
+    const auto shown = [&](const Tensor& x) {
+      return projects ? operand_in_mode({"linear"}, x) : like_state(x, state);
+    };
+    return {shown(output), shown(h), like_state(c, state)};
   }
   const char* op = kind->op.name;
   const OperandCheck check(op, input);
@@ -169,7 +189,11 @@ RecurrentResult run_layers(const RecurrentOp* kind, const Tensor& input, const T
 std::pair<Tensor, Tensor> run_cell(const RecurrentOp* kind, const Tensor& input,
                                    const Tensor& hidden, const Tensor& cell,
                                    const std::vector<Tensor>& weights) {
-  if (has_op_mode()) return call_in_mode(kind->op, run_cell, kind, input, hidden, cell, weights);
+  if (has_op_mode()) {
+    const auto [h, c] = call_in_mode(kind->op, run_cell, kind, input, hidden, cell, weights);
+    const Tensor& state = cell.defined() ? cell : hidden;
+    return {like_state(h, state), like_state(c, state)};
+  }
   const OperandCheck check(kind->op.name, input);
   if (input.dim() != 2 || weights[1].dim() != 2) {
     fail(kind->op.name, ": expected a 2-d input and weight_hh, but got shapes ", input.sizes(),
