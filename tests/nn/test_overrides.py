@@ -12,6 +12,8 @@ LAYERS = [
     for name, layer in vars(steppe.nn).items()
     if hasattr(layer, "reset_parameters") and hasattr(torch.nn, name) and "Lazy" not in name
 ]
+# Any other layer takes 2 for each argument that it needs.
+ARGUMENTS = {"AdaptiveLogSoftmaxWithLoss": (8, 4, [2]), "RNNBase": ("GRU", 2, 2)}
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -26,7 +28,10 @@ def test_reset_parameters_runs_last(name):
                     lib.nn.init.constant_(parameter, 7)
 
         options = inspect.signature(getattr(torch.nn, name)).parameters.values()
-        layer = Layer(*(2 for option in options if option.default is option.empty))
+        twos = [2 for option in options if option.default is option.empty]
+        layer = Layer(*ARGUMENTS.get(name, twos))
+        if name == "AdaptiveLogSoftmaxWithLoss":  # its children draw the parameters
+            return len(seen)
         return len(seen), [parameter.tolist() for parameter in layer.parameters()]
 
     assert state_after_reset(steppe) == state_after_reset(torch)

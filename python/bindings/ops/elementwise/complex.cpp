@@ -33,7 +33,7 @@ STEPPE_BINDINGS(bind) {
   bind.function("polar", polar, "abs"_a, "angle"_a, "abs * exp(i * angle).");
   bind.kind = OpKind::Computes;
   bind.function_and_method("sgn", sgn, "input"_a, "Each element over its magnitude, or zero.");
-  bind.method("sgn_", sgn_, "The in-place form of `sgn`.");
+  bind.function_and_method("sgn_", sgn_, "input"_a, "The in-place form of `sgn`.");
   bind.kind = OpKind::Other;
   bind.function_and_method("angle", angle, "input"_a, "The angle of each element, from -pi to pi.");
   bind.function_and_method("isreal", isreal, "input"_a,

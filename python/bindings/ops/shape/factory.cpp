@@ -120,6 +120,14 @@ STEPPE_BINDINGS(bind) {
       },
       "start"_a, "end"_a, "steps"_a, STEPPE_OPTIONS,
       "Evenly spaced values, with both ends included.");
+  // An end that requires grad is no Scalar. It is read as `float` reads it, with a warning.
+  bind.function(
+      "linspace",
+      [](double start, double end, std::int64_t steps, OptionalDType dtype, OptionalDevice device,
+         bool requires_grad) {
+        return linspace(start, end, steps, tensor_options(dtype, device, requires_grad));
+      },
+      "start"_a, "end"_a, "steps"_a, STEPPE_OPTIONS);
   bind.function(
       "logspace",
       [](double start, double end, std::int64_t steps, double base, OptionalDType dtype,

@@ -130,9 +130,10 @@ class EmbeddingBag(_Table):
         dtype: steppe.dtype | None = None,
     ) -> None:
         options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
-        super().__init__(num_embeddings, embedding_dim, *options, _weight, False, device, dtype)
+        # These come first, since a subclass's `reset_parameters` may read them.
         self.mode = mode
         self.include_last_offset = include_last_offset
+        super().__init__(num_embeddings, embedding_dim, *options, _weight, False, device, dtype)
 
     @classmethod
     def from_pretrained(
