@@ -71,6 +71,7 @@ def test_an_error_from_a_callback_is_kept():
     ("owner", "name", "advice"),
     [
         (steppe, "permute_copy", "`permute`"),
+        (steppe, "as_strided_scatter", "low-level"),
         (steppe, "unsafe_split", "Use `split`"),
         (steppe, "native_layer_norm", "nn.functional.layer_norm"),
         (steppe, "sparse_coo_tensor", "dense"),

@@ -9,6 +9,7 @@ _ADVICE = {
     r"|slice|split|split_with_sizes|squeeze|t|transpose|unbind|unfold|unsqueeze|view)_copy": (
         r"Take the view, as `\1` does, and `clone` it."
     ),
+    r"as_strided_scatter": "It is low-level. `clone` the tensor, and `copy_` to its `as_strided`.",
     r"unsafe_(chunk|split|split_with_sizes)": r"Use `\1`.",
     r"_?native_(batch_norm|group_norm|layer_norm|dropout)\w*": (
         r"It is low-level. Use `nn.functional.\1`."
@@ -26,7 +27,7 @@ _ADVICE = {
 #: Tensor has a stand-in for each of these, since a `__getattr__` would slow down every method call.
 METHODS = """narrow_copy unsafe_chunk unsafe_split unsafe_split_with_sizes to_sparse to_sparse_coo
     to_sparse_csr to_sparse_csc to_sparse_bsr to_sparse_bsc sparse_mask sparse_dim coalesce
-    is_coalesced dequantize int_repr q_scale q_zero_point qscheme""".split()
+    is_coalesced dequantize int_repr q_scale q_zero_point qscheme as_strided_scatter""".split()
 
 
 def error(owner: str, name: str) -> AttributeError:

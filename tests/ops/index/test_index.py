@@ -99,12 +99,10 @@ def test_reversed_gives_a_differentiable_tensor(shape):
     assert run(steppe) == run(torch)
 
 
-def test_gradients_that_pytorch_gets_wrong_match_finite_differences():
+def test_an_element_that_is_left_out_of_an_extreme_takes_no_gradient():
     x = steppe.tensor([0.0, 2, 3, 4, 5], dtype=steppe.float64, requires_grad=True)
     src = steppe.tensor([0.0, -1], dtype=steppe.float64, requires_grad=True)
     index = steppe.tensor([0, 0])
-    for call in (
-        lambda x, src: x[1:].as_strided_scatter(src, (2,), (2,), 2),
-        lambda x, src: x.scatter_reduce(0, index, src, "amax", include_self=False),
-    ):
-        assert steppe.autograd.gradcheck(call, [x, src])
+    assert steppe.autograd.gradcheck(
+        lambda x, src: x.scatter_reduce(0, index, src, "amax", include_self=False), [x, src]
+    )

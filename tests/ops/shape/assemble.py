@@ -33,12 +33,6 @@ OPS = [
     repacks("select_scatter", [(X, normal(4, 2), 1, -2)], [(X, normal(2), 1, 0)]),
     repacks("slice_scatter", [(X, normal(4, 2, 2), 1, 1, 5, 2), (X, X)], [(X, normal(2))]),
     repacks("diagonal_scatter", [(MATRIX, normal(4)), (X, normal(6, 1), 1, 0, 2)], [(MATRIX, X)]),
-    # PyTorch's gradient for the input is wrong, so test_index.py checks ours.
-    on_a_copy(
-        "as_strided_scatter",
-        [(MATRIX, normal(2, 3), (2, 3), (1, 4), 2)],
-        skip=["gradients", "degenerate"],
-    ),
     moves("block_diag", [(MATRIX, normal(3), normal(), normal(2, 0))], [(X,)]),
     moves("cartesian_prod", [(normal(3), normal(2), normal(4)), normal(3)], [(MATRIX, normal(2))]),
     moves(

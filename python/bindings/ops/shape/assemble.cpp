@@ -17,9 +17,6 @@ STEPPE_BINDINGS(bind) {
   bind.function_and_method("diagonal_scatter", diagonal_scatter, "input"_a, "src"_a, "offset"_a = 0,
                            "dim1"_a = 0, "dim2"_a = 1,
                            "A copy, with `src` in the place that `diagonal` views.");
-  bind.function_and_method("as_strided_scatter", as_strided_scatter, "input"_a, "src"_a, "size"_a,
-                           "stride"_a, "storage_offset"_a = nb::none(),
-                           "A copy, with `src` in the place that `as_strided` views.");
   bind.function(
       "block_diag",
       [](const nb::args& args) { return block_diag(tensors_from("block_diag", args)); },

@@ -12,7 +12,6 @@
 #include "steppe/ops/shape/factory.h"
 #include "steppe/ops/shape/join.h"
 #include "steppe/ops/shape/rearrange.h"
-#include "steppe/ops/shape/restride.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
@@ -49,23 +48,6 @@ Tensor diagonal_scatter(const Tensor& input, const Tensor& src, std::int64_t off
   Tensor result = clone(input);
   replace_part("diagonal_scatter", diagonal(result, offset, dim1, dim2), src);
   return result;
-}
-
-Tensor as_strided_scatter(const Tensor& input, const Tensor& src, IntList sizes, IntList strides,
-                          std::optional<std::int64_t> storage_offset) {
-  const char* op = "as_strided_scatter";
-  if (repeats_elements(input)) {
-    Tensor result = clone(input);
-    replace_part(op, as_strided(result, sizes, strides, storage_offset), src);
-    return result;
-  }
-  // The geometry refers to the storage, so all of that is copied.
-  const auto held =
-      static_cast<std::int64_t>(input.impl().storage->bytes()) / element_size(input.dtype());
-  const Tensor memory = clone(as_strided(input, {held}, {1}, 0));
-  const std::int64_t offset = input.storage_offset();
-  replace_part(op, as_strided(memory, sizes, strides, storage_offset.value_or(offset)), src);
-  return as_strided(memory, input.sizes(), input.strides(), offset);
 }
 
 Tensor block_diag(const std::vector<Tensor>& tensors) {

@@ -16,8 +16,6 @@ Tensor slice_scatter(const Tensor& input, const Tensor& src, std::int64_t dim = 
                      std::int64_t step = 1);
 Tensor diagonal_scatter(const Tensor& input, const Tensor& src, std::int64_t offset = 0,
                         std::int64_t dim1 = 0, std::int64_t dim2 = 1);
-Tensor as_strided_scatter(const Tensor& input, const Tensor& src, IntList sizes, IntList strides,
-                          std::optional<std::int64_t> storage_offset = {});
 
 // A matrix with the given ones along its diagonal. A vector counts as a row.
 Tensor block_diag(const std::vector<Tensor>& tensors);
