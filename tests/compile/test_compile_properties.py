@@ -285,7 +285,8 @@ MAY_RUN_EAGERLY = {
     *("masked_scatter", "getitem.mask", "setitem.mask", "unique", "unique_consecutive"),
     *("masked_scatter_", "where.positions"),
     *("histc", "histogram", "nonzero_static", "lcm", "lcm_"),
-    *("resize_", "resize_as_", "addbmm_.growing", "as_strided_scatter"),  # they depend on a storage
+    *("resize_", "resize_as_", "addbmm_.growing"),  # they depend on a storage
+    *("istft", "linalg.lstsq by singular values"),  # they read the window, and the rank
     "cholesky_solve",  # its record makes a mask with NumPy
     *("bincount", "one_hot", "repeat_interleave", "repeat_interleave.indices"),
 }

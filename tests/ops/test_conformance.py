@@ -1,10 +1,12 @@
 """PyTorch's own samples of ops, modules and optimizers give the same results in steppe.
 
-An entry that steppe lacks is skipped, and the floors keep that from hiding a name that is lost.
+An entry that steppe lacks is skipped, as is a call that it refuses for being complex. The floors
+keep that from hiding a name that is lost.
 """
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -13,10 +15,12 @@ import pytest
 pytest.importorskip("torch")
 
 LEAST_PASSES = {
-    ("ops", "float32"): 480,
-    ("modules", "float32"): 81,
-    ("optimizers", "float32"): 7,
+    ("ops", "float32"): 604,
+    ("ops", "complex64"): 283,
+    ("modules", "float32"): 114,
+    ("optimizers", "float32"): 14,
 }
+REFUSES_COMPLEX = re.compile(r": refused with (NotImplemented|Runtime)Error\(.*complex")
 
 
 @pytest.mark.parametrize(("database", "dtype"), LEAST_PASSES)
@@ -30,6 +34,11 @@ def test_every_entry_that_exists_passes(database, dtype):
     )
     reports = [json.loads(line) for line in child.stdout.splitlines() if line.startswith("{")]
     assert child.returncode == 0, f"it stopped at {reports[-1:]}:\n{child.stderr[-2000:]}"
-    failed = [f"{each['name']}{each['problems'][0]}" for each in reports if each.get("problems")]
+    failed = [
+        f"{each['name']}{problem}"
+        for each in reports
+        for problem in each.get("problems") or ()
+        if not (dtype == "complex64" and REFUSES_COMPLEX.search(problem))
+    ]
     assert not failed, "\n".join(failed)
     assert sum(each.get("problems") == [] for each in reports) >= LEAST_PASSES[database, dtype]

@@ -28,8 +28,8 @@ EXEMPT = {
     "they are the switches of autocast and of anomaly detection": """get_autocast_dtype
         set_autocast_dtype is_autocast_enabled set_autocast_enabled is_anomaly_enabled
         is_anomaly_check_nan_enabled set_anomaly_enabled""",
-    "they read a tensor's description, and not its values": """dim ndimension nelement size stride
-        is_floating_point promote_types result_type""",
+    "they read a tensor's description, and not its values": """ndimension nelement stride
+        promote_types result_type""",
     "they act on the graph, which tests/autograd checks": """backward detach_ register_hook
         requires_grad_ retain_grad""",
     "they share memory with NumPy, which tests/io checks": "as_tensor from_numpy numpy",

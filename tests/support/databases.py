@@ -8,6 +8,7 @@ PyTorch's global settings.
 """
 
 import importlib
+import io
 import json
 import re
 import sys
@@ -18,6 +19,7 @@ from functools import reduce
 from unittest import mock
 
 import torch
+import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves, tree_map
 
 import steppe
@@ -29,8 +31,6 @@ FOREIGN = re.compile(r"(^|\.)_[a-z]|^(torch\.ops|masked\.|jiterator|slice$)|spar
 SHAPES_ONLY = re.compile(r"empty|lowrank")
 # Gradients that are NaN in PyTorch and finite here, as docs/reference/compatibility.md says.
 FINITE_GRADIENTS = re.compile(r"poisson_nll_loss|PoissonNLLLoss")
-# PyTorch's own gradient disagrees with finite differences.
-WRONG_IN_PYTORCH = {("as_strided_scatter", "gradient 0")}
 RELATIVE_ERROR = {torch.float32: 3e-5, torch.float64: 1e-9, torch.bfloat16: 2e-2}
 
 
@@ -70,6 +70,11 @@ class Copier:
             return torch.float64
         if isinstance(item, torch.dtype | torch.layout | torch.memory_format):
             return look_up(self.library, str(item).removeprefix("torch."))
+        if isinstance(item, torch.nn.Module) and self.library is steppe:
+            torch.save(item, file := io.BytesIO())
+            return steppe.load(io.BytesIO(file.getvalue()), weights_only=False)
+        if callable(item) and getattr(F, getattr(item, "__name__", ""), None) is item:
+            return look_up(self.library, f"nn.functional.{item.__name__}")
         return str(item) if isinstance(item, torch.device) else item
 
     def rebuild(self, tensor):
@@ -79,6 +84,8 @@ class Copier:
         memory = tensor.as_strided((count,), (1,), 0).clone()
         if self.precise and memory.is_floating_point():
             memory = memory.double()
+        if self.precise and memory.is_complex():
+            memory = memory.to(torch.complex128)
         own = self.library.from_dlpack(memory).clone()
         view = own.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
         return view.detach().requires_grad_(wanted)
@@ -128,7 +135,7 @@ def mismatch(name, trial, label, ours, theirs):
         return None if repr(ours) == repr(theirs) else f"is {ours!r}, not {theirs!r}"
     if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
         return f"is {ours.dtype} {list(ours.shape)}, not {theirs.dtype} {list(theirs.shape)}"
-    if trial.shapes_only or (name, label) in WRONG_IN_PYTORCH or torch.equal(ours, theirs):
+    if trial.shapes_only or torch.equal(ours, theirs):
         return None
     good = ours == theirs
     if theirs.is_floating_point() or theirs.is_complex():
