@@ -160,7 +160,9 @@ def test_autocast_lets_a_narrow_input_meet_float32_weights(kind):
     module, x = getattr(nn, kind)(4, 5), steppe.randn(3, 4).bfloat16()
     with steppe.autocast("cpu", dtype=steppe.bfloat16):
         got = module(x)[0]
-    assert got.dtype == (steppe.bfloat16 if kind == "LSTM" else steppe.float32)
+    with torch.autocast("cpu", dtype=torch.bfloat16):
+        theirs = getattr(torch.nn, kind)(4, 5)(torch.ones(3, 4).bfloat16())[0]
+    assert (got.dtype, theirs.dtype) == (steppe.bfloat16, torch.bfloat16)
     assert (got - module(x.float())[0]).abs().max() < 0.02
 
 

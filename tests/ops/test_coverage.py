@@ -26,7 +26,7 @@ EXEMPT = {
         set_flush_denormal is_grad_enabled get_float32_matmul_precision
         set_float32_matmul_precision""",
     "they are the switches of autocast and of anomaly detection": """get_autocast_dtype
-        set_autocast_dtype is_autocast_enabled set_autocast_enabled is_anomaly_enabled
+        set_autocast_dtype set_autocast_enabled is_anomaly_enabled
         is_anomaly_check_nan_enabled set_anomaly_enabled""",
     "they read a tensor's description, and not its values": """ndimension nelement stride
         promote_types result_type""",
