@@ -1,5 +1,6 @@
 #include "steppe/ops/detail/complex_support.h"
 
+#include "steppe/ops/detail/cpu_only.h"
 #include "steppe/ops/elementwise/complex.h"
 
 namespace steppe::detail {
@@ -35,10 +36,7 @@ void give_holomorphic(Backward& backward, FunctionRef<void(Backward&)> gradient)
 
 void launch_complex(const char* op, ComplexParams params, const Tensor& result,
                     TensorRefs arguments) {
-  if (!has_kernel<kernel::ComplexElementwise>(result)) {
-    fail<ErrorKind::NotImplemented>(op, ": not implemented for complex tensors on ",
-                                    result.device());
-  }
+  check_on_cpu(op, result, "complex tensors");
   launch<kernel::ComplexElementwise>(params, {result}, {arguments});
 }
 

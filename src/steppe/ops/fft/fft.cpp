@@ -8,6 +8,7 @@
 #include "steppe/dispatch/op.h"
 #include "steppe/dispatch/settings.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/cpu_only.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/complex.h"
 #include "steppe/ops/elementwise/elementwise.h"
@@ -77,9 +78,7 @@ double scale_for(const Request& request, int64_t length) {
 
 // The input as reals, or as pairs of them.
 Tensor source_for(const Request& request, const Tensor& input) {
-  if (!has_kernel<kernel::Fft>(input)) {
-    fail<ErrorKind::NotImplemented>(request.op, ": there is no CUDA kernel for it");
-  }
+  check_on_cpu(request.op, input, "Fourier transforms");
   if (is_complex(input.dtype())) {
     if (!reads_reals(request.kind)) return view_as_real(input);
     fail(request.op, ": expected a real input, but got ", input.dtype());

@@ -2,6 +2,7 @@
 
 #include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/cpu_only.h"
 #include "steppe/ops/detail/overwrite.h"
 #include "steppe/ops/detail/pointwise.h"
 #include "steppe/ops/detail/prelude.h"
@@ -127,10 +128,10 @@ Tensor reduce_placed(const Placement& at, const Tensor& input, const Tensor& ind
   }
   const DType dtype = compute_type(input.dtype());
   const bool adds = reduction == ScatterReduction::Sum || reduction == ScatterReduction::Mean;
-  if (!adds && !(input.device().is_cpu() && (is_float32_or_64(dtype) || dtype == DType::Int64))) {
-    fail<ErrorKind::NotImplemented>(op,
-                                    ": prod, amax and amin take real tensors on the CPU, but got ",
-                                    input.dtype(), " on ", input.device());
+  if (!adds) check_on_cpu(op, input, "prod, amax and amin");
+  if (!adds && !is_float32_or_64(dtype) && dtype != DType::Int64) {
+    fail<ErrorKind::NotImplemented>(op, ": prod, amax and amin take real tensors, but got ",
+                                    input.dtype());
   }
   if (reduction == ScatterReduction::Mean && input.dtype() == DType::Bool) {
     fail<ErrorKind::NotImplemented>(op, ": mean is not defined for bool tensors");

@@ -5,6 +5,7 @@
 
 #include "steppe/dispatch/allocate.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/cpu_only.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/shape/copy.h"
@@ -48,10 +49,7 @@ void check_matrices(const char* op, const Tensor& a) {
   if (a.dtype() != DType::Float32 && a.dtype() != DType::Float64) {
     fail<ErrorKind::NotImplemented>(op, ": expected float32 or float64, but got ", a.dtype());
   }
-  if (a.device().type != DeviceType::Cpu) {
-    fail<ErrorKind::NotImplemented>(op, ": there is no kernel for ", a.device(),
-                                    ". Move the operands to the CPU");
-  }
+  check_on_cpu(op, a, "factorisations");
 }
 
 void check_square(const char* op, const Tensor& a) {

@@ -10,6 +10,7 @@
 #include "steppe/dispatch/launch.h"
 #include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/detail/cpu_only.h"
 #include "steppe/ops/detail/layer_parts.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/index/index.h"
@@ -98,6 +99,7 @@ Tensor resize_in_steps(const Tensor& input, const RemapParams& params, IntList s
 // Filters and bytes go through an image one dimension at a time.
 Tensor resize_by_axes(const Tensor& input, const RemapParams& params, IntList sizes) {
   const bool is_bytes = input.dtype() == DType::UInt8;
+  if (is_bytes) check_on_cpu("interpolate", input, "blending uint8 images");
   const bool composes = !has_kernel<kernel::ResampleAxis>(input);
   // Bytes are rounded after each step, so they keep PyTorch's order: the width first.
   const int height = params.axes[0].dim;
@@ -110,12 +112,7 @@ Tensor resize_by_axes(const Tensor& input, const RemapParams& params, IntList si
     along.add(params.axes[axis]);
     Dims next(result.sizes());
     next[dim] = sizes[dim];
-    if (composes && is_bytes) {
-      const Tensor exact = resize_in_steps(to(result, DType::Float32), along, next);
-      result = to(clamp_(exact + 0.5, 0, 255), DType::UInt8);
-    } else {
-      result = (composes ? resize_in_steps : resize_at_once)(result, along, next);
-    }
+    result = (composes ? resize_in_steps : resize_at_once)(result, along, next);
   }
   return result.is_same(input) ? clone(input, MemoryFormat::Contiguous)
                                : contiguous(to(result, input.dtype()));
