@@ -78,7 +78,7 @@ template <class T>
 HWY_INLINE Point<T> load_pairs(const T* source, int64_t count = kLanes<T>) {
   constexpr int64_t kWidth = kLanes<T>;
   Vec<T> low, high = T{0};
-  if (count == kWidth) {
+  if (count >= kWidth) {
     low = Vec<T>::load(source);
     high = Vec<T>::load(source + kWidth);
   } else {
@@ -95,7 +95,7 @@ HWY_INLINE void store_pairs(Point<T> z, T* target, int64_t count = kLanes<T>) {
   const auto re = Pack<T, kWidth>::load(&z.re), im = Pack<T, kWidth>::load(&z.im);
   const Vec<T> low = std::bit_cast<Native<T>>(zip<0>(re, im, kLaneList));
   const Vec<T> high = std::bit_cast<Native<T>>(zip<kWidth / 2>(re, im, kLaneList));
-  if (count == kWidth) {
+  if (count >= kWidth) {
     low.store(target);
     high.store(target + kWidth);
   } else {
