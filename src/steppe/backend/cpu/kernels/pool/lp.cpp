@@ -8,8 +8,8 @@
 #include "steppe/backend/cpu/runtime/parallel.h"
 
 // Lp pooling runs the average's paths on a few planes at a time, so that the powers before and
-// after them never leave the cache. A window whose powers leave the range is done again by itself,
-// in units of its own size.
+// after them never leave the cache. Planes whose powers leave float32's range are done again in
+// float64. A window that leaves that range too is done by itself, in units of its own size.
 namespace steppe::detail::cpu::STEPPE_SIMD::pooling {
 namespace {
 
@@ -128,7 +128,7 @@ class DenseView {
  public:
   DenseView(const Grid& operand, bool channels_last)
       : operand_(operand),
-        borrowed_(operand.is_dense(channels_last)),
+        borrowed_(operand.dtype == dtype_of<T> && operand.is_dense(channels_last)),
         buffer_(borrowed_ ? 0 : volume(operand.size)),
         grid_(Grid::dense(borrowed_ ? operand.data : buffer_.data(), dtype_of<T>, operand.size,
                           channels_last)) {}
@@ -245,7 +245,8 @@ void add_rescaled_gradient(const WindowTaps& window, const PoolParams& params, c
 }
 
 template <class T, bool kEuclidean>
-void forward(Problem part, const PoolParams& params, bool channels_last) {
+void forward(const Problem& given, const PoolParams& params, bool channels_last) {
+  Problem part = given;
   const T scale = static_cast<T>(params.scale);
   const T dropped = params.absolute ? T{-0.0} : T{0};
   const int64_t inputs = volume(part.input.size), outputs = volume(part.output.size);
@@ -281,6 +282,7 @@ void forward(Problem part, const PoolParams& params, bool channels_last) {
     return root;
   });
   if (has_suspects && any_of(x, inputs, is_extreme)) {
+    if (std::is_same_v<T, float>) return forward<double, kEuclidean>(given, params, channels_last);
     for_each_where(y, outputs, is_suspect,
                    [&](int64_t i) { rescale_result(WindowTaps(part, i), params, x, y[i]); });
   }
@@ -310,6 +312,9 @@ void backward(Problem part, const PoolParams& params, bool channels_last) {
     has_extremes.store(true, std::memory_order_relaxed);
     return select((root == 0) | left_out, 0, share);
   });
+  if (has_extremes && std::is_same_v<T, float>) {
+    return backward<double, kEuclidean>(part, params, channels_last);
+  }
   const DenseView<T> result(part.input, channels_last);
   part.input = result.grid();
   part.output = Grid::dense(shares.data(), dtype_of<T>, part.output.size, channels_last);
