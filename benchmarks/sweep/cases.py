@@ -17,7 +17,7 @@ DTYPES = {"float32": 70, "float64": 12, "float16": 5, "bfloat16": 5, "int64": 5,
 LAYOUTS = {"contiguous": 50, "transposed": 20, "sliced": 8, "padded": 7, "expanded": 5}
 VALUES = {"ordinary": 80, "subnormal": 4, "nan": 4, "infinite": 4, "huge": 4, "underflowing": 4}
 # These refuse values outside a range, or their results then have no meaning.
-BOUNDED = ("density", "random", "linalg", "binary_cross_entropy", "gaussian_nll_loss")
+BOUNDED = ("density", "random", "linalg", "fft", "binary_cross_entropy", "gaussian_nll_loss")
 # Making values takes longer than using them, so long arrays repeat theirs.
 MOST_DRAWN = 1_000_003
 

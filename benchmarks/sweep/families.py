@@ -353,3 +353,11 @@ def factorising(rng: Random, op: Op) -> Sample:
 def decomposing(rng: Random, op: Op) -> Sample:
     size = side(rng, 1, 200)
     return sample(like_first(op, (side(rng, 1, 80_000 // size**2), size, size)))
+
+
+@family("fft", 1.5, "fft.rfft fft.rfft fft.fft fft.ihfft")
+def transforming(rng: Random, op: Op) -> tuple[Sample, Sample]:
+    shape = tuple(max(size, 2) for size in any_shape(rng, LARGEST // 8))
+    dim = rng.randrange(len(shape))
+    rows = (math.prod(shape) // shape[dim], shape[dim])
+    return sample(normal(*shape), dim=dim), sample(normal(*rows), dim=1)

@@ -98,6 +98,8 @@ def find_fault(arrays: Arrays, ours: Call, theirs: Call) -> str:
             continue
         precise = precise or _to_check(case, Call(arrays, torch, widen=True))
         exact = to_numpy(precise[i])
+        # Beyond the dtype's range the right answer is infinite, where PyTorch may give NaN.
+        exact = np.where(abs(exact) > np.finfo(want.dtype).max, np.copysign(np.inf, exact), exact)
         their_errors = _errors(want, exact)
         allowed = max(allowed, 2 * their_errors[np.isfinite(their_errors)].max(initial=0))
         if (worst := _errors(got, exact)[differs].max()) > allowed:
