@@ -110,6 +110,7 @@ _LAZY = {
     "torch_backend",
     "torch_version",
     "utils",
+    "version",
 }
 
 if _TYPE_CHECKING:

@@ -11,9 +11,9 @@ import pytest
 import steppe
 
 
-def command(*arguments):
+def command(*arguments, **options):
     argv = [sys.executable, "-m", "steppe", *map(str, arguments)]
-    return subprocess.run(argv, capture_output=True, text=True)
+    return subprocess.run(argv, capture_output=True, text=True, **options)
 
 
 @pytest.fixture
@@ -35,12 +35,66 @@ def test_every_spelling_of_an_import_gives_steppes_own_module(run, tmp_path):
         import neighbour, steppe
 
         cudnn.benchmark = cudnn.enabled = True
-        assert (torch, nn, F, optim) == (steppe, steppe.nn, steppe.nn.functional, steppe.optim)
+        assert (nn, F, optim) == (steppe.nn, steppe.nn.functional, steppe.optim)
         assert (Conv2d, neighbour.Linear) == (nn.Conv2d, nn.Linear)
         assert (nn.__name__, nn.__spec__.name) == ("steppe.nn", "steppe.nn")
         print(__name__, grad(torch.square)(torch.tensor(3.0)).item())
     """)
     assert (done.stdout, done.stderr, done.returncode) == ("__main__ 6.0\n", "", 0)
+
+
+def test_torch_has_pytorchs_identity_and_loads_nothing_of_pytorchs(run):
+    done = run("""
+        import importlib.metadata, pickle, sys, types
+        from importlib.util import find_spec
+
+        assert find_spec("torch").name == "torch"
+        import torch, steppe
+
+        assert type(torch) is types.ModuleType and torch.__name__ == torch.__spec__.name == "torch"
+        assert torch.__version__ > (2, 9) and steppe.__version__ < "2"
+        assert importlib.metadata.version("torch") == torch.__version__ == torch.version.__version__
+        for absent in "torch.absent torch.fft.absent torch._numpy functorch torchgen".split():
+            assert find_spec(absent) is None, absent
+        assert {"add", "load", "linalg"} <= set(dir(torch))
+        from torch import *
+        assert (load, linalg, Tensor) == (steppe.load, steppe.linalg, steppe.Tensor)
+        torch.answer = 42
+        from torch import answer
+        assert pickle.loads(b"ctorch.nn.modules.linear\\nLinear\\n.") is steppe.nn.Linear
+        assert "libtorch" not in open("/proc/self/maps").read()
+    """)
+    assert (done.stderr, done.returncode) == ("", 0)
+
+
+def test_no_import_overwrites_a_name_of_its_package(run):
+    done = run("""
+        import importlib, pkgutil, sys, torch, steppe
+
+        for package in ("nn", "optim", "autograd", "distributions", "utils"):
+            path = getattr(steppe, package).__path__
+            for found in pkgutil.walk_packages(path, f"steppe.{package}."):
+                parent, _, name = found.name.rpartition(".")
+                if name in vars(sys.modules[parent]):
+                    before = getattr(sys.modules[parent], name)
+                    importlib.import_module(found.name.replace("steppe", "torch", 1))
+                    assert getattr(sys.modules[parent], name) is before, found.name
+    """)
+    assert (done.stderr, done.returncode) == ("", 0)
+
+
+@pytest.mark.parametrize("name", ["tool", "tool.__main__"])
+def test_a_module_runs_as_under_python(tmp_path, name):
+    (tmp_path / "tool").mkdir()
+    (tmp_path / "tool" / "__init__.py").write_text("import sys; seen = sys.argv[:]")
+    (tmp_path / "tool" / "__main__.py").write_text(
+        "import sys; from . import seen\n"
+        "print(__name__, __spec__.name, __file__, seen, sys.argv, sys.path[0]); sys.exit(3)"
+    )
+    arguments = ["-m", name, "-m", "--help"]
+    ours = command("run", *arguments, cwd=tmp_path)
+    theirs = subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True)
+    assert (ours.stdout, ours.stderr, ours.returncode) == (theirs.stdout.decode(), "", 3)
 
 
 def test_arguments_and_the_exit_status_pass_through(run):
@@ -51,11 +105,11 @@ def test_arguments_and_the_exit_status_pass_through(run):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("import torch.jit", "no counterpart of torch.jit"),
+        ("import torch.absent", "no counterpart of torch.absent. See file://"),
         ("import torch.nn.functional.nothing", "torch.nn.functional.nothing"),
-        ("import torch; torch.jit.trace", "no attribute 'jit'"),
+        ("import torch; torch.absent.trace", "no attribute 'absent'"),
         ("from torch import nothing", "'nothing'"),
-        ("from torchvision import datasets", "torchvision is built on PyTorch's internals"),
+        ("from torch.nn import nothing", "See file://"),
         ("def (", "SyntaxError"),
     ],
 )
@@ -66,9 +120,12 @@ def test_what_is_missing_is_named(run, source, message):
     assert "runpy" not in done.stderr
 
 
-@pytest.mark.parametrize("arguments", [(), ("run",), ("run", "absent.py"), ("walk", "a.py")])
+@pytest.mark.parametrize(
+    "arguments",
+    ["", "run", "run absent.py", "walk a.py", "run -m", "run -m absent.child", "run -m email"],
+)
 def test_misuse_gets_the_usage(arguments):
-    done = command(*arguments)
+    done = command(*arguments.split())
     assert (done.returncode, done.stderr[:13]) == (2, "usage: steppe")
 
 
@@ -87,11 +144,11 @@ def test_children_and_their_children_are_redirected(run, method):
 
         class Data(torch.utils.data.Dataset):
             __len__ = lambda self: 1
-            __getitem__ = lambda self, i: torch.__name__
+            __getitem__ = lambda self, i: torch.nn.__name__
 
         def names(context):
             options = {"num_workers": 1, "multiprocessing_context": context}
-            return torch.__name__, list(torch.utils.data.DataLoader(Data(), **options))
+            return torch.nn.__name__, list(torch.utils.data.DataLoader(Data(), **options))
 
         if __name__ == "__main__":
             context = multiprocessing.get_context(sys.argv[1])
@@ -100,4 +157,4 @@ def test_children_and_their_children_are_redirected(run, method):
                 print(pool.submit(names, sys.argv[1]).result())
     """
     done = run(source, method)
-    assert (done.stdout, done.stderr) == ("('steppe', [['steppe']])\n", "")
+    assert (done.stdout, done.stderr) == ("('steppe.nn', [['steppe.nn']])\n", "")

@@ -1,70 +1,150 @@
 """Makes `import torch`, and the import of any of its submodules, give steppe's.
 
-A child process runs this file by its path, so it imports nothing of steppe's. Otherwise a fork
+`torch.X` is the very module `steppe.X`. Only `torch` itself is a module of its own, since its name
+and version are PyTorch's.
+
+A child process runs this file by its path, so it imports steppe only on demand. Otherwise a fork
 server would load steppe, and all of its children would draw the same random numbers.
 """
 
 import importlib
-import importlib.abc
 import importlib.util
-import multiprocessing.util
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-_REPLACEMENTS = {"torch": "steppe", "safetensors.torch": "steppe.safetensors"}
-_NEED_PYTORCH = {
-    "gpytorch",
-    "lightning",
-    "pyro",
-    "pytorch_lightning",
-    "torch_geometric",
-    "torchaudio",
-    "torchtext",
-    "torchvision",
-}
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+# These work beside PyTorch, and are no part of its API.
+_ONLY_STEPPES = {"__main__", "doctor", "safetensors", "torch_backend"}
+# PyTorch installs these beside `torch`, and they would load its libraries.
+_PYTORCHS_OTHER_PACKAGES = ("functorch", "torchgen")
 
 
-def _replacement(name: str) -> str | None:
-    for theirs, ours in _REPLACEMENTS.items():
-        if name == theirs or name.startswith(f"{theirs}."):
-            return ours + name.removeprefix(theirs)
-    return None
-
-
-def _exists(name: str) -> bool:
+def counterpart(name: str) -> str | None:
+    """The name of steppe's module for `torch.X`, if there is one."""
+    ours = "steppe" + name.removeprefix("torch")
+    if name.split(".")[1] in _ONLY_STEPPES:
+        return None
     try:
-        return name in sys.modules or importlib.util.find_spec(name) is not None
-    except ModuleNotFoundError:  # its parent is not a package
-        return False
+        return ours if ours in sys.modules or importlib.util.find_spec(ours) else None
+    except ModuleNotFoundError:  # its parent is absent, or is not a package
+        return None
 
 
-class _Redirect(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name in _NEED_PYTORCH:
-            raise ModuleNotFoundError(
-                f"{name} is built on PyTorch's internals, so it cannot run on steppe. "
-                "Run this script with PyTorch itself.",
-                name=name,
-            )
-        ours = _replacement(name)
-        if ours is None:
-            return None
-        if not _exists(ours):
-            message = f"steppe has no counterpart of {name}. See docs/reference/compatibility.md."
-            raise ModuleNotFoundError(message, name=name)
-        return ModuleSpec(name, self, loader_state=ours)
+def _register_loaded(package: str) -> None:
+    """Lists the loaded modules of `package` under PyTorch's names too.
+
+    Python binds a module to its parent on the first import. Left to happen a second time, that
+    would overwrite a function that is named after its module.
+    """
+    for name, module in sys.modules.copy().items():
+        if f"{name}.".startswith(f"{package}.") and name != "steppe" and module is not None:
+            if name.split(".")[1] not in _ONLY_STEPPES:
+                sys.modules.setdefault("torch" + name.removeprefix("steppe"), module)
+                # PyTorch's may be a package, and a search in a plain module would raise.
+                vars(module).setdefault("__path__", [])
+
+
+def _fill(torch: ModuleType) -> None:
+    """Gives a plain module steppe's names. A subclass would be slower, and would not pickle."""
+    import steppe
+    from steppe import torch_version, version
+
+    def get(name: str) -> Any:
+        if name == "__all__":
+            return [name for name in list_names() if not name.startswith("_")]
+        if name in _ONLY_STEPPES:
+            raise AttributeError(f"torch has no attribute {name!r}. Use steppe.{name}.")
+        return vars(torch).setdefault(name, getattr(steppe, name))
+
+    def list_names() -> list[str]:
+        return sorted({*vars(torch), *dir(steppe), *steppe._LAZY, "load", "save"} - _ONLY_STEPPES)
+
+    for name, value in vars(steppe).items():
+        if not name.startswith("__") and name not in _ONLY_STEPPES:
+            setattr(torch, name, value)
+    vars(torch).update(
+        __doc__=steppe.__doc__,
+        __version__=torch_version.TorchVersion(version.__version__),
+        __getattr__=get,
+        __dir__=list_names,
+    )
+    _register_loaded("steppe")
+
+
+class _Loader:
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
 
     def exec_module(self, module: ModuleType) -> None:
-        # The import gives whatever is under its name afterwards, so steppe's module stays as it is.
+        if module.__name__ == "torch":
+            return _fill(module)
         assert module.__spec__ is not None
-        sys.modules[module.__name__] = importlib.import_module(module.__spec__.loader_state)
+        ours = importlib.import_module(module.__spec__.loader_state)
+        vars(ours).setdefault("__path__", [])
+        # The import gives whatever is under its name afterwards.
+        sys.modules[module.__name__] = ours
+        _register_loaded(ours.__name__)
+
+
+def _spec(name: str, **details: Any) -> ModuleSpec:
+    loader: Any = _Loader()
+    return ModuleSpec(name, loader, is_package=True, **details)
+
+
+class _Torch:
+    """Comes before all other finders."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name == "torch":
+            spec = _spec(name, origin=os.path.join(_PACKAGE, "__init__.py"))
+            spec.has_location = True
+            return spec
+        if not name.startswith("torch."):
+            return None
+        if ours := counterpart(name):
+            return _spec(name, loader_state=ours)
+        # A probe must get None. Only an import gets the error, in place of Python's own.
+        if sys._getframe(2).f_code.co_name == "_find_and_load_unlocked":
+            from steppe._compat.manual import link
+
+            message = (
+                f"steppe has no counterpart of {name}. See {link('reference/compatibility.md')}"
+            )
+            raise ModuleNotFoundError(message, name=name)
+        return None
+
+
+class _Safetensors:
+    """Comes after all other finders, and so serves only where that package is not installed."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name in ("safetensors", "safetensors.torch"):
+            return _spec(name, loader_state="steppe.safetensors")
+        return None
+
+
+class _Metadata:
+    """Answers for the distribution `torch` before an installed PyTorch can."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        return None
+
+    def find_distributions(self, context: Any = None) -> Iterator[Any]:
+        is_wanted = (getattr(context, "name", None) or "torch").lower() == "torch"
+        if is_wanted and getattr(context, "path", sys.path) == sys.path:
+            from steppe._compat.metadata import StandIn
+
+            yield StandIn()
 
 
 def _redirect_children() -> None:
     """`multiprocessing` starts each new interpreter through one function, as `python -c CODE`."""
+    import multiprocessing.util
+
     start = multiprocessing.util.spawnv_passfds
     prelude = (
         "from importlib.machinery import SourceFileLoader as Loader; "
@@ -85,6 +165,18 @@ def _redirect_children() -> None:
 def redirect_torch() -> None:
     """Holds for the rest of the process, for its forks, and for what `multiprocessing` starts."""
     if "torch" in sys.modules:
-        raise RuntimeError("PyTorch has already been imported, so steppe cannot take its place")
-    sys.meta_path.insert(0, _Redirect())
+        raise RuntimeError("`torch` has already been imported, so steppe cannot take its place")
+    sys.meta_path[:] = [_Torch(), _Metadata(), *sys.meta_path, _Safetensors()]
+    for name in _PYTORCHS_OTHER_PACKAGES:
+        if importlib.util.find_spec(name):
+            sys.modules[name] = None  # type: ignore[assignment]
     _redirect_children()
+
+
+def become_torch(module: ModuleType) -> None:
+    """Turns the module that `steppe alias` installs into `torch`. Installed aliases call this."""
+    assert module.__spec__ is not None
+    module.__path__ = module.__spec__.submodule_search_locations = []
+    module.__package__ = "torch"
+    _fill(module)
+    sys.meta_path[:] = [_Torch(), *sys.meta_path, _Safetensors()]

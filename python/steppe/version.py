@@ -1,0 +1,11 @@
+"""The release of PyTorch whose API steppe follows. steppe's own is `steppe.__version__`."""
+
+__version__ = "2.16.0"
+debug = False
+git_version = "unknown"
+
+# The toolkits that PyTorch's extensions could be built with. They cannot be built for steppe.
+cuda: str | None = None
+hip: str | None = None
+rocm: str | None = None
+xpu: str | None = None
