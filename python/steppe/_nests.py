@@ -1,16 +1,38 @@
-"""Pytrees: values inside nested tuples, lists, dicts and slices."""
+"""Pytrees: values inside nested containers. `utils._pytree` is the public face of this module."""
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class NodeDef(NamedTuple):
+    """How a kind of container comes apart into children and a context, and goes back together."""
+
+    type: Any
+    flatten_fn: Callable[[Any], tuple[list[Any], Any]]
+    unflatten_fn: Callable[[Any, Any], Any]
+    flatten_with_keys_fn: Callable[[Any], tuple[list[tuple[Any, Any]], Any]] | None = None
+
+
+#: The containers, by exact type. All named tuples come under `namedtuple`.
+NODES: dict[Any, NodeDef] = {}
+BUILT_IN = (tuple, list, dict, namedtuple, OrderedDict, defaultdict, deque)
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Any, plain: bool = False) -> Any:
     """The same nest, with `function` applied to each leaf.
 
-    With `plain`, built-in containers replace their subclasses, since one such as `Size` takes only
-    certain items.
+    It also enters slices, and subclasses of tuple, list and dict that nobody has registered. With
+    `plain`, built-in containers replace all others, since a `Size`, say, takes only integers.
     """
+    if (node := NODES.get(type(nest))) and node.type not in BUILT_IN:
+        children, context = node.flatten_fn(nest)
+        items = [map_leaves(function, child, plain) for child in children]
+        if not plain:
+            return node.unflatten_fn(items, context)
+        if isinstance(nest, dict) and len(nest) == len(items):
+            return dict(zip(nest, items))
+        return tuple(items)
     if isinstance(nest, tuple | list):
         items = [map_leaves(function, item, plain) for item in nest]
         if plain:

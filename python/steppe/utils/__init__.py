@@ -1,5 +1,6 @@
 """Loading data, and sharing memory with other libraries."""
 
+from steppe.utils import _pytree as _pytree
 from steppe.utils import checkpoint as checkpoint
 from steppe.utils import data as data
 from steppe.utils import dlpack as dlpack

@@ -1,8 +1,10 @@
 """Data sets, the orders in which to visit them, and the loader that makes batches."""
 
+from steppe.utils.data import _utils as _utils
 from steppe.utils.data._collate import default_collate, default_convert
 from steppe.utils.data._worker_info import get_worker_info
 from steppe.utils.data.dataloader import DataLoader
+from steppe.utils.data.dataloader import _DatasetKind as _DatasetKind
 from steppe.utils.data.dataset import (
     ChainDataset,
     ConcatDataset,
@@ -13,6 +15,7 @@ from steppe.utils.data.dataset import (
     TensorDataset,
     random_split,
 )
+from steppe.utils.data.distributed import DistributedSampler
 from steppe.utils.data.sampler import (
     BatchSampler,
     RandomSampler,
@@ -28,6 +31,7 @@ __all__ = [
     "ConcatDataset",
     "DataLoader",
     "Dataset",
+    "DistributedSampler",
     "IterableDataset",
     "RandomSampler",
     "Sampler",

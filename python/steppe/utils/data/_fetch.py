@@ -7,7 +7,7 @@ import numpy as np
 
 import steppe
 from steppe import Tensor
-from steppe.utils.data._collate import default_collate
+from steppe.utils.data._collate import collate_tensor_fn, default_collate, default_collate_fn_map
 from steppe.utils.data.dataset import Subset, TensorDataset
 from steppe.utils.data.sampler import BatchSampler
 
@@ -27,6 +27,8 @@ def _through_subsets(dataset: Any, indices: Any) -> tuple[Any, Any]:
 
 def _gather(dataset: TensorDataset, indices: Any) -> list[Tensor] | None:
     """What collating the rows would give, or None unless the indices are plain integers."""
+    if default_collate_fn_map.get(Tensor) is not collate_tensor_fn:
+        return None
     if len(indices) == 0 or not isinstance(indices[0], int | np.integer | Tensor):
         return None
     if not isinstance(indices, Tensor) and set(map(type, indices)) != {int}:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 import steppe
 from steppe import Generator
@@ -12,9 +12,7 @@ from steppe.utils.data._fetch import Fetcher
 from steppe.utils.data._worker_info import get_worker_info
 from steppe.utils.data.dataset import Dataset, IterableDataset
 from steppe.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler
-
-if TYPE_CHECKING:
-    from steppe.utils.data._workers import WorkerPool
+from steppe.utils.data.sampler import Sampler as Sampler
 
 __all__ = ["DataLoader", "default_collate", "default_convert", "get_worker_info"]
 
@@ -22,6 +20,17 @@ T_co = TypeVar("T_co", covariant=True)
 
 # The samplers are made from these, so a later change would have no effect.
 _FIXED = ("dataset", "batch_size", "drop_last", "sampler", "batch_sampler", "persistent_workers")
+
+
+_collate_fn_t: TypeAlias = Callable[[list[T_co]], Any]
+_worker_init_fn_t: TypeAlias = Callable[[int], None]
+
+
+class _DatasetKind:
+    """Whether a data set is indexed or iterated."""
+
+    Map = 0
+    Iterable = 1
 
 
 def _exclude(what: str, **given: object) -> None:
@@ -94,6 +103,8 @@ class DataLoader(Generic[T_co]):
             )
 
         self.dataset = dataset
+        is_stream = isinstance(dataset, IterableDataset)
+        self._dataset_kind = _DatasetKind.Iterable if is_stream else _DatasetKind.Map
         self.batch_size = batch_size
         self.drop_last = drop_last
         self.sampler = sampler
@@ -110,12 +121,17 @@ class DataLoader(Generic[T_co]):
         self.pin_memory = pin_memory
         self.pin_memory_device = pin_memory_device
         self.in_order = in_order
-        self._pool: WorkerPool | None = None
+        self._iterator: _BaseDataLoaderIter | None = None  # the owner of persistent workers
+        self.__initialized = True
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _FIXED and "_pool" in vars(self):
+        if name in _FIXED and vars(self).get("_DataLoader__initialized"):
             raise ValueError(f"DataLoader: {name} cannot be changed. Make a new loader.")
         super().__setattr__(name, value)
+
+    @property
+    def _auto_collation(self) -> bool:
+        return self.batch_sampler is not None
 
     @property
     def _index_sampler(self) -> Any:
@@ -124,41 +140,99 @@ class DataLoader(Generic[T_co]):
     def __len__(self) -> int:
         return len(self.dataset if self._index_sampler is None else self._index_sampler)  # type: ignore[arg-type]
 
-    def __iter__(self) -> Iterator[Any]:
-        batched = self.batch_sampler is not None
-        fetcher = Fetcher(self.dataset, self.collate_fn, batched, self.batch_size, self.drop_last)
-        # Drawn even with no workers, so that their number does not change the shuffle.
-        seed = int(steppe.randint(2**62, (), generator=self.generator))
-        indices = None if isinstance(self.dataset, IterableDataset) else iter(self._index_sampler)
+    def _get_iterator(self) -> _BaseDataLoaderIter:
         if self.num_workers == 0:
-            batches = fetcher.stream() if indices is None else map(fetcher.fetch, indices)
-            return _Pass(self, batches)
+            return _SingleProcessDataLoaderIter(self)
+        return _MultiProcessingDataLoaderIter(self)
 
-        from steppe.utils.data._workers import WorkerPass, WorkerPool
-
-        pool = self._pool
-        if pool is None or not pool.is_open():
-            pool = WorkerPool(
-                fetcher, self.num_workers, seed, self.worker_init_fn, self.multiprocessing_context
-            )
+    def __iter__(self) -> _BaseDataLoaderIter:
+        iterator = self._get_iterator()
         if self.persistent_workers:
-            self._pool = pool
-        ahead = self.prefetch_factor or 2
-        return _Pass(self, WorkerPass(pool, indices, ahead, self.timeout, self.persistent_workers))
+            self._iterator = iterator
+        return iterator
 
 
-class _Pass:
-    """One pass over a loader. It has a length, and can go on after a batch has raised an error."""
+class _BaseDataLoaderIter:
+    """One pass over a loader. It has a length, and can go on after a batch has raised an error.
 
-    def __init__(self, loader: DataLoader[Any], batches: Iterator[Any]) -> None:
-        self._loader = loader
-        self._batches = batches
+    It does not refer to the loader, so that dropping a loader ends its workers at once.
+    """
 
-    def __iter__(self) -> _Pass:
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        self._dataset = loader.dataset
+        self._dataset_kind = loader._dataset_kind
+        self._index_sampler = loader._index_sampler
+        self._num_workers = loader.num_workers
+        self._num_yielded = 0
+        self._fetcher = Fetcher(
+            loader.dataset,
+            loader.collate_fn,
+            loader._auto_collation,
+            loader.batch_size,
+            loader.drop_last,
+        )
+        # Drawn even with no workers, so that their number does not change the shuffle.
+        self._base_seed = int(steppe.randint(2**62, (), generator=loader.generator, device="cpu"))
+        is_stream = self._dataset_kind == _DatasetKind.Iterable
+        self._sampler_iter = None if is_stream else iter(self._index_sampler)
+
+    def _next_data(self) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} does not implement _next_data")
+
+    def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:
-        return next(self._batches)
+        batch = self._next_data()
+        self._num_yielded += 1
+        return batch
 
     def __len__(self) -> int:
-        return len(self._loader)
+        sized: Any = self._dataset if self._index_sampler is None else self._index_sampler
+        return len(sized)
+
+
+class _SingleProcessDataLoaderIter(_BaseDataLoaderIter):
+    """Makes each batch when it is asked for."""
+
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        super().__init__(loader)
+        fetcher, indices = self._fetcher, self._sampler_iter
+        self._batches = fetcher.stream() if indices is None else map(fetcher.fetch, indices)
+
+    def _next_data(self) -> Any:
+        return next(self._batches)
+
+
+class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
+    """Takes the batches from workers: those of the last pass, if they persist."""
+
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        from steppe.utils.data._workers import WorkerPass, WorkerPool
+
+        super().__init__(loader)
+        last = loader._iterator
+        if isinstance(last, _MultiProcessingDataLoaderIter) and last._pool.is_open():
+            self._pool: WorkerPool = last._pool
+        else:
+            self._pool = WorkerPool(
+                self._fetcher,
+                loader.num_workers,
+                self._base_seed,
+                loader.worker_init_fn,
+                loader.multiprocessing_context,
+            )
+        ahead = loader.prefetch_factor or 2
+        self._batches = WorkerPass(
+            self._pool, self._sampler_iter, ahead, loader.timeout, loader.persistent_workers
+        )
+
+    @property
+    def _workers(self) -> list[Any]:
+        return [process for process, _ in self._pool.workers]
+
+    def _next_data(self) -> Any:
+        return next(self._batches)
+
+    def _shutdown_workers(self) -> None:
+        self._pool.close()

@@ -1,0 +1,52 @@
+"""The standard library's `multiprocessing`, with tensors that travel as shared memory."""
+
+import multiprocessing as _standard
+from multiprocessing import *  # noqa: F403
+from multiprocessing import pool as pool
+from multiprocessing import queues as queues
+
+from steppe.multiprocessing.spawn import (
+    ProcessContext,
+    ProcessException,
+    ProcessExitedException,
+    ProcessRaisedException,
+    SpawnContext,
+    spawn,
+    start_processes,
+)
+
+__all__ = [
+    "ProcessContext",
+    "ProcessException",
+    "ProcessExitedException",
+    "ProcessRaisedException",
+    "SpawnContext",
+    "get_all_sharing_strategies",
+    "get_sharing_strategy",
+    "set_sharing_strategy",
+    "spawn",
+    "start_processes",
+]
+__all__ += _standard.__all__
+
+_strategy = "file_descriptor"
+
+
+def get_all_sharing_strategies() -> set[str]:
+    """The names that `set_sharing_strategy` takes."""
+    return {"file_descriptor", "file_system"}
+
+
+def get_sharing_strategy() -> str:
+    """The name last given to `set_sharing_strategy`."""
+    return _strategy
+
+
+def set_sharing_strategy(new_strategy: str) -> None:
+    """Chooses how shared memory is named between processes."""
+    global _strategy
+    if new_strategy not in get_all_sharing_strategies():
+        raise ValueError(
+            f"expected 'file_descriptor' or 'file_system' as strategy, but got {new_strategy!r}"
+        )
+    _strategy = new_strategy
