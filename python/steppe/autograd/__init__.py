@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import Any
 
 from steppe._C import Tensor, backward, grad
+from steppe._C import _is_profiling as _profiler_enabled  # noqa: F401
+from steppe._C import _stop_profile as _disable_profiler  # noqa: F401
 from steppe.autograd import functional, graph
 from steppe.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from steppe.autograd.function import Function

@@ -2,10 +2,10 @@
 
 import os
 
-from steppe.profiler._events import EventList, FunctionEventAvg
+from steppe.profiler._events import EventList, FunctionEvent, FunctionEventAvg
 from steppe.profiler._recording import Recording, record_function, refuse_options
 
-__all__ = ["profile", "record_function"]
+__all__ = ["EventList", "FunctionEvent", "profile", "record_function"]
 
 
 class profile:

@@ -38,6 +38,7 @@ from steppe.nn.modules.batchnorm import BatchNorm3d as BatchNorm3d
 from steppe.nn.modules.batchnorm import LazyBatchNorm1d as LazyBatchNorm1d
 from steppe.nn.modules.batchnorm import LazyBatchNorm2d as LazyBatchNorm2d
 from steppe.nn.modules.batchnorm import LazyBatchNorm3d as LazyBatchNorm3d
+from steppe.nn.modules.batchnorm import SyncBatchNorm as SyncBatchNorm
 from steppe.nn.modules.channelshuffle import ChannelShuffle as ChannelShuffle
 from steppe.nn.modules.container import ModuleDict as ModuleDict
 from steppe.nn.modules.container import ModuleList as ModuleList
