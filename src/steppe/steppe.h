@@ -40,6 +40,7 @@
 #include "steppe/ops/nn/activation/softmax.h"
 #include "steppe/ops/nn/attention.h"
 #include "steppe/ops/nn/conv.h"
+#include "steppe/ops/nn/detection.h"
 #include "steppe/ops/nn/dropout.h"
 #include "steppe/ops/nn/embedding.h"
 #include "steppe/ops/nn/grid_sample.h"
