@@ -16,6 +16,7 @@ from steppe._C import dtype as dtype
 from steppe._C import memory_format as memory_format
 from steppe._C._functions import *  # noqa: F403
 from steppe._compat import absent as _absent
+from steppe._compat import placeholders as _placeholders
 from steppe._compat.tensor_types import tensor_type as _tensor_type
 from steppe._tensor.buffers import asarray as asarray
 from steppe._tensor.buffers import frombuffer as frombuffer
@@ -91,17 +92,20 @@ from steppe.amp import GradScaler as GradScaler, autocast as autocast
 from steppe import cuda as cuda
 from steppe._switches import *  # noqa: F403
 from steppe._compile import compile as compile
+from steppe._assertions import *  # noqa: F403
 
 # Imported on first use, which keeps `import steppe` quick.
 _LAZY = {
     "accelerator",
     "backends",
+    "compiler",
     "cpu",
     "distributions",
     "doctor",
     "fft",
     "func",
     "hub",
+    "jit",
     "linalg",
     "multiprocessing",
     "profiler",
@@ -111,6 +115,7 @@ _LAZY = {
     "special",
     "torch_backend",
     "torch_version",
+    "types",
     "utils",
     "version",
 }
@@ -129,3 +134,7 @@ def __getattr__(name: str) -> _Any:
     if name in _LAZY:
         return _import_module(f"{__name__}.{name}")
     raise _absent.error(__name__, name)
+
+
+_placeholders.extend(__name__)
+_placeholders.extend(_C.__name__)

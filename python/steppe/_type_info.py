@@ -21,6 +21,10 @@ class finfo:
         dtype = get_default_dtype() if type is None else type
         if isinstance(dtype, _C.dtype):
             dtype = dtype.to_real()
+        if limits := getattr(dtype, "_limits", None):  # a placeholder of 8 bits
+            vars(self).update(limits, smallest_normal=limits["tiny"], resolution=1.0)
+            vars(self).update(dtype=_name(dtype), bits=8)
+            return
         if dtype not in _FLOATS:
             raise TypeError(f"finfo: expected a floating dtype, but got {dtype!r}. Use iinfo.")
         exponent_bits, fraction_bits = _FLOATS[dtype]

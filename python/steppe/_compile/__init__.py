@@ -12,7 +12,8 @@ from typing import Any
 from steppe import _C
 from steppe.nn import Module
 
-_MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+BACKENDS = ("aot_eager", "cudagraphs", "eager", "inductor", "steppe")
+_MODES = (None, "default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -52,9 +53,14 @@ class CompiledModule(Module):
 
     def __init__(self, module: Module, fullgraph: bool) -> None:
         super().__init__()
-        self._modules["_orig_mod"] = module
         del vars(self)["training"]
-        vars(self).update(_fullgraph=fullgraph, forward=_compiled(module, fullgraph))
+        vars(self)["_fullgraph"] = fullgraph
+        self._hold(module)
+
+    def _hold(self, module: Module) -> None:
+        self._modules["_orig_mod"] = module
+        compiled = _compiled(module, self._fullgraph)
+        vars(self).update(_compiled_call=compiled, forward=compiled)
 
     def explain(self, *, kernels: bool = False) -> str:
         """What was fused, and why calls were recorded again or ran eagerly.
@@ -62,15 +68,24 @@ class CompiledModule(Module):
         With `kernels` it lists each plan's kernels, and their times in the replays that the latest
         profile saw.
         """
-        text: str = vars(self)["forward"].explain(kernels=kernels)
+        text: str = self._compiled_call.explain(kernels=kernels)
         return text
+
+    def dynamo_ctx(self, function: Callable[..., Any]) -> Any:
+        """Compiles another function with the same options. Lightning does so with its steps."""
+        return _compiled(function, self._fullgraph)
 
     def __getattr__(self, name: str) -> Any:
         module = super().__getattr__("_orig_mod")
         return module if name == "_orig_mod" else getattr(module, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._orig_mod, name, value)
+        if name == "forward":  # a wrapper around the compiled one, as accelerate sets
+            vars(self)[name] = value
+        elif name != "_orig_mod":
+            setattr(self._orig_mod, name, value)
+        elif value is not self._orig_mod:
+            self._hold(value)
 
     def __delattr__(self, name: str) -> None:
         delattr(self._orig_mod, name)
@@ -84,17 +99,30 @@ def compile(
     *,
     fullgraph: bool = False,
     dynamic: bool | None = None,
+    backend: str | Callable[..., Any] | None = None,
     mode: str | None = None,
+    options: dict[str, Any] | None = None,
+    name: str | None = None,
     disable: bool = False,
+    recompile_limit: int | None = None,
+    isolate_recompiles: bool = False,
+    dynamic_shapes: Any = None,
 ) -> Any:
     """Gives a function or a module that replays the kernels of this one, fused.
 
     Calls run eagerly and are recorded until two agree. A call that cannot be replayed runs eagerly
     after one warning, or with `fullgraph` raises. `explain()` on the result says what happened.
-    `dynamic` and `mode` change nothing: each shape gets a plan, made in one way.
+    Apart from `disable`, the other arguments tune PyTorch's compiler and change nothing: each shape
+    gets a plan, made in one way.
     """
     if mode not in _MODES:
         raise RuntimeError(f"compile: expected a mode from {_MODES}, but got {mode!r}")
+    if mode is not None and options is not None:
+        raise RuntimeError("compile: expected either mode or options, but got both")
+    if callable(backend):
+        raise NotImplementedError("compile: backend cannot be a function, as there is no fx graph")
+    if backend is not None and backend not in BACKENDS:
+        raise RuntimeError(f"compile: expected a backend from {BACKENDS}, but got {backend!r}")
     if model is None:
         return functools.partial(compile, fullgraph=fullgraph, disable=disable)
     if not callable(model):

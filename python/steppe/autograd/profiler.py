@@ -2,6 +2,7 @@
 
 import os
 
+from steppe._compat import placeholders as _placeholders
 from steppe.profiler._events import EventList, FunctionEvent, FunctionEventAvg
 from steppe.profiler._recording import Recording, record_function, refuse_options
 
@@ -74,3 +75,6 @@ class profile:
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes JSON that Perfetto opens."""
         self._recording.export_chrome_trace(path, {})
+
+
+_placeholders.extend(__name__)

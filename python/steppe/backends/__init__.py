@@ -1,5 +1,9 @@
 """The switches and queries that PyTorch programs make before they start."""
 
-from steppe.backends import cudnn, mps
+from steppe._compat import placeholders as _placeholders
+from steppe.backends import cuda, cudnn, mps
 
-__all__ = ["cudnn", "mps"]
+__all__ = ["cuda", "cudnn", "mps"]
+
+
+_placeholders.extend(__name__)

@@ -1,5 +1,7 @@
 """Apple's GPUs, which steppe does not support."""
 
+from steppe._compat import placeholders as _placeholders
+
 
 def is_available() -> bool:
     """Always False."""
@@ -9,3 +11,6 @@ def is_available() -> bool:
 def is_built() -> bool:
     """Always False."""
     return False
+
+
+_placeholders.extend(__name__)

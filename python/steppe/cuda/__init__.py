@@ -14,6 +14,7 @@ from steppe._C._cuda import allows_tf32 as allows_tf32
 from steppe._C._cuda import current_device as current_device
 from steppe._C._cuda import device_count as device_count
 from steppe._C._cuda import is_available as is_available
+from steppe._compat import placeholders as _placeholders
 from steppe._compat.tensor_types import tensor_type as _tensor_type
 from steppe.cuda import amp as amp
 
@@ -114,3 +115,6 @@ def manual_seed(seed: int) -> None:
 
 
 manual_seed_all = manual_seed
+
+
+_placeholders.extend(__name__)

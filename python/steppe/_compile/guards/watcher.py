@@ -32,6 +32,8 @@ class Watcher:
         self._missed_calls = False
         self._earlier_profiler: Any = None
         self._was_collecting = False
+        #: Why the call must not be replayed, if its own code says so.
+        self.refusal = ""
 
     def start(self) -> None:
         """Takes the place of the thread's profiler."""
@@ -69,6 +71,8 @@ class Watcher:
         `roots` are the arguments that are not tensors, and the types of the others. A replay reads
         the learning rates of `steps` by itself. Raises Unguardable if it cannot be sure.
         """
+        if self.refusal:
+            raise Unguardable(self.refusal)
         if self._missed_calls:
             raise Unguardable("a profiler or debugger hid the code that it ran")
         executed = ExecutedCode(self._code.values(), self._templates)
@@ -100,3 +104,9 @@ class Watcher:
             template = argument.__self__
             if isinstance(template, str):
                 self._templates.add(str.__str__(template))
+
+
+def current_watcher() -> Watcher | None:
+    """The watcher of the call that is being recorded on this thread, if there is one."""
+    owner = getattr(sys.getprofile(), "__self__", None)
+    return owner if isinstance(owner, Watcher) else None

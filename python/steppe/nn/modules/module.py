@@ -96,7 +96,7 @@ class Module:
             super().__init__(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self).copy()
+        return {name: value for name, value in vars(self).items() if name != "_call_impl"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -119,6 +119,11 @@ class Module:
         return self._call_impl(*args, **kwargs)
 
     _wrapped_call_impl = __call__
+
+    def compile(self, **options: Any) -> None:
+        """Compiles this module's calls in place. A copy or a pickle of it is not compiled."""
+        vars(self).pop("_call_impl", None)
+        vars(self)["_call_impl"] = steppe.compile(self._call_impl, **options)
 
     # Members
 

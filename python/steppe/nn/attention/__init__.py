@@ -4,6 +4,8 @@ import contextlib
 import enum
 from collections.abc import Iterable
 
+from steppe._compat import placeholders as _placeholders
+
 __all__ = ["SDPBackend", "sdpa_kernel"]
 
 
@@ -33,3 +35,6 @@ class sdpa_kernel(contextlib.ContextDecorator):
 
     def __exit__(self, *exception: object) -> None:
         pass
+
+
+_placeholders.extend(__name__)

@@ -1,0 +1,87 @@
+"""TorchScript's annotations. Steppe has no TorchScript, so scripted code runs as Python."""
+
+import builtins
+import types
+import typing
+from typing import Any, NamedTuple, TypeVar
+from typing import Final as Final
+
+from steppe._compat import placeholders as _placeholders
+
+__all__ = [
+    "Attribute",
+    "Final",
+    "annotate",
+    "export",
+    "ignore",
+    "is_scripting",
+    "is_tracing",
+    "isinstance",
+    "script",
+    "script_if_tracing",
+    "unused",
+]
+
+_T = TypeVar("_T")
+
+
+class Attribute(NamedTuple):
+    """A value with its type."""
+
+    value: Any
+    type: Any
+
+
+def is_scripting() -> bool:
+    """Always False."""
+    return False
+
+
+def is_tracing() -> bool:
+    """Always False."""
+    return False
+
+
+def annotate(the_type: Any, the_value: _T) -> _T:
+    """Gives the value back."""
+    return the_value
+
+
+def isinstance(obj: Any, target_type: Any) -> bool:
+    """As the built-in, but it also checks the items of a type like `list[Tensor]`."""
+    origin, parts = typing.get_origin(target_type), typing.get_args(target_type)
+    if builtins.isinstance(target_type, tuple):
+        return any(isinstance(obj, each) for each in target_type)
+    if origin in (typing.Union, types.UnionType):
+        return isinstance(obj, parts)
+    if target_type is Any:
+        return True
+    if not builtins.isinstance(obj, origin or target_type):
+        return False
+    if not parts:
+        return True
+    if origin is dict:
+        return all(isinstance(item, types.GenericAlias(tuple, parts)) for item in obj.items())
+    if origin is tuple and parts[-1] is not ...:
+        return len(obj) == len(parts) and all(map(isinstance, obj, parts))
+    return all(isinstance(item, parts[0]) for item in obj)
+
+
+def script(obj: _T, optimize: Any = None, *, example_inputs: Any = None) -> _T:
+    """Gives the function, class or module back. `steppe.compile` is what makes one faster."""
+    return obj
+
+
+def export(fn: _T) -> _T:
+    """Gives the function back."""
+    return fn
+
+
+def ignore(drop: Any = False, **options: Any) -> Any:
+    """A decorator, with or without options, that gives the function back."""
+    return export if builtins.isinstance(drop, bool) else drop
+
+
+unused = script_if_tracing = _script_if_tracing = export
+
+_placeholders.extend(__name__)
