@@ -19,7 +19,9 @@ Kernel = Callable[..., Any]
 
 _DEVICES = {"CPU": "cpu", "CUDA": "cuda", "CompositeExplicitAutograd": None, "": None}
 #: Libraries whose operators have rows in the table of placeholders, as their folder and stem.
-_REPLACED_LIBRARIES = {("torchvision", "_C"), ("torchvision", "_C_stable")}
+_REPLACED_LIBRARIES = {
+    ("torchvision", stem) for stem in ("_C", "_C_stable", "image", "image_stable")
+}
 
 
 def _tensors(values: Iterable[Any]) -> Iterator[Tensor]:

@@ -206,15 +206,18 @@ _TABLE: dict[str, list[Rows]] = {
         operators("repeat_interleave", "self_Tensor self_int"),
     ],
     "ops.image": [
-        operators("""decode_gif decode_image decode_jpeg decode_png decode_webp encode_jpeg
-            encode_png read_file write_file""")
+        same_as(
+            "_compat.image_codecs",
+            """decode_gif decode_image decode_jpeg decode_png decode_webp
+            encode_jpeg encode_png read_file write_file""",
+        )
     ],
     "ops.torchvision": [
         probes(-1, "_cuda_version"),
-        operators("nms"),
+        same_as("_compat.detection_ops", "nms roi_align roi_pool"),
         operators("""_deform_conv2d_backward _ps_roi_align_backward _ps_roi_pool_backward
             _roi_align_backward _roi_pool_backward box_iou_rotated deform_conv2d ps_roi_align
-            ps_roi_pool qnms qroi_align roi_align roi_pool"""),
+            ps_roi_pool qnms qroi_align"""),
     ],
     # Quantisation
     "ao.quantization": [
