@@ -93,6 +93,7 @@ from steppe import cuda as cuda
 from steppe._switches import *  # noqa: F403
 from steppe._compile import compile as compile
 from steppe._assertions import *  # noqa: F403
+from steppe._spellings import *  # noqa: F403
 
 # Imported on first use, which keeps `import steppe` quick.
 _LAZY = {
@@ -107,12 +108,14 @@ _LAZY = {
     "hub",
     "jit",
     "linalg",
+    "masked",
     "multiprocessing",
     "profiler",
     "safetensors",
     "serialization",
     "signal",
     "special",
+    "testing",
     "torch_backend",
     "torch_version",
     "types",

@@ -11,10 +11,10 @@ from typing import Any
 import steppe
 from steppe import _C, Tensor
 from steppe._nests import leaves, map_leaves, structure, with_leaves
-from steppe.autograd._products import differentiable, jacobians, pull_back
+from steppe.autograd._products import differentiable, jacobians, pull_back, push_forward
 from steppe.nn import Module
 
-__all__ = ["functional_call", "grad", "grad_and_value", "hessian", "jacrev", "vjp"]
+__all__ = ["functional_call", "grad", "grad_and_value", "hessian", "jacrev", "jvp", "vjp"]
 
 _Function = Callable[..., Any]
 _Positions = int | tuple[int, ...]
@@ -111,6 +111,22 @@ def vjp(func: _Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...
 
     value = call.release(call.value)
     return (value, multiply, call.release(call.aux)) if has_aux else (value, multiply)
+
+
+def jvp(
+    func: _Function, primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False
+) -> tuple[Any, ...]:
+    """The function's value, and its Jacobian times `tangents`, by two backward passes."""
+    if not isinstance(primals, tuple) or structure(tangents) != structure(primals):
+        raise RuntimeError("jvp: expected a tuple of primals, and tangents that are nested alike")
+    call = _Evaluation("jvp", func, tuple(range(len(primals))), has_aux, primals, {})
+    vectors = leaves(tangents)
+    wanted = call.keeps_history or any(vector.requires_grad for vector in vectors)
+    wanted &= steppe.is_grad_enabled()
+    with steppe.enable_grad():
+        products = push_forward(call.outputs, call.inputs, vectors, wanted, strict)
+    results = call.release(call.value), with_leaves(call.value, products)
+    return (*results, call.release(call.aux)) if has_aux else results
 
 
 def jacrev(func: _Function, argnums: _Positions = 0, *, has_aux: bool = False) -> _Function:

@@ -1,5 +1,7 @@
 """The default generator, which random ops use when they are given no other."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import SupportsInt
 
 from steppe._C import Generator, Tensor, default_generator
@@ -41,3 +43,16 @@ def get_rng_state() -> Tensor:
 def set_rng_state(new_state: Tensor) -> None:
     """Takes the default generator back to a position that `get_rng_state` gave."""
     default_generator.set_state(new_state)
+
+
+@contextlib.contextmanager
+def fork_rng(
+    devices: object = None, enabled: bool = True, *, device_type: str | None = None
+) -> Iterator[None]:
+    """Puts the generator back after a `with` block. It serves all devices, whichever are named."""
+    state = get_rng_state() if enabled else None
+    try:
+        yield
+    finally:
+        if state is not None:
+            set_rng_state(state)

@@ -34,6 +34,29 @@ def is_signed(input: Tensor) -> bool:
     return input.dtype.is_signed
 
 
+def get_device(input: Tensor) -> int:
+    """The index of the tensor's GPU, or -1."""
+    index = input.device.index
+    return index if input.is_cuda and index is not None else -1
+
+
+def pin_memory(self: Tensor, device: object = None) -> Tensor:
+    """Gives the tensor back. Steppe pins no memory, which only changes the speed of a copy."""
+    if not self.is_cpu:
+        raise RuntimeError(f"pin_memory: expected a tensor on the CPU, but got {self.device}")
+    return self
+
+
+def is_pinned(self: Tensor, device: object = None) -> bool:
+    """Always False."""
+    return False
+
+
+def to_dense(self: Tensor) -> Tensor:
+    """Gives the tensor back, since all are dense."""
+    return self
+
+
 def can_cast(from_: _C.dtype, to: _C.dtype) -> bool:
     """Whether a result of the first dtype may be written to a tensor of the second."""
 

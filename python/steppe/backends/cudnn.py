@@ -1,8 +1,10 @@
 """cuDNN's flags. They matter only on a GPU, where one that cannot be honoured gives a warning."""
 
+import contextlib
 import sys
 import types
 import warnings
+from collections.abc import Iterator
 
 from steppe import cuda
 from steppe.cuda import is_available as is_available
@@ -17,6 +19,35 @@ deterministic = False
 allow_tf32 = False
 
 _FIXED_ON_A_GPU = {"enabled": True, "deterministic": False}
+
+
+def version() -> None:
+    """None, since steppe is built without cuDNN and loads it only for a GPU."""
+
+
+@contextlib.contextmanager
+def flags(
+    enabled: bool = False,
+    benchmark: bool = False,
+    benchmark_limit: int = 10,
+    deterministic: bool = False,
+    allow_tf32: bool = True,
+) -> Iterator[None]:
+    """Sets the flags within a `with` block."""
+    wanted = {
+        "enabled": enabled,
+        "benchmark": benchmark,
+        "deterministic": deterministic,
+        "allow_tf32": allow_tf32,
+    }
+    before = {name: globals()[name] for name in wanted}
+    try:
+        for name, value in wanted.items():
+            setattr(sys.modules[__name__], name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(sys.modules[__name__], name, value)
 
 
 class _Flags(types.ModuleType):

@@ -1,6 +1,6 @@
 """Control of the CUDA back end, which is experimental and is loaded on first use."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import steppe
@@ -115,6 +115,33 @@ def manual_seed(seed: int) -> None:
 
 
 manual_seed_all = manual_seed
+
+
+def get_rng_state(device: _Device = "cuda") -> steppe.Tensor:
+    """The position of the one generator that all devices share."""
+    return steppe.get_rng_state()
+
+
+def set_rng_state(new_state: steppe.Tensor, device: _Device = "cuda") -> None:
+    """Takes the shared generator back to a position. Without a GPU it does nothing."""
+    if is_available():
+        steppe.set_rng_state(new_state)
+
+
+def get_rng_state_all() -> list[steppe.Tensor]:
+    """`get_rng_state` for each GPU."""
+    return [get_rng_state(index) for index in range(device_count())]
+
+
+def set_rng_state_all(new_states: Iterable[steppe.Tensor]) -> None:
+    """`set_rng_state` for each GPU."""
+    for index, state in enumerate(new_states):
+        set_rng_state(state, index)
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """Whether there is a GPU that computes in bfloat16."""
+    return is_available() and (including_emulation or get_device_capability() >= (8, 0))
 
 
 _placeholders.extend(__name__)

@@ -153,6 +153,29 @@ def _through(
     return state_dict
 
 
+# Optimizers that are written for PyTorch import these.
+
+
+def _default_to_fused_or_foreach(
+    params: Iterable[Tensor], differentiable: bool, use_fused: bool = False
+) -> tuple[bool, bool]:
+    """Neither, since `_foreach_*` is no faster than a loop."""
+    return False, False
+
+
+def _get_capturable_supported_devices(supports_xla: bool = True) -> list[str]:
+    return []
+
+
+def _use_grad_for_differentiable(step: Hook) -> Hook:
+    @functools.wraps(step)
+    def wrapper(self: "Optimizer", /, *args: Any, **kwargs: Any) -> Any:
+        with steppe.set_grad_enabled(self.defaults["differentiable"]):
+            return step(self, *args, **kwargs)
+
+    return wrapper
+
+
 class Optimizer:
     """Holds groups of parameters with their options, and each parameter's state.
 
@@ -306,6 +329,22 @@ class Optimizer:
         self.__setstate__({"state": state, "param_groups": saved_groups})
         for hook in tuple(self._optimizer_load_state_dict_post_hooks.values()):
             hook(self)
+
+    @staticmethod
+    def _group_tensors_by_device_and_dtype(
+        tensorlistlist: list[list[Any]], with_indices: bool = False
+    ) -> dict[tuple[Any, Any], tuple[list[list[Any]], list[int]]]:
+        """Splits lists of one length by the kind of the first's tensors. An empty one stays so."""
+        places = defaultdict(list)
+        for i, tensor in enumerate(tensorlistlist[0]):
+            places[tensor.device, tensor.dtype].append(i)
+        return {
+            key: (
+                [[tensors[i] for i in group] if tensors else [] for tensors in tensorlistlist],
+                group if with_indices else [],
+            )
+            for key, group in places.items()
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}

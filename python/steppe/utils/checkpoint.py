@@ -12,7 +12,15 @@ from steppe.amp import autocast_mode
 from steppe.autograd import Function
 from steppe.autograd.graph import saved_tensors_hooks
 
-__all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential", "detach_variable"]
+__all__ = [
+    "CheckpointError",
+    "checkpoint",
+    "checkpoint_sequential",
+    "detach_variable",
+    "get_device_states",
+    "noop_context_fn",
+    "set_device_states",
+]
 
 _Contexts = tuple[contextlib.AbstractContextManager[Any], contextlib.AbstractContextManager[Any]]
 
@@ -26,6 +34,25 @@ def detach_variable(inputs: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(
         x.detach().requires_grad_(x.requires_grad) if isinstance(x, Tensor) else x for x in inputs
     )
+
+
+def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
+    """The GPUs that the tensors among `args` are on, and the state of each one's generator."""
+    devices = sorted({x.device.index or 0 for x in args if isinstance(x, Tensor) and x.is_cuda})
+    return devices, [steppe.cuda.get_rng_state(device) for device in devices]
+
+
+def set_device_states(
+    devices: Iterable[int], states: Iterable[Tensor], *, device_type: str | None = None
+) -> None:
+    """Restores what `get_device_states` gave."""
+    for device, state in zip(devices, states):
+        steppe.cuda.set_rng_state(state, device)
+
+
+def noop_context_fn() -> _Contexts:
+    """A `context_fn` that adds nothing."""
+    return contextlib.nullcontext(), contextlib.nullcontext()
 
 
 class _Settings:

@@ -45,6 +45,7 @@ _TABLE: dict[str, list[Rows]] = {
         dtypes("float8_e8m0fnu", min=2**-127, max=2.0**127, eps=1.0, tiny=2**-127),
         dtypes("complex32", itemsize=4),
         classes("Event PyTorchFileReader Stream SymBool SymFloat SymInt"),
+        probes(False, "is_inference_mode_enabled"),
         same_as("jit", "ScriptFunction ScriptModule"),
     ],
     "_C": [
@@ -75,6 +76,8 @@ _TABLE: dict[str, list[Rows]] = {
     "backends.quantized": [values(engine="none", supported_engines=["none"])],
     "cuda": [
         probes(False, "is_current_stream_capturing"),
+        same_as("cuda", "is_initialized=is_available"),
+        values(default_generators=()),
         classes("CUDAGraph Stream StreamContext graph"),
         functions("current_stream default_stream mem_get_info memory_stats memory_summary stream"),
         same_as("cuda", "reset_max_memory_allocated=reset_peak_memory_stats"),
@@ -128,7 +131,10 @@ _TABLE: dict[str, list[Rows]] = {
     ],
     "_dynamo.utils": [probes(False, "is_compile_supported")],
     "_inductor.config": [values(coordinate_descent_tuning=False, fx_graph_cache=False)],
-    "_prims_common": [same_as("", "is_contiguous_or_false=Tensor.is_contiguous")],
+    "_prims_common": [
+        same_as("", "is_contiguous_or_false=Tensor.is_contiguous"),
+        no_ops("alert_not_deterministic"),  # the CPU always is
+    ],
     "_subclasses": [classes("FakeTensor FakeTensorMode")],
     "_subclasses.fake_tensor": [
         same_as("_subclasses", "FakeTensor FakeTensorMode"),
@@ -146,6 +152,10 @@ _TABLE: dict[str, list[Rows]] = {
     "utils._python_dispatch": [
         classes("TorchDispatchMode"),
         probes(False, "is_traceable_wrapper_subclass"),
+    ],
+    "utils.cpp_extension": [
+        values(CUDA_HOME=None),
+        functions("BuildExtension CUDAExtension CppExtension load load_inline"),
     ],
     "utils._sympy.numbers": [classes("IntInfinity")],
     "utils._sympy.value_ranges": [classes("ValueRanges")],
@@ -225,6 +235,8 @@ _TABLE: dict[str, list[Rows]] = {
         functions("""convert fuse_modules fuse_modules_qat get_default_qat_qconfig
             get_default_qconfig prepare prepare_qat quantize_dynamic"""),
     ],
+    "ao.quantization.fx._decomposed": [],
+    "ops.quantized_decomposed": [operators("dequantize_per_channel")],
     # Several processes
     "distributed": [
         probes(

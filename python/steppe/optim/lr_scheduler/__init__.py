@@ -18,3 +18,4 @@ from steppe.optim.lr_scheduler._factors import MultiStepLR as MultiStepLR
 from steppe.optim.lr_scheduler._factors import PolynomialLR as PolynomialLR
 from steppe.optim.lr_scheduler._factors import StepLR as StepLR
 from steppe.optim.lr_scheduler._plateau import ReduceLROnPlateau as ReduceLROnPlateau
+from steppe.optim.lr_scheduler._triangles import CyclicLR as CyclicLR
