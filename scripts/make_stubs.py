@@ -127,6 +127,7 @@ def class_stub(name: str, kind: type) -> str:
     if name == "Tensor":
         members += [definition(f"def {signature}") for signature in TENSOR_PROTOCOLS]
         members.append("_make_subclass: typing.ClassVar[collections.abc.Callable[..., typing.Any]]")
+        members.append("__torch_function__: typing.Any")
     base = "(RuntimeError)" if issubclass(kind, Exception) else ""
     return f"class {name}{base}:\n" + textwrap.indent("\n".join(members), "    ")
 

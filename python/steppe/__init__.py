@@ -110,6 +110,7 @@ _LAZY = {
     "linalg",
     "masked",
     "multiprocessing",
+    "overrides",
     "profiler",
     "safetensors",
     "serialization",

@@ -9,8 +9,6 @@ import copy
 from pickle import PickleBuffer
 from typing import Any
 
-import numpy as np
-
 from steppe import _C
 from steppe._C import Tensor
 from steppe._C._functions import empty
@@ -68,6 +66,8 @@ def rebuild_tensor(
     requires_grad: bool,
 ) -> Any:
     """Pickles name this function, so its place and its arguments must stay as they are."""
+    import numpy as np
+
     source = np.frombuffer(data, np.uint8)
     storage = empty(len(source), dtype=_C.uint8)
     storage.numpy()[:] = source

@@ -186,7 +186,7 @@ def tuple_class():
 
 def tensor_class():
     class Image(steppe.Tensor):
-        pass
+        __torch_function__ = steppe._C._disabled_torch_function_impl
 
     return Image, lambda x: steppe.Tensor._make_subclass(Image, x), lambda x: x * x.factor
 

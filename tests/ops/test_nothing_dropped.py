@@ -30,17 +30,17 @@ def recast(cls):
 MAKERS = {
     "call": lambda cls: cls(steppe.ones(1)),
     "make_subclass": lambda cls: steppe.Tensor._make_subclass(cls, steppe.ones(1)),
+    "as_subclass": lambda cls: steppe.ones(1).as_subclass(cls),
     "recast": recast,
 }
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.mark.parametrize("base", [steppe.Tensor, nn.Parameter])
 @pytest.mark.parametrize("make", MAKERS)
-def test_a_class_that_overrides_a_protocol_has_no_instances(protocol, base, make):
-    mixin = type("Mixin", (), {protocol: classmethod(lambda *args: None), "__slots__": ()})
-    cls = type("Logged", (base, mixin), {})
-    with pytest.raises(NotImplementedError, match=f"Logged overrides {protocol}"):
+def test_a_class_that_overrides_dispatch_has_no_instances(base, make):
+    members = {"__torch_dispatch__": classmethod(lambda *args: None), "__slots__": ()}
+    cls = type("Logged", (base, type("Mixin", (), members)), {})
+    with pytest.raises(NotImplementedError, match="Logged overrides __torch_dispatch__"):
         MAKERS[make](cls)
 
 

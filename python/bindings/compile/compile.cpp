@@ -10,6 +10,7 @@
 #include "bindings/runtime/binder.h"
 #include "bindings/runtime/interpreter.h"
 #include "bindings/runtime/nests.h"
+#include "bindings/runtime/overrides.h"
 #include "steppe/compile/cache.h"
 
 namespace steppe::python {
@@ -22,8 +23,11 @@ thread_local PyObject* live_groups = nullptr;
 
 // Made and freed with the GIL. One list owns all its objects, for the garbage collector to see.
 struct PythonState final : HostState {
-  bool holds() const override { return guards && guards_hold(guards); }
+  bool holds() const override {
+    return guards && overrides_seen == unguarded_overrides && guards_hold(guards);
+  }
   std::string first_change() const override {
+    if (overrides_seen != unguarded_overrides) return "the class of a tensor or a gradient";
     return guards ? nb::cast<std::string>(nb::handle(guards).attr("first_change")()) : "its state";
   }
   bool repeats(const HostState& earlier) const override {
@@ -45,6 +49,7 @@ struct PythonState final : HostState {
   detail::SmallVector<Identity, 8> aliases;
   PyObject* guards = nullptr;
   PyObject* code_run = nullptr;  // a set
+  std::uint64_t overrides_seen = unguarded_overrides;
 };
 
 class PythonInvocation final : public detail::Invocation {
@@ -227,6 +232,9 @@ PyObject* call(PyObject* self, PyObject* const* args, size_t flags, PyObject* ke
     if (!compiled.cache) detail::fail("compile: the function has been collected");
     // A loop in C, such as `map`, would run no Python between replays.
     if (PyErr_CheckSignals() != 0) return nullptr;
+    // A replay would hide its ops from a mode, and a recording would miss the overrides that are
+    // off.
+    if (has_override_state()) return PyObject_Vectorcall(compiled.function, args, flags, keywords);
     PythonInvocation invocation(compiled.function, args, flags, keywords);
     detail::Results results;
     PlanCache::Outcome outcome{};

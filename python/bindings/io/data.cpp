@@ -154,6 +154,21 @@ nb::object to_list(const Tensor& tensor, const std::byte* data, int dim) {
   return list;
 }
 
+// Another tensor with the same memory, strides and history.
+Tensor whole_view(const Tensor& source) {
+  detail::Dims dims;
+  for (int d = 0; d < source.dim(); ++d) dims.push_back(d);
+  return permute(source, dims);
+}
+
+nb::object as_instance_of(const nb::type_object& type, Tensor tensor) {
+  auto* subclass = reinterpret_cast<PyTypeObject*>(type.ptr());
+  if (!PyType_IsSubtype(subclass, tensor_type)) {
+    fail<ErrorKind::Type>("expected a subclass of Tensor, but got ", subclass->tp_name);
+  }
+  return checked(wrap_as(subclass, std::move(tensor)));
+}
+
 // The old constructors take sizes, as in FloatTensor(2, 3), or data.
 Tensor legacy_tensor(DType dtype, Device device, const nb::args& args) {
   const TensorOptions options{.dtype = dtype, .device = device};
@@ -204,8 +219,7 @@ PyObject* construct_tensor(PyTypeObject* type, PyObject* args, PyObject* kwargs)
     }
     const auto arguments = nb::borrow<nb::args>(args);
     if (arguments.size() == 1 && is_tensor(arguments[0].ptr())) {
-      const Tensor& source = unwrap(arguments[0].ptr());
-      return wrap_as(type, view(source, source.sizes()));
+      return wrap_as(type, whole_view(unwrap(arguments[0].ptr())));
     }
     return wrap_as(type, legacy_tensor(default_dtype(), Device{}, arguments));
   });
@@ -237,16 +251,19 @@ STEPPE_BINDINGS(bind) {
       },
       nb::sig("def tolist(self) -> typing.Any"), "The elements as nested lists of Python numbers.");
   bind.method("item", item, "The only element, as a Python number.");
+  bind.method(
+      "as_subclass",
+      [](const Tensor& self, const nb::type_object& cls) {
+        return as_instance_of(cls, whole_view(self));
+      },
+      "self"_a, "cls"_a, nb::sig("def as_subclass(self, cls: builtins.type) -> typing.Any"),
+      "A view that is an instance of `cls`, with this tensor's history.");
 
   bind.root().def("_legacy_tensor", legacy_tensor);
   bind.root().def(
       "_make_subclass", [](const nb::type_object& type, const Tensor& data, bool requires_grad) {
-        auto* subclass = reinterpret_cast<PyTypeObject*>(type.ptr());
-        if (!PyType_IsSubtype(subclass, tensor_type)) {
-          fail<ErrorKind::Type>("expected a subclass of Tensor, but got ", subclass->tp_name);
-        }
-        return checked(wrap_as(
-            subclass, detail::finish_factory(detach(data), {.requires_grad = requires_grad})));
+        return as_instance_of(
+            type, detail::finish_factory(detach(data), {.requires_grad = requires_grad}));
       });
 }
 

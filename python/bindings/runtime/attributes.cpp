@@ -2,6 +2,7 @@
 #include "bindings/autograd/python_graph.h"
 #include "bindings/runtime/binder.h"
 #include "bindings/runtime/interpreter.h"
+#include "bindings/runtime/overrides.h"
 #include "bindings/runtime/user_warnings.h"
 #include "steppe/autograd/autograd.h"
 #include "steppe/autograd/data_alias.h"
@@ -14,7 +15,9 @@ namespace steppe::python {
 namespace {
 
 template <auto read>
-PyObject* get(PyObject* self, void* /*closure*/) {
+PyObject* get(PyObject* self, void* name) {
+  if (is_overridden({self}))
+    return call_member_override(static_cast<char*>(name), {{self}}, "__get__");
   return guarded([&] {
     if constexpr (std::is_same_v<decltype(read(unwrap(self))), PyObject*>) {
       return read(unwrap(self));
@@ -26,9 +29,14 @@ PyObject* get(PyObject* self, void* /*closure*/) {
 
 // A deleted attribute is set to None.
 template <void (*write)(const Tensor&, PyObject*)>
-int set(PyObject* self, PyObject* value, void* /*closure*/) {
+int set(PyObject* self, PyObject* value, void* name) {
   return guarded(-1, [&] {
-    write(unwrap(self), value ? value : Py_None);
+    if (!value) value = Py_None;
+    if (is_overridden({self})) {
+      checked(call_member_override(static_cast<char*>(name), {{self, value}}, "__set__"));
+    } else {
+      write(unwrap(self), value);
+    }
     return 0;
   });
 }
@@ -56,6 +64,7 @@ PyObject* get_grad(const Tensor& self) {
 void assign_grad(const Tensor& self, PyObject* value) {
   set_grad(self, value == Py_None ? kUndefined : expect_tensor("grad", value));
   mark_gradient(value);
+  if (overrides_in_use && has_protocol(Py_TYPE(value))) ++unguarded_overrides;
 }
 
 Tensor get_data(const Tensor& self) { return detail::data_alias(self); }
@@ -161,6 +170,7 @@ PyGetSetDef* tensor_attributes() {
        nullptr},
       {"__dict__", get_dict, nullptr, nullptr, nullptr},
       {}};
+  for (PyGetSetDef& attribute : attributes) attribute.closure = const_cast<char*>(attribute.name);
   return attributes;
 }
 

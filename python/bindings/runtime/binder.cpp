@@ -2,6 +2,7 @@
 
 #include "bindings/runtime/callables.h"
 #include "bindings/runtime/interpreter.h"
+#include "bindings/runtime/overrides.h"
 
 namespace steppe::python {
 namespace {
@@ -53,6 +54,16 @@ void Binder::finish() {
   wrap_functions(module_of(Space::Linalg), "steppe.linalg");
   wrap_functions(module_of(Space::Special), "steppe.special");
   wrap_functions(module_of(Space::Fft), "steppe.fft");
+  // Ops outside those modules, which an override must see too.
+  const auto wrap_in_root = [&](std::initializer_list<const char*> names, const char* module) {
+    for (const char* name : names)
+      root_.attr(name) = make_function(nb::str(name), nb::getattr(root_, name), module);
+  };
+  wrap_in_root({"backward", "grad"}, "steppe.autograd");
+  wrap_in_root({"_circular_variance", "_density_parameters", "_digamma_rest", "_divergence_terms",
+                "_lgamma_rest", "_linear_cross_entropy", "_log_prob", "_sample_dirichlet",
+                "_standard_gamma", "_tilted_mean"},
+               "steppe._C");
   for (const nb::handle entry : reexports_) {
     nb::setattr(entry[0], entry[1], nb::getattr(functions_, entry[2]));
   }
@@ -65,6 +76,7 @@ NB_MODULE(_C, root) {
   connect_interpreter(root);
   import_foreign_types();
   create_value_types(root);
+  bind_overrides(root);
   create_tensor_type(root);
   Binder binder(root);
   for (const Family* family = families; family; family = family->next) {

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "bindings/runtime/interpreter.h"
+#include "bindings/runtime/overrides.h"
 #include "bindings/runtime/profiler.h"
 #include "bindings/runtime/tensor_object.h"
 #include "steppe/autograd/autograd.h"
@@ -16,12 +17,16 @@
 namespace steppe::python {
 namespace {
 
+// What may take over its calls.
+enum class Overriders : std::uint8_t { All, Modes, None };
+
 struct Callable {
   PyObject_HEAD vectorcallfunc vectorcall;
   PyObject* function;
   PyObject* name;
   PyObject* module;  // null for a method
   char variadic;
+  Overriders overriders;
 };
 
 Callable* as_callable(PyObject* self) { return reinterpret_cast<Callable*>(self); }
@@ -290,6 +295,36 @@ PyObject* call_variadic(PyObject* self, PyObject* const* args, size_t flags, PyO
   return call(self, forwarded.data(), 2, keywords);
 }
 
+Overriders overriders_of(PyObject* self, bool is_method) {
+  const std::string_view name = PyUnicode_AsUTF8(as_callable(self)->name);
+  if (is_method) return name == "as_subclass" ? Overriders::None : Overriders::All;
+  const bool is_setting = name.starts_with("set_") || name.ends_with("_enabled") ||
+                          (name.starts_with("get_") && name != "get_device");
+  if (is_setting || is_one_of(self, {"from_numpy", "initial_seed", "manual_seed", "seed"}))
+    return Overriders::None;
+  return is_one_of(self, {"as_tensor", "tensor"}) ? Overriders::Modes : Overriders::All;
+}
+
+bool is_taken_over(PyObject* self, Arguments arguments) {
+  const Overriders overriders = as_callable(self)->overriders;
+  return overriders != Overriders::None &&
+         finds_override(overriders == Overriders::All ? arguments : Arguments());
+}
+
+// An override gets the arguments as they were written.
+template <vectorcallfunc kCall>
+PyObject* call_or_override(PyObject* self, PyObject* const* args, size_t flags,
+                           PyObject* keywords) {
+  const Arguments arguments(
+      args, PyVectorcall_NARGS(flags) + (keywords ? PyTuple_GET_SIZE(keywords) : 0));
+  if (!overrides_in_use || !is_taken_over(self, arguments)) [[likely]] {
+    PyObject* result = kCall(self, args, flags, keywords);
+    if (result || as_callable(self)->overriders != Overriders::All || !missed_override(arguments))
+      return result;
+  }
+  return call_override(self, arguments, keywords);
+}
+
 PyObject* bind_method(PyObject* self, PyObject* instance, PyObject* /*owner*/) {
   return instance ? PyMethod_New(self, instance) : Py_NewRef(self);
 }
@@ -298,11 +333,13 @@ PyObject* get_doc(PyObject* self, void* /*closure*/) {
   return PyObject_GetAttrString(as_callable(self)->function, "__doc__");
 }
 
-// Given a name, pickle looks for the object in its module, and `copy` keeps it as it is.
-PyObject* reduce(PyObject* self, PyObject* /*unused*/) {
+PyObject* get_qualified_name(PyObject* self, void* /*closure*/) {
   const bool is_method = Py_TYPE(self)->tp_descr_get != nullptr;
   return PyUnicode_FromFormat(is_method ? "Tensor.%U" : "%U", as_callable(self)->name);
 }
+
+// Given a name, pickle looks for the object in its module, and `copy` keeps it as it is.
+PyObject* reduce(PyObject* self, PyObject* /*unused*/) { return get_qualified_name(self, nullptr); }
 
 // A type's own `__module__` would hide a member of that name.
 PyObject* get_attribute(PyObject* self, PyObject* name) {
@@ -324,7 +361,10 @@ PyTypeObject* create_type(bool is_method) {
       {"__name__", T_OBJECT, offsetof(Callable, name), READONLY, nullptr},
       {"variadic", T_BOOL, offsetof(Callable, variadic), READONLY, nullptr},
       {}};
-  static PyGetSetDef attributes[] = {{"__doc__", get_doc, nullptr, nullptr, nullptr}, {}};
+  static PyGetSetDef attributes[] = {
+      {"__doc__", get_doc, nullptr, nullptr, nullptr},
+      {"__qualname__", get_qualified_name, nullptr, nullptr, nullptr},
+      {}};
   static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, nullptr}, {}};
   PyType_Slot slots[] = {
       slot(Py_tp_call, PyVectorcall_Call),
@@ -346,10 +386,11 @@ PyTypeObject* create_type(bool is_method) {
 nb::object make_callable(PyTypeObject* type, nb::handle name, nb::handle function, bool variadic) {
   nb::object object = checked(type->tp_alloc(type, 0));
   Callable& callable = *as_callable(object.ptr());
-  callable.vectorcall = variadic ? call_variadic : call;
+  callable.vectorcall = variadic ? call_or_override<call_variadic> : call_or_override<call>;
   callable.function = function.inc_ref().ptr();
   callable.name = name.inc_ref().ptr();
   callable.variadic = static_cast<char>(variadic);
+  callable.overriders = overriders_of(object.ptr(), type->tp_descr_get != nullptr);
   return object;
 }
 

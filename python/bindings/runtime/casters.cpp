@@ -9,21 +9,40 @@ const Tensor kUndefined;
 
 namespace {
 
-PyTypeObject* imported_type(const char* module, const char* name) {
-  nb::object type = nb::module_::import_(module).attr(name);
-  return reinterpret_cast<PyTypeObject*>(type.release().ptr());
+PyTypeObject* size_type = nullptr;
+PyObject *loaded_modules = nullptr, *numpy_name = nullptr;
+
+struct NumpyTypes {
+  PyTypeObject *array, *scalar, *boolean, *integer, *floating, *complex;
+};
+std::optional<NumpyTypes> found_numpy_types;
+
+[[gnu::cold, gnu::noinline]] void find_numpy_types(PyObject* numpy) {
+  bool is_complete = true;  // it is not while NumPy is being imported
+  const auto find = [&](const char* name) {
+    PyObject* type = PyDict_GetItemString(PyModule_GetDict(numpy), name);
+    is_complete = is_complete && type && PyType_Check(type);
+    return reinterpret_cast<PyTypeObject*>(type);
+  };
+  const NumpyTypes found{find("ndarray"), find("generic"),  find("bool_"),
+                         find("integer"), find("floating"), find("complexfloating")};
+  if (is_complete) found_numpy_types = found;
 }
 
-struct ForeignTypes {
-  PyTypeObject* array = imported_type("numpy", "ndarray");
-  PyTypeObject* scalar = imported_type("numpy", "generic");
-  PyTypeObject* boolean = imported_type("numpy", "bool_");
-  PyTypeObject* integer = imported_type("numpy", "integer");
-  PyTypeObject* floating = imported_type("numpy", "floating");
-  PyTypeObject* complex = imported_type("numpy", "complexfloating");
-  PyTypeObject* size = imported_type("steppe._tuples", "Size");
-};
-const ForeignTypes* types = nullptr;
+// Importing NumPy takes longer than importing steppe. Until the program does, no object is NumPy's.
+const std::optional<NumpyTypes>& numpy_types() {
+  if (!found_numpy_types) {
+    PyObject* numpy = PyDict_GetItem(loaded_modules, numpy_name);
+    if (numpy && PyModule_Check(numpy)) find_numpy_types(numpy);
+  }
+  return found_numpy_types;
+}
+
+bool is_numpy(PyObject* object, PyTypeObject* NumpyTypes::*kind) {
+  if (Py_IS_TYPE(object, tensor_type) || object == Py_None) return false;
+  const std::optional<NumpyTypes>& types = numpy_types();
+  return types && PyObject_TypeCheck(object, *types.*kind);
+}
 
 bool read_int(PyObject* object, std::int64_t& value) {
   if (PyBool_Check(object) || !PyIndex_Check(object)) return false;
@@ -51,28 +70,28 @@ PyObject* filled_tuple(PyObject* tuple, Items items, Convert convert) {
 }  // namespace
 
 void import_foreign_types() {
-  static const ForeignTypes imported;
-  types = &imported;
+  nb::object size = nb::module_::import_("steppe._tuples").attr("Size");
+  size_type = reinterpret_cast<PyTypeObject*>(size.release().ptr());
+  loaded_modules = Py_NewRef(PyImport_GetModuleDict());
+  numpy_name = checked(PyUnicode_InternFromString("numpy")).release().ptr();
 }
 
-bool is_size(PyObject* object) noexcept { return PyObject_TypeCheck(object, types->size); }
-bool is_numpy_array(PyObject* object) noexcept { return PyObject_TypeCheck(object, types->array); }
-bool is_numpy_scalar(PyObject* object) noexcept {
-  return PyObject_TypeCheck(object, types->scalar);
-}
+bool is_size(PyObject* object) noexcept { return PyObject_TypeCheck(object, size_type); }
+bool is_numpy_array(PyObject* object) noexcept { return is_numpy(object, &NumpyTypes::array); }
+bool is_numpy_scalar(PyObject* object) noexcept { return is_numpy(object, &NumpyTypes::scalar); }
 
 bool read_number(PyObject* object, std::optional<Scalar>& number) noexcept {
   if (PyFloat_CheckExact(object)) {
     number = PyFloat_AS_DOUBLE(object);
   } else if (PyBool_Check(object)) {
     number = object == Py_True;
-  } else if (PyLong_Check(object) || PyObject_TypeCheck(object, types->integer)) {
+  } else if (PyLong_Check(object) || is_numpy(object, &NumpyTypes::integer)) {
     if (std::int64_t value = 0; read_int(object, value)) number = value;
-  } else if (PyFloat_Check(object) || PyObject_TypeCheck(object, types->floating)) {
+  } else if (PyFloat_Check(object) || is_numpy(object, &NumpyTypes::floating)) {
     number = PyFloat_AsDouble(object);
-  } else if (PyObject_TypeCheck(object, types->boolean)) {
+  } else if (is_numpy(object, &NumpyTypes::boolean)) {
     number = PyObject_IsTrue(object) == 1;
-  } else if (PyComplex_Check(object) || PyObject_TypeCheck(object, types->complex)) {
+  } else if (PyComplex_Check(object) || is_numpy(object, &NumpyTypes::complex)) {
     const Py_complex value = PyComplex_AsCComplex(object);
     number = Scalar::complex(value.real, value.imag);
   } else if (is_tensor(object) && unwrap(object).dim() == 0 && !unwrap(object).requires_grad()) {
@@ -114,7 +133,7 @@ PyObject* int_tuple(IntList ints) noexcept {
 }
 
 PyObject* size_object(IntList sizes) noexcept {
-  return filled_tuple(types->size->tp_alloc(types->size, std::ssize(sizes)), sizes,
+  return filled_tuple(size_type->tp_alloc(size_type, std::ssize(sizes)), sizes,
                       PyLong_FromLongLong);
 }
 

@@ -2,6 +2,7 @@
 #include "bindings/io/data.h"
 #include "bindings/runtime/casters.h"
 #include "bindings/runtime/interpreter.h"
+#include "bindings/runtime/overrides.h"
 #include "bindings/runtime/profiler.h"
 #include "bindings/runtime/user_warnings.h"
 #include "steppe/ops/elementwise/elementwise.h"
@@ -61,6 +62,14 @@ PyObject* in_place(PyObject* self, PyObject* other) {
   return apply(op, self, other);
 }
 
+// An override gets `Tensor.add` for `+` and `Tensor.__and__` for `&`, as in PyTorch.
+enum class Seen : std::uint8_t { AsOp, AsOperator };
+
+template <OpName kStem, OpName kOp, Seen kSeen, binaryfunc kSlot>
+constexpr binaryfunc operator_slot =
+    kSeen == Seen::AsOp ? overridable_operator<kStem, kOp, profiled<kOp, kSlot>>
+                        : overridable_operator<kStem, "", profiled<kOp, kSlot>>;
+
 template <binaryfunc op>
 PyObject* power(PyObject* base, PyObject* exponent, PyObject* modulus) {
   if (modulus != Py_None) Py_RETURN_NOTIMPLEMENTED;
@@ -82,8 +91,12 @@ PyObject* multiply_matrices(PyObject* left, PyObject* right) {
 PyObject* compare(PyObject* self, PyObject* other, int which) {
   // In the order of Py_LT and the rest.
   static constexpr binaryfunc kComparisons[] = {
-      profiled<"lt", binary<lt>>, profiled<"le", binary<le>>, profiled<"eq", binary<eq>>,
-      profiled<"ne", binary<ne>>, profiled<"gt", binary<gt>>, profiled<"ge", binary<ge>>};
+      operator_slot<"lt", "lt", Seen::AsOp, binary<lt>>,
+      operator_slot<"le", "le", Seen::AsOp, binary<le>>,
+      operator_slot<"eq", "eq", Seen::AsOperator, binary<eq>>,
+      operator_slot<"ne", "ne", Seen::AsOp, binary<ne>>,
+      operator_slot<"gt", "gt", Seen::AsOp, binary<gt>>,
+      operator_slot<"ge", "ge", Seen::AsOp, binary<ge>>};
   return kComparisons[which](self, other);
 }
 
@@ -135,40 +148,52 @@ PyObject* to_index(PyObject* self) {
 
 std::span<const PyType_Slot> operator_slots() {
   static const PyType_Slot slots[] = {
-      slot(Py_nb_add, profiled<"add", binary<add>>),
-      slot(Py_nb_subtract, profiled<"sub", binary<sub>>),
-      slot(Py_nb_multiply, profiled<"mul", binary<mul>>),
-      slot(Py_nb_true_divide, profiled<"div", binary<div>>),
-      slot(Py_nb_floor_divide, profiled<"floor_divide", binary<floor_divide>>),
-      slot(Py_nb_remainder, profiled<"remainder", binary<remainder>>),
-      slot(Py_nb_power, power<profiled<"pow", binary<pow>>>),
-      slot(Py_nb_and, profiled<"bitwise_and", binary<bitwise_and>>),
-      slot(Py_nb_or, profiled<"bitwise_or", binary<bitwise_or>>),
-      slot(Py_nb_xor, profiled<"bitwise_xor", binary<bitwise_xor>>),
-      slot(Py_nb_lshift, profiled<"bitwise_left_shift", binary<bitwise_left_shift>>),
-      slot(Py_nb_rshift, profiled<"bitwise_right_shift", binary<bitwise_right_shift>>),
-      slot(Py_nb_inplace_lshift, profiled<"bitwise_left_shift_", in_place<bitwise_left_shift_>>),
-      slot(Py_nb_inplace_rshift, profiled<"bitwise_right_shift_", in_place<bitwise_right_shift_>>),
-      slot(Py_nb_inplace_add, profiled<"add_", in_place<add_>>),
-      slot(Py_nb_inplace_subtract, profiled<"sub_", in_place<sub_>>),
-      slot(Py_nb_inplace_multiply, profiled<"mul_", in_place<mul_>>),
-      slot(Py_nb_inplace_true_divide, profiled<"div_", in_place<div_>>),
-      slot(Py_nb_inplace_floor_divide, profiled<"floor_divide_", in_place<floor_divide_>>),
-      slot(Py_nb_inplace_remainder, profiled<"remainder_", in_place<remainder_>>),
-      slot(Py_nb_inplace_power, power<profiled<"pow_", in_place<pow_>>>),
-      slot(Py_nb_inplace_and, profiled<"bitwise_and_", in_place<bitwise_and_>>),
-      slot(Py_nb_inplace_or, profiled<"bitwise_or_", in_place<bitwise_or_>>),
-      slot(Py_nb_inplace_xor, profiled<"bitwise_xor_", in_place<bitwise_xor_>>),
-      slot(Py_nb_matrix_multiply, profiled<"matmul", multiply_matrices>),
-      slot(Py_nb_negative, profiled<"neg", unary<neg>>),
-      slot(Py_nb_positive, identity),
-      slot(Py_nb_absolute, profiled<"abs", unary<abs>>),
-      slot(Py_nb_invert, profiled<"bitwise_not", unary<bitwise_not>>),
+      slot(Py_nb_add, operator_slot<"add", "add", Seen::AsOp, binary<add>>),
+      slot(Py_nb_subtract, operator_slot<"sub", "sub", Seen::AsOp, binary<sub>>),
+      slot(Py_nb_multiply, operator_slot<"mul", "mul", Seen::AsOp, binary<mul>>),
+      slot(Py_nb_true_divide, operator_slot<"truediv", "div", Seen::AsOp, binary<div>>),
+      slot(Py_nb_floor_divide,
+           operator_slot<"floordiv", "floor_divide", Seen::AsOperator, binary<floor_divide>>),
+      slot(Py_nb_remainder, operator_slot<"mod", "remainder", Seen::AsOp, binary<remainder>>),
+      slot(Py_nb_power, power<operator_slot<"pow", "pow", Seen::AsOperator, binary<pow>>>),
+      slot(Py_nb_and, operator_slot<"and", "bitwise_and", Seen::AsOperator, binary<bitwise_and>>),
+      slot(Py_nb_or, operator_slot<"or", "bitwise_or", Seen::AsOperator, binary<bitwise_or>>),
+      slot(Py_nb_xor, operator_slot<"xor", "bitwise_xor", Seen::AsOperator, binary<bitwise_xor>>),
+      slot(Py_nb_lshift, operator_slot<"lshift", "bitwise_left_shift", Seen::AsOperator,
+                                       binary<bitwise_left_shift>>),
+      slot(Py_nb_rshift, operator_slot<"rshift", "bitwise_right_shift", Seen::AsOperator,
+                                       binary<bitwise_right_shift>>),
+      slot(Py_nb_inplace_lshift, operator_slot<"ilshift", "bitwise_left_shift_", Seen::AsOperator,
+                                               in_place<bitwise_left_shift_>>),
+      slot(Py_nb_inplace_rshift, operator_slot<"irshift", "bitwise_right_shift_", Seen::AsOperator,
+                                               in_place<bitwise_right_shift_>>),
+      slot(Py_nb_inplace_add, operator_slot<"iadd", "add_", Seen::AsOp, in_place<add_>>),
+      slot(Py_nb_inplace_subtract, operator_slot<"isub", "sub_", Seen::AsOp, in_place<sub_>>),
+      slot(Py_nb_inplace_multiply, operator_slot<"imul", "mul_", Seen::AsOp, in_place<mul_>>),
+      slot(Py_nb_inplace_true_divide,
+           operator_slot<"itruediv", "div_", Seen::AsOp, in_place<div_>>),
+      slot(Py_nb_inplace_floor_divide,
+           operator_slot<"ifloordiv", "floor_divide_", Seen::AsOp, in_place<floor_divide_>>),
+      slot(Py_nb_inplace_remainder,
+           operator_slot<"imod", "remainder_", Seen::AsOp, in_place<remainder_>>),
+      slot(Py_nb_inplace_power,
+           power<operator_slot<"ipow", "pow_", Seen::AsOperator, in_place<pow_>>>),
+      slot(Py_nb_inplace_and,
+           operator_slot<"iand", "bitwise_and_", Seen::AsOperator, in_place<bitwise_and_>>),
+      slot(Py_nb_inplace_or,
+           operator_slot<"ior", "bitwise_or_", Seen::AsOperator, in_place<bitwise_or_>>),
+      slot(Py_nb_inplace_xor,
+           operator_slot<"ixor", "bitwise_xor_", Seen::AsOperator, in_place<bitwise_xor_>>),
+      slot(Py_nb_matrix_multiply, operator_slot<"matmul", "matmul", Seen::AsOp, multiply_matrices>),
+      slot(Py_nb_negative, overridable<"neg", profiled<"neg", unary<neg>>>),
+      slot(Py_nb_positive, overridable<"positive", identity>),
+      slot(Py_nb_absolute, overridable<"abs", profiled<"abs", unary<abs>>>),
+      slot(Py_nb_invert, overridable<"__invert__", profiled<"bitwise_not", unary<bitwise_not>>>),
       slot(Py_tp_richcompare, compare),
-      slot(Py_nb_bool, to_bool),
-      slot(Py_nb_int, to_int),
-      slot(Py_nb_float, to_float),
-      slot(Py_nb_index, to_index)};
+      slot(Py_nb_bool, overridable<"__bool__", to_bool>),
+      slot(Py_nb_int, overridable<"__int__", to_int>),
+      slot(Py_nb_float, overridable<"__float__", to_float>),
+      slot(Py_nb_index, overridable<"__index__", to_index>)};
   return slots;
 }
 

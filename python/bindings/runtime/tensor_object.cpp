@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "bindings/runtime/interpreter.h"
+#include "bindings/runtime/overrides.h"
 
 namespace steppe::python {
 
@@ -24,7 +25,7 @@ struct SavedObjectState final : detail::RefCounted {
 constexpr int kSpareObjects = 64;
 TensorObject* spare_objects[kSpareObjects];
 int spare_count = 0;
-PyObject* disabled_protocol = nullptr;
+PyObject* disabled_dispatch = nullptr;
 
 TensorObject* as_object(PyObject* self) { return reinterpret_cast<TensorObject*>(self); }
 
@@ -80,27 +81,28 @@ int clear(PyObject* self) {
   return 0;
 }
 
-// Ops never call these protocols, so a class that overrides one may have no instances. It may be
-// defined, since packages define such classes when they are imported. Sets an error if it refuses.
-bool refuses_overrides(PyTypeObject* type) {
-  if (type == tensor_type) return false;
-  static PyObject* const kProtocols[] = {PyUnicode_InternFromString("__torch_function__"),
-                                         PyUnicode_InternFromString("__torch_dispatch__")};
-  for (PyObject* protocol : kProtocols) {
-    const PyObject* found = _PyType_Lookup(type, protocol);
-    if (!found || found == disabled_protocol) continue;
+// Called before a class gets an instance. Ops never call `__torch_dispatch__`, so a class that
+// overrides it may have none. It may be defined, since packages define such classes when they are
+// imported. Sets an error if it refuses.
+bool admit_class(PyTypeObject* type) {
+  if (type == tensor_type) return true;
+  static PyObject* const kDispatch = PyUnicode_InternFromString("__torch_dispatch__");
+  if (const PyObject* found = _PyType_Lookup(type, kDispatch);
+      found && found != disabled_dispatch) {
     PyErr_Format(PyExc_NotImplementedError, "%s overrides %U, which steppe's ops would ignore",
-                 type->tp_name, protocol);
-    return true;
+                 type->tp_name, kDispatch);
+    return false;
   }
-  return false;
+  overrides_in_use = overrides_in_use || has_protocol(type);
+  return true;
 }
 
 int set_attribute(PyObject* self, PyObject* name, PyObject* value) {
   if (value && PyType_Check(value) && PyUnicode_Check(name) &&
-      PyUnicode_CompareWithASCIIString(name, "__class__") == 0 &&
-      refuses_overrides(reinterpret_cast<PyTypeObject*>(value))) {
-    return -1;
+      PyUnicode_CompareWithASCIIString(name, "__class__") == 0) {
+    auto* type = reinterpret_cast<PyTypeObject*>(value);
+    if (!admit_class(type)) return -1;
+    if (has_protocol(type)) ++unguarded_overrides;
   }
   const int status = PyObject_GenericSetAttr(self, name, value);
   if (as_object(self)->dict) track(self);
@@ -128,7 +130,7 @@ PyObject* wrap(Tensor tensor) noexcept {
 }
 
 PyObject* wrap_as(PyTypeObject* type, Tensor tensor) noexcept {
-  if (refuses_overrides(type)) return nullptr;
+  if (!admit_class(type)) return nullptr;
   return adopt(as_object(type->tp_alloc(type, 0)), std::move(tensor));
 }
 
@@ -162,17 +164,7 @@ void create_tensor_type(nb::module_& root) {
   const nb::handle type = checked(PyType_FromSpec(&spec)).release();
   tensor_type = reinterpret_cast<PyTypeObject*>(type.ptr());
   root.attr("Tensor") = type;
-
-  root.def(
-      "_disabled_torch_function_impl",
-      [](nb::handle func, nb::handle /*types*/, nb::handle args, nb::handle kwargs) {
-        return func(*nb::tuple(args),
-                    **(kwargs.is_none() ? nb::dict() : nb::cast<nb::dict>(kwargs)));
-      },
-      nb::arg("func"), nb::arg("types"), nb::arg("args") = nb::tuple(),
-      nb::arg("kwargs") = nb::none(), "As a subclass's `__torch_function__`, overrides nothing.");
-  disabled_protocol = nb::getattr(root, "_disabled_torch_function_impl").release().ptr();
-  root.attr("_disabled_torch_dispatch_impl") = nb::handle(disabled_protocol);
+  disabled_dispatch = nb::getattr(root, "_disabled_torch_dispatch_impl").release().ptr();
 }
 
 }  // namespace steppe::python

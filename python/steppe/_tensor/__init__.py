@@ -9,12 +9,14 @@ from steppe import _C, _pickling
 from steppe._C import Tensor
 from steppe._compat import absent, tensor_types
 from steppe._tensor import description, dlpack, numpy_protocols
+from steppe._tensor.overriding import keep_subclass, overridable
 
 
-def _repr(self: Tensor) -> str:
+def _repr(self: Tensor, *, tensor_contents: str | None = None) -> str:
     from steppe._tensor.printing import format_tensor
 
-    return format_tensor(self)
+    with _C.DisableTorchFunction():
+        return format_tensor(self, tensor_contents)
 
 
 def _format(self: Tensor, spec: str) -> str:
@@ -44,8 +46,11 @@ def _copy(self: Tensor) -> Tensor:
     return result
 
 
-def _make_subclass(cls: type, data: Tensor, requires_grad: bool = False) -> Any:
-    return _C._make_subclass(cls, data, requires_grad)
+def _make_subclass(
+    cls: type, data: Tensor, requires_grad: bool = False, *, require_grad: bool = False
+) -> Any:
+    """`require_grad` is PyTorch's spelling."""
+    return _C._make_subclass(cls, data, requires_grad or require_grad)
 
 
 def _new(self: Tensor, *args: Any, device: Any = None) -> Tensor:
@@ -61,8 +66,15 @@ def _apply(self: Tensor, callable: Callable[[Any], Any]) -> Tensor:
     return self.copy_(self.new_tensor(results).view(self.shape))
 
 
+def _overridable_as(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    method = overridable(function)
+    method.__name__, method.__qualname__ = name, f"Tensor.{name}"
+    return method
+
+
 MEMBERS: dict[str, Any] = {
-    "__repr__": _repr,
+    "__torch_function__": classmethod(keep_subclass),
+    "__repr__": _overridable_as("__repr__", _repr),
     "__format__": _format,
     "__complex__": _complex,
     "__array__": numpy_protocols.to_array,
@@ -71,13 +83,13 @@ MEMBERS: dict[str, Any] = {
     "__contains__": _contains,
     "__reversed__": _reversed,
     "__copy__": _copy,
-    "__deepcopy__": _pickling.deep_copy,
-    "__reduce_ex__": _pickling.reduce_tensor,
+    "__deepcopy__": _overridable_as("__deepcopy__", _pickling.deep_copy),
+    "__reduce_ex__": _overridable_as("__reduce_ex__", _pickling.reduce_tensor),
     "__dlpack__": dlpack.to_dlpack,
     "__dlpack_device__": dlpack.dlpack_device,
     "_make_subclass": staticmethod(_make_subclass),
     "type": tensor_types.convert_type,
-    "new": _new,
+    "new": _overridable_as("new", _new),
     "apply_": _apply,
     "layout": description.strided,
     "is_nested": False,

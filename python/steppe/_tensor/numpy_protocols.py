@@ -1,44 +1,46 @@
-"""What NumPy does with a tensor."""
+"""What NumPy does with a tensor. NumPy is imported late, since that takes longer than steppe."""
 
 from __future__ import annotations
 
 from typing import Any
-
-import numpy as np
 
 from steppe._C import Tensor
 from steppe._C._functions import as_tensor
 
 #: NumPy turns `array + tensor` into a ufunc. These are the tensor's operators for each, reflected.
 _ARITHMETIC = {
-    getattr(np, ufunc): getattr(Tensor, f"__r{operator}__")
-    for ufunc, operator in {
-        "add": "add",
-        "subtract": "sub",
-        "multiply": "mul",
-        "divide": "truediv",
-        "floor_divide": "floordiv",
-        "remainder": "mod",
-        "power": "pow",
-        "bitwise_and": "and",
-        "bitwise_or": "or",
-        "bitwise_xor": "xor",
-        "left_shift": "lshift",
-        "right_shift": "rshift",
-    }.items()
+    "add": "__radd__",
+    "subtract": "__rsub__",
+    "multiply": "__rmul__",
+    "divide": "__rtruediv__",
+    "floor_divide": "__rfloordiv__",
+    "remainder": "__rmod__",
+    "power": "__rpow__",
+    "bitwise_and": "__rand__",
+    "bitwise_or": "__ror__",
+    "bitwise_xor": "__rxor__",
+    "left_shift": "__rlshift__",
+    "right_shift": "__rrshift__",
 }
 _COMPARISONS = {
-    np.equal: Tensor.__eq__,
-    np.not_equal: Tensor.__ne__,
-    np.less: Tensor.__gt__,
-    np.less_equal: Tensor.__ge__,
-    np.greater: Tensor.__lt__,
-    np.greater_equal: Tensor.__le__,
+    "equal": "__eq__",
+    "not_equal": "__ne__",
+    "less": "__gt__",
+    "less_equal": "__ge__",
+    "greater": "__lt__",
+    "greater_equal": "__le__",
 }
-_NUMPY_TYPES = (np.generic, np.ndarray)
+
+
+def _is_numpys(value: Any) -> bool:
+    import numpy as np
+
+    return isinstance(value, (np.generic, np.ndarray))
 
 
 def to_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
+    import numpy as np
+
     if copy:
         return np.array(self.numpy(), dtype)
     array = self.numpy()
@@ -56,7 +58,7 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _wrapped(value: Any) -> Any:
-    return as_tensor(value) if isinstance(value, _NUMPY_TYPES) else value
+    return as_tensor(value) if _is_numpys(value) else value
 
 
 def apply_ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
@@ -65,11 +67,11 @@ def apply_ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options: 
     Without this method NumPy takes `array += tensor` for `array = array + tensor`.
     """
     first = inputs[0]
-    if not options and method == "__call__" and isinstance(first, _NUMPY_TYPES):
-        if operator := _ARITHMETIC.get(ufunc):
-            return operator(self, first)
-        if operator := _COMPARISONS.get(ufunc):
-            return operator(self, inputs[0][()])  # a scalar arrives as a 0-d array
+    if not options and method == "__call__" and _is_numpys(first):
+        if operator := _ARITHMETIC.get(ufunc.__name__):
+            return getattr(Tensor, operator)(self, first)
+        if operator := _COMPARISONS.get(ufunc.__name__):
+            return getattr(Tensor, operator)(self, inputs[0][()])  # a scalar arrives as a 0-d array
     targets = (first,) if method == "at" else options.get("out", ())
     if any(isinstance(target, Tensor) for target in targets):
         return NotImplemented  # autograd would not see the write

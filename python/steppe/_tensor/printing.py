@@ -9,8 +9,6 @@ from typing import Any
 import steppe
 from steppe import Tensor
 
-_PREFIX = "tensor("
-
 
 @dataclass(frozen=True)
 class _Options:
@@ -96,7 +94,7 @@ def _complex_cells(values: list[complex]) -> tuple[list[str], int]:
     return cells, real_width + imag_width + 1
 
 
-def _body(tensor: Tensor) -> str:
+def _body(tensor: Tensor, indent: int) -> str:
     edge, rank = _options.edgeitems, tensor.dim()
     summarise = tensor.numel() > _options.threshold
     cut = [summarise and size > 2 * edge for size in tensor.shape]
@@ -119,7 +117,7 @@ def _body(tensor: Tensor) -> str:
         innermost = dim == rank - 1
         if cut[dim]:
             items.insert(edge, " ..." if innermost and edge else "...")
-        margin = len(_PREFIX) + dim
+        margin = indent + dim
         if innermost:
             count = max(1, (_options.linewidth - margin) // (width + 2))
             items = [", ".join(items[i : i + count]) for i in range(0, len(items), count)]
@@ -149,15 +147,20 @@ def _notes(tensor: Tensor) -> list[str]:
     return notes
 
 
-def format_tensor(tensor: Tensor) -> str:
-    """The tensor's `repr`."""
-    text = _PREFIX + (_body(tensor.detach()) if tensor.numel() else "[]")
+def format_tensor(tensor: Tensor, contents: str | None = None) -> str:
+    """The tensor's `repr`. A subclass may give `contents` in place of the values."""
+    is_plain = type(tensor) in (Tensor, steppe.nn.Parameter)
+    prefix = "tensor(" if is_plain else f"{type(tensor).__name__}("
+    if contents is None:
+        contents = _body(tensor.detach(), len(prefix)) if tensor.numel() else "[]"
+    text = prefix + contents
     column = len(text.rpartition("\n")[2]) + 2
     for note in _notes(tensor):
         if column + len(note) + 2 > _options.linewidth:
-            text += ",\n" + " " * len(_PREFIX) + note
-            column = len(_PREFIX) + len(note)
+            text += ",\n" + " " * len(prefix) + note
+            column = len(prefix) + len(note)
         else:
             text += ", " + note
             column += len(note) + 2
-    return text + ")"
+    is_parameter = not is_plain and isinstance(tensor, steppe.nn.Parameter)
+    return f"Parameter({text}))" if is_parameter else f"{text})"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import steppe
 from steppe import _C, Tensor
 from steppe._C import _nn
+from steppe._tensor.overriding import overridable
 
 if TYPE_CHECKING:
     from steppe.nn.modules.linear_cross_entropy_options import LinearCrossEntropyOptions
@@ -18,6 +19,7 @@ Factors = float | Sequence[float]
 _LOGITS_IN_A_CHUNK = 1 << 24
 
 
+@overridable
 def linear_cross_entropy(
     input: Tensor,
     linear_weight: Tensor,
@@ -59,6 +61,7 @@ def linear_cross_entropy(
     return loss if input.dtype == dtype else loss.to(dtype)
 
 
+@overridable
 def triplet_margin_with_distance_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -112,6 +115,7 @@ def upsample_bilinear(
     return _nn.interpolate(input, size, scale_factor, "bilinear", True)
 
 
+@overridable
 def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
     """`conv1d` of an input (T, N, C) and a weight (width, C, C'), as (T', N, C')."""
     output = _nn.conv1d(input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, 1, pad)

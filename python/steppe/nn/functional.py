@@ -1,6 +1,5 @@
 """The layers as functions. Most come straight from C++, so that a call costs no Python frame."""
 
-from steppe import Tensor
 from steppe._C._nn import *  # noqa: F403
 from steppe.nn import _composed
 from steppe.nn._composed import conv_tbc as conv_tbc
@@ -20,8 +19,3 @@ adaptive_max_pool2d_with_indices = _composed.with_indices("adaptive_max_pool2d",
 adaptive_max_pool3d_with_indices = _composed.with_indices("adaptive_max_pool3d", 2)
 fractional_max_pool2d_with_indices = _composed.with_indices("fractional_max_pool2d", 4)
 fractional_max_pool3d_with_indices = _composed.with_indices("fractional_max_pool3d", 4)
-
-
-def relu(input: Tensor, inplace: bool = False) -> Tensor:
-    """Gives max(input, 0)."""
-    return input.relu_() if inplace else input.relu()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import steppe
 from steppe import Tensor
+from steppe._tensor.overriding import overridable as _overridable
 
 if TYPE_CHECKING:
     from steppe import Generator
@@ -36,6 +37,7 @@ def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
     return inputs * math.prod(window), outputs * math.prod(window)
 
 
+@_overridable
 def uniform_(
     tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
@@ -44,6 +46,7 @@ def uniform_(
     return tensor
 
 
+@_overridable
 def normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
@@ -52,6 +55,7 @@ def normal_(
     return tensor
 
 
+@_overridable
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """Fills with `val`."""
     tensor.detach().fill_(val)
@@ -104,6 +108,7 @@ def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> floa
     return calculate_gain(nonlinearity, a) / math.sqrt(max(_calculate_correct_fan(tensor, mode), 1))
 
 
+@_overridable
 def kaiming_uniform_(
     tensor: Tensor,
     a: float = 0,

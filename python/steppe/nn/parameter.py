@@ -6,20 +6,36 @@ import copy
 from typing import Any, NoReturn, Self, TypeVar
 
 import steppe
-from steppe import Tensor
+from steppe import _C, Tensor
 
 _Class = TypeVar("_Class", bound=type)
 
 
-class Parameter(Tensor):
-    """A leaf that shares `data`'s memory. A module registers one that is assigned to it."""
+class _ParameterMeta(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        if cls is Parameter and isinstance(instance, Tensor) and type(instance) is not Tensor:
+            return issubclass(type(instance), cls) or vars(instance).get("_is_param", False)
+        return super().__instancecheck__(instance)
+
+
+class Parameter(Tensor, metaclass=_ParameterMeta):
+    """A leaf that shares `data`'s memory. A module registers one that is assigned to it.
+
+    If `data` is of a subclass of Tensor, the result keeps that class, and counts as a Parameter.
+    """
+
+    __torch_function__: Any = _C._disabled_torch_function_impl
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         if data is None:
             data = steppe.empty(0)
         if not isinstance(data, Tensor):
             raise TypeError(f"Parameter: expected a tensor, but got {type(data).__name__}")
-        parameter: Self = Tensor._make_subclass(cls, data, requires_grad)
+        parameter: Self
+        if cls is Parameter and type(data) is not Tensor and not issubclass(type(data), cls):
+            parameter = _parameter_of_subclass(data, requires_grad)
+        else:
+            parameter = Tensor._make_subclass(cls, data, requires_grad)
         return parameter
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
@@ -32,6 +48,14 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+def _parameter_of_subclass(data: Tensor, requires_grad: bool) -> Any:
+    parameter = data.detach().requires_grad_(requires_grad)
+    if type(parameter) is Tensor:
+        return Tensor._make_subclass(Parameter, parameter, requires_grad)
+    vars(parameter)["_is_param"] = True
+    return parameter
 
 
 class _BufferType(type):
@@ -140,6 +164,7 @@ class UninitializedBuffer(UninitializedTensorMixin, Tensor):
     """A buffer that `materialize` will give a shape."""
 
     _becomes = Tensor
+    __torch_function__: Any = _C._disabled_torch_function_impl
 
     def __new__(
         cls,

@@ -4,6 +4,7 @@
 #include "bindings/io/data.h"
 #include "bindings/runtime/casters.h"
 #include "bindings/runtime/interpreter.h"
+#include "bindings/runtime/overrides.h"
 #include "bindings/runtime/profiler.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/ops/shape/copy.h"
@@ -122,20 +123,24 @@ PyObject* get_row(PyObject* self, Py_ssize_t index) {
 }
 
 PyObject* iterate(PyObject* self) {
-  if (unwrap(self).dim() > 0) return PySeqIter_New(self);
-  PyErr_SetString(PyExc_TypeError, "iteration over a 0-d tensor");
-  return nullptr;
+  if (unwrap(self).dim() == 0) {
+    PyErr_SetString(PyExc_TypeError, "iteration over a 0-d tensor");
+    return nullptr;
+  }
+  if (!is_overridden({self})) return PySeqIter_New(self);
+  return guarded([&] { return PyObject_GetIter(nb::handle(self).attr("unbind")(0).ptr()); });
 }
 
 }  // namespace
 
 std::span<const PyType_Slot> subscript_slots() {
-  static const PyType_Slot slots[] = {slot(Py_mp_subscript, profiled<"index", get_item>),
-                                      slot(Py_mp_ass_subscript, profiled<"index_put_", set_item>),
-                                      slot(Py_mp_length, length),
-                                      slot(Py_sq_length, length),
-                                      slot(Py_sq_item, get_row),
-                                      slot(Py_tp_iter, iterate)};
+  static const PyType_Slot slots[] = {
+      slot(Py_mp_subscript, overridable<"__getitem__", profiled<"index", get_item>>),
+      slot(Py_mp_ass_subscript, overridable<"__setitem__", profiled<"index_put_", set_item>>),
+      slot(Py_mp_length, overridable<"__len__", length>),
+      slot(Py_sq_length, overridable<"__len__", length>),
+      slot(Py_sq_item, get_row),
+      slot(Py_tp_iter, iterate)};
   return slots;
 }
 

@@ -40,6 +40,12 @@ Tensor bound_gelu(const Tensor& input, const char* approximate) {
 STEPPE_BINDINGS(bind) {
   bind.kind = OpKind::Computes;
   const char* selu_doc = "ELU, with the constants that keep a mean of 0 and a variance of 1.";
+  bind.functional(
+      "relu",
+      [](const Tensor& input, nb::handle inplace) {
+        return nb::bool_(inplace) ? relu_(input) : relu(input);
+      },
+      "input"_a, "inplace"_a.none() = false, "max(x, 0).");
   bind_plain(bind, "relu6", relu6, relu6_, "Each element, brought into [0, 6].");
   bind_plain(bind, "selu", selu, selu_, selu_doc);
   bind_plain(bind, "silu", silu, silu_, "x * sigmoid(x).");
