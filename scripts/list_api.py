@@ -6,12 +6,24 @@ import textwrap
 import types
 from pathlib import Path
 
+from steppe._compat.placeholders.table import MODULES
+
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference" / "names.md"
 INTRODUCTION = """\
 # List of names
 
 These are the public names of the Python API. They work as in PyTorch, apart from the differences
 and additions in [Compatibility](compatibility.md). `scripts/list_api.py` generates this page.
+"""
+
+PLACEHOLDERS = """
+## Placeholders
+
+These exist so that packages can be imported. [Compatibility](compatibility.md#placeholders) explains the kinds.
+Private names are left out.
+
+| Module | Answer | Do nothing | Raise | Work |
+|---|---|---|---|---|
 """
 
 NAMESPACES = [
@@ -23,15 +35,20 @@ NAMESPACES = [
     "autograd.functional",
     "autograd.graph",
     "autograd.profiler",
+    "backends.cuda",
     "backends.cudnn",
     "backends.mps",
+    "compiler",
+    "cpu",
     "cuda",
     "distributions",
     "distributions.constraints",
     "doctor",
     "fft",
     "func",
+    "jit",
     "linalg",
+    "masked",
     "nn",
     "nn.Module",
     "nn.functional",
@@ -47,6 +64,7 @@ NAMESPACES = [
     "serialization",
     "signal.windows",
     "special",
+    "testing",
     "torch_backend",
     "utils.checkpoint",
     "utils.data",
@@ -66,6 +84,7 @@ def public_names(path: str) -> list[str]:
     )
     names = getattr(space, "__all__", dir(space))
     borrowed = {"TYPE_CHECKING"} | ({"Tensor"} if path else set())
+    borrowed.update(MODULES.get(f"steppe.{path}".rstrip("."), ()))
     return sorted(
         name
         for name in set(names) - borrowed
@@ -78,8 +97,25 @@ def section(path: str) -> str:
     return f"\n## `{'.'.join(filter(None, ['steppe', path]))}`\n\n{names}\n"
 
 
+def kind_of(module: str, name: str) -> str:
+    row = MODULES.get(module, {}).get(name)
+    if row and row.target:
+        return kind_of(*row.target.rsplit(".", 1))
+    return row.kind if row else "works"
+
+
+def placeholders(module: str) -> str:
+    names = sorted(name for name in MODULES[module] if not name.startswith("_"))
+    cells = [
+        ", ".join(f"`{name}`" for name in names if kind_of(module, name) == kind)
+        for kind in ("answers", "does nothing", "raises", "works")
+    ]
+    return f"| `{module}` | {' | '.join(cells)} |\n" if names else ""
+
+
 def current_page() -> str:
-    return INTRODUCTION + "".join(map(section, NAMESPACES))
+    table = PLACEHOLDERS + "".join(map(placeholders, sorted(MODULES)))
+    return INTRODUCTION + "".join(map(section, NAMESPACES)) + table
 
 
 if __name__ == "__main__":

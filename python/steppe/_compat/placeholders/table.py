@@ -41,7 +41,7 @@ _TABLE: dict[str, list[Rows]] = {
         dtypes("float8_e4m3fn", min=-448.0, max=448.0, eps=2**-3, tiny=2**-6),
         dtypes("float8_e4m3fnuz", min=-240.0, max=240.0, eps=2**-3, tiny=2**-7),
         dtypes("float8_e5m2", min=-57344.0, max=57344.0, eps=2**-2, tiny=2**-14),
-        dtypes("float8_e5m2fnuz", min=-57344.0, max=57344.0, eps=2**-3, tiny=2**-15),
+        dtypes("float8_e5m2fnuz", min=-57344.0, max=57344.0, eps=2**-2, tiny=2**-15),
         dtypes("float8_e8m0fnu", min=2**-127, max=2.0**127, eps=1.0, tiny=2**-127),
         dtypes("complex32", itemsize=4),
         classes("Event PyTorchFileReader Stream SymBool SymFloat SymInt"),
