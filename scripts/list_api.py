@@ -19,8 +19,8 @@ and additions in [Compatibility](compatibility.md). `scripts/list_api.py` genera
 PLACEHOLDERS = """
 ## Placeholders
 
-These exist so that packages can be imported. [Compatibility](compatibility.md#placeholders) explains the kinds.
-Private names are left out.
+These exist so that packages can be imported. [Compatibility](compatibility.md#placeholders)
+explains the kinds. Private names are left out.
 
 | Module | Answer | Do nothing | Raise | Work |
 |---|---|---|---|---|

@@ -57,7 +57,9 @@ def var(
     selected = _selection(input, mask)
     centre = mean(input, dim, keepdim=True, dtype=dtype, mask=mask)
     squares = (input - centre).masked_fill(~selected, 0).abs().square().sum(dim, keepdim)
-    return (squares / (selected.sum(dim, keepdim) - correction).clamp_min(0)).to(dtype or squares.dtype)
+    return (squares / (selected.sum(dim, keepdim) - correction).clamp_min(0)).to(
+        dtype or squares.dtype
+    )
 
 
 def std(input: Tensor, dim: Any = None, unbiased: bool | None = None, **options: Any) -> Tensor:

@@ -105,7 +105,9 @@ def assert_close(
             "dtypes": [x.dtype for x in pair if check_dtype and not isinstance(left, int | float)],
             "strides": [x.stride() for x in pair if check_stride],
         }
-        faults = [f"the {k} differ: {v[0]} != {v[1]}" for k, v in checked.items() if len(set(v)) > 1]
+        faults = [
+            f"the {k} differ: {v[0]} != {v[1]}" for k, v in checked.items() if len(set(v)) > 1
+        ]
         defaults = [_TOLERANCES.get(x.dtype.to_real(), (0.0, 0.0)) for x in pair]
         relative, absolute = map(max, *defaults) if rtol is None or atol is None else (rtol, atol)
         if fault := faults[0] if faults else _mismatch(*pair, relative, absolute, equal_nan):

@@ -58,7 +58,15 @@ CALLS = {
     "layer_norm": lambda t: t.layer_norm(normal(t, 2, 3), [3], normal(t, 3), None, 0.1, False),
     "group_norm": lambda t: t.group_norm(normal(t, 2, 4, 3), 2, normal(t, 4), None, 0.1),
     "batch_norm": lambda t: t.batch_norm(
-        normal(t, 4, 2), normal(t, 2), None, normal(t, 2), normal(t, 2).exp(), False, 0.1, 0.2, False
+        normal(t, 4, 2),
+        normal(t, 2),
+        None,
+        normal(t, 2),
+        normal(t, 2).exp(),
+        False,
+        0.1,
+        0.2,
+        False,
     ),
     "embedding": lambda t: t.embedding(normal(t, 4, 2), t.tensor([3, 0])),
     "max_pool2d": lambda t: t.max_pool2d(normal(t, 1, 4, 4), 2, 1),

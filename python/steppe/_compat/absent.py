@@ -19,7 +19,7 @@ _ADVICE = {
         "There are no orthogonal polynomials. Write the recurrence in ops, or use `scipy.special`."
     ),
     r"\w*sparse\w*|coalesce|is_coalesced|smm|h?spmm|sspaddmm|c(row|col)_indices": _DENSE,
-    r"\w*quantiz\w*|qu?int\d\w*|q_\w+|qscheme|int_repr|per_(tensor|channel)_\w+|ao": (
+    r"\w*quantiz\w*|qu?int\d\w*|q_\w+|qscheme|int_repr|per_(tensor|channel)_\w+": (
         "There are no quantised tensors. Keep an integer tensor and its scale, or use bfloat16."
     ),
 }

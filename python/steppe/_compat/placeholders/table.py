@@ -7,6 +7,7 @@ their other path. A real module gets its rows by calling `extend`.
 import datetime
 import typing
 
+import steppe
 from steppe._compat.placeholders.rows import (
     Rows,
     classes,
@@ -47,6 +48,7 @@ _TABLE: dict[str, list[Rows]] = {
         classes("Event PyTorchFileReader Stream SymBool SymFloat SymInt"),
         probes(False, "is_inference_mode_enabled"),
         same_as("jit", "ScriptFunction ScriptModule"),
+        values(torch=steppe),  # PyTorch imports itself, and some annotations rely on it
     ],
     "_C": [
         probes(None, "_get_tracing_state"),
@@ -71,7 +73,6 @@ _TABLE: dict[str, list[Rows]] = {
     "backends.mkl": [probes(False, "is_available")],
     "backends.mkldnn": [probes(False, "is_available"), values(enabled=False), contexts("flags")],
     "backends.mps": [probes(False, "is_macos13_or_newer is_macos_or_newer")],
-    "backends.openmp": [probes(False, "is_available")],
     "backends.opt_einsum": [probes(False, "is_available"), values(enabled=False, strategy=None)],
     "backends.quantized": [values(engine="none", supported_engines=["none"])],
     "cuda": [
