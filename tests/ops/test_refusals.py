@@ -88,3 +88,16 @@ def test_a_name_that_is_left_out_says_what_to_use(owner, name, advice):
     assert not hasattr(owner, name)
     with pytest.raises(AttributeError, match=f"'{name}'.*{re.escape(advice)}"):
         getattr(owner, name)
+
+
+@pytest.mark.parametrize("ends", [[-1, 4], [3, 2], [2, 5]])
+def test_groups_stay_in_order_and_in_range(ends):
+    offs = steppe.tensor(ends, dtype=steppe.int32)
+    with pytest.raises(RuntimeError, match="expected offs to rise"):
+        steppe.nn.functional.grouped_mm(steppe.ones(4, 2), steppe.ones(2, 2, 3), offs=offs)
+
+
+def test_rows_after_the_last_group_are_zero():
+    offs = steppe.tensor([1, 2], dtype=steppe.int32)
+    result = steppe.nn.functional.grouped_mm(steppe.ones(3, 2), steppe.ones(2, 2, 1), offs=offs)
+    assert result.tolist() == [[2], [2], [0]]

@@ -40,6 +40,17 @@ STEPPE_BINDINGS(bind) {
   bind.function_and_method("addbmm", addbmm, "input"_a, "batch1"_a, "batch2"_a, nb::kw_only(),
                            "beta"_a = 1, "alpha"_a = 1,
                            "`addmm` for the sum of a batch of products.");
+  bind.functional(
+      "grouped_mm",
+      [](const Tensor& mat_a, const Tensor& mat_b, const Tensor& offs, const Tensor& bias,
+         OptionalDType out_dtype) {
+        if (bias.defined() || out_dtype.value_or(mat_a.dtype()) != mat_a.dtype()) {
+          detail::fail("grouped_mm: takes no bias, and no out_dtype but that of mat_a");
+        }
+        return grouped_mm(mat_a, mat_b, offs);
+      },
+      "mat_a"_a, "mat_b"_a, nb::kw_only(), "offs"_a = nb::none(), "bias"_a = nb::none(),
+      "out_dtype"_a = nb::none(), "A matrix product for each group. `offs` has the groups' ends.");
 
   const auto in_place = [&](const char* name, decltype(&addmm_) op, const char* first,
                             const char* second) {

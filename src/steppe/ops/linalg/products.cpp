@@ -2,16 +2,75 @@
 
 #include <algorithm>
 
+#include "steppe/dispatch/observer.h"
 #include "steppe/dispatch/op.h"
+#include "steppe/ops/autocast.h"
 #include "steppe/ops/detail/overwrite.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/linalg/contraction.h"
 #include "steppe/ops/linalg/matmul.h"
 #include "steppe/ops/shape/copy.h"
+#include "steppe/ops/shape/factory.h"
+#include "steppe/ops/shape/join.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
+namespace {
+
+// The length of each group, and then of what is left of `total`.
+Dims group_lengths(const Tensor& offs, int64_t total) {
+  if (offs.dtype() != DType::Int32 || offs.dim() != 1 || offs.numel() == 0) {
+    fail("grouped_mm: expected offs to be an int32 vector that is not empty, but got ",
+         offs.dtype(), " of shape ", offs.sizes());
+  }
+  const Tensor ends = contiguous(to(offs, Device{}, DType::Int64));
+  note_read(ends);
+  Dims lengths;
+  int64_t start = 0;
+  for (const int64_t end : IntList(ends.data<int64_t>(), ends.numel())) {
+    if (end < start || end > total) {
+      fail("grouped_mm: expected offs to rise from 0 to at most ", total, ", but got ", end,
+           " after ", start);
+    }
+    lengths.push_back(end - start);
+    start = end;
+  }
+  lengths.push_back(total - start);
+  return lengths;
+}
+
+}  // namespace
+
+Tensor grouped_mm(const Tensor& mat_a, const Tensor& mat_b, const Tensor& offs) {
+  const bool cuts_a = mat_a.dim() == 2, cuts_b = mat_b.dim() == 2;
+  if ((!cuts_a && mat_a.dim() != 3) || (!cuts_b && mat_b.dim() != 3) ||
+      mat_a.size(-1) != mat_b.size(-2)) {
+    fail("grouped_mm: expected 2-d or 3-d operands with equal inner sizes, but got shapes ",
+         mat_a.sizes(), " and ", mat_b.sizes());
+  }
+  if (offs.defined() != (cuts_a || cuts_b)) {
+    fail("grouped_mm: expected offs if, and only if, an operand is 2-d");
+  }
+  const NoAutocast off;
+  if (!offs.defined()) return bmm(mat_a, mat_b);
+  const Dims lengths = group_lengths(offs, cuts_a && !cuts_b ? mat_a.size(0) : mat_b.size(!cuts_a));
+  if (const Tensor& whole = cuts_a ? mat_b : mat_a;
+      whole.dim() == 3 && whole.size(0) != offs.numel()) {
+    fail("grouped_mm: expected an offset for each of ", whole.size(0), " matrices, but got ",
+         offs.numel());
+  }
+  const auto left = cuts_a ? split_with_sizes(mat_a, lengths, cuts_b ? 1 : 0) : unbind(mat_a);
+  const auto right = cuts_b ? split_with_sizes(mat_b, lengths, cuts_a ? 0 : 1) : unbind(mat_b);
+  std::vector<Tensor> parts;
+  for (int64_t i = 0; i < offs.numel(); ++i) parts.push_back(mm(left[i], right[i]));
+  if (cuts_a && cuts_b) return stack(parts);
+  const int joined = cuts_a ? 0 : 1;
+  Dims rest(parts.back().sizes());
+  rest[joined] = lengths.back();
+  parts.push_back(zeros(rest, {.dtype = mat_a.dtype(), .device = mat_a.device()}));
+  return cat(parts, joined);
+}
 
 Tensor kron(const Tensor& input, const Tensor& other) {
   const int rank = std::max(input.dim(), other.dim());
