@@ -6,7 +6,6 @@ Users' pickles name this module, so it cannot move.
 from __future__ import annotations
 
 import copy
-from pickle import PickleBuffer
 from typing import Any
 
 from steppe import _C
@@ -46,6 +45,8 @@ def deep_copy(self: Tensor, memo: dict[Any, Any]) -> Tensor:
 
 def reduce_tensor(self: Tensor, protocol: int) -> tuple[Any, ...]:
     """Only the tensor's own elements travel, so a row of a large table is small."""
+    from pickle import PickleBuffer
+
     host = self.detach().cpu()
     if not _is_dense(host):
         host = host.clone()

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import steppe
 from steppe import Tensor
 
 
-@dataclass(frozen=True)
-class _Options:
+class _Options(NamedTuple):
     precision: int = 4
     threshold: float = 1000
     edgeitems: int = 3
@@ -57,7 +55,7 @@ def set_printoptions(
         if count < 0:
             raise ValueError(f"set_printoptions: expected {name} of 0 or more, but got {count}")
     start = _options if profile is None else _PROFILES[profile]
-    _options = replace(start, sci_mode=sci_mode, **given)
+    _options = start._replace(sci_mode=sci_mode, **given)
 
 
 def _cells(values: list[Any], floating: bool) -> tuple[list[str], int]:

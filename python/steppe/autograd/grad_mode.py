@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Generator
+from types import FunctionType
 from typing import Any, Self, TypeVar, cast, overload
 
 from steppe._C import _swap_grad_mode
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+
+
+_GENERATOR_FLAG = 0x20
+
+
+def _is_generator(function: Callable[..., Any]) -> bool:
+    if isinstance(function, FunctionType):  # spares `import steppe` the slow import below
+        return bool(function.__code__.co_flags & _GENERATOR_FLAG)
+    import inspect
+
+    return inspect.isgeneratorfunction(function)
 
 
 def _call_in_mode(enabled: bool, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -38,7 +49,7 @@ def _decorate(function: _F, enabled: bool) -> _F:
             except BaseException as error:
                 resume, sent = steps.throw, error
 
-    wrapper = generate if inspect.isgeneratorfunction(function) else call
+    wrapper = generate if _is_generator(function) else call
     return cast(_F, functools.wraps(function)(wrapper))
 
 

@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 import steppe
 from steppe import Tensor
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # NumPy is imported on first use, which keeps `import steppe` quick
+    import numpy as np
+
     Array = np.ndarray[Any, np.dtype[np.float64]]
 
 __all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
@@ -43,12 +43,16 @@ def _size(tensor: Tensor) -> int:
 
 
 def _flat(tensor: Tensor) -> Array:
+    import numpy as np
+
     if tensor.is_complex():
         tensor = steppe.view_as_real(tensor)
     return np.array(tensor.detach().cpu().double().numpy(), np.float64).reshape(-1)
 
 
 def _like(values: Array, model: Tensor) -> Tensor:
+    import numpy as np
+
     if model.is_complex():
         values = np.ascontiguousarray(values).view(np.complex128)
     return steppe.from_numpy(values.reshape(tuple(model.shape)).copy()).to(
@@ -57,6 +61,8 @@ def _like(values: Array, model: Tensor) -> Tensor:
 
 
 def _basis(size: int) -> Iterator[Array]:
+    import numpy as np
+
     for position in range(size):
         yield np.eye(1, size, position)[0]
 
@@ -80,6 +86,8 @@ def _differences(
 
 def _pull_back(output: Tensor, source: Tensor, weights: Array, nondet_tol: float) -> Array:
     """The gradient of `output`, under `weights`, with respect to `source`."""
+    import numpy as np
+
     if not output.requires_grad:
         return np.zeros(_size(source))
 
@@ -105,6 +113,8 @@ def _jacobians(
     fast_mode: bool,
 ) -> Iterator[tuple[Array, Array]]:
     """For each output, the numerical and the analytical Jacobian, or a projection of each."""
+    import numpy as np
+
     rng = np.random.default_rng(0)
     size = _size(source)
     if fast_mode:
@@ -138,6 +148,8 @@ def gradcheck(
     projection of each Jacobian, which takes a few calls whatever the sizes. A mismatch raises
     `GradcheckError`, or gives False if `raise_exception` is off.
     """
+    import numpy as np
+
     arguments = _as_tuple(inputs)
     sources = {i: value for i, value in enumerate(arguments) if _needs_grad(value)}
     if not sources:
@@ -177,6 +189,8 @@ def gradgradcheck(
 
     `grad_outputs` has a tensor for each output that requires a gradient, and is random by default.
     """
+    import numpy as np
+
     arguments = _as_tuple(inputs)
     count = len(arguments)
     if grad_outputs is None:

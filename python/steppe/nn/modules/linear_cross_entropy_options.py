@@ -1,12 +1,20 @@
 """How `linear_cross_entropy` saves memory."""
 
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import steppe
 
 
-@dataclass(frozen=True)
-class LinearCrossEntropyOptions:
+# No dataclass: importing that module would add a third to `import steppe`.
+class _Fields(NamedTuple):
+    allow_retain_graph: bool = False
+    batch_chunk_size: int | None = None
+    chunking_method: str | None = "auto"
+    acc_policy: str = "auto"
+    acc_dtype: steppe.dtype | None = None
+
+
+class LinearCrossEntropyOptions(_Fields):
     """Makes `linear_cross_entropy` hold the logits of only `batch_chunk_size` samples at a time.
 
     Without that size, a chunk has about 2^24 logits, and with no `chunking_method` either there is
@@ -14,13 +22,9 @@ class LinearCrossEntropyOptions:
     input's dtype or `acc_dtype`. The graph may always be retained.
     """
 
-    allow_retain_graph: bool = False
-    batch_chunk_size: int | None = None
-    chunking_method: str | None = "auto"
-    acc_policy: str = "auto"
-    acc_dtype: steppe.dtype | None = None
+    __slots__ = ()
 
-    def __post_init__(self) -> None:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
         name = type(self).__name__
         if self.batch_chunk_size is not None and self.batch_chunk_size < 1:
             raise ValueError(f"{name}: batch_chunk_size {self.batch_chunk_size} is not positive")

@@ -1,0 +1,44 @@
+"""`import steppe` leaves the modules that are slow to import until they are needed."""
+
+import subprocess
+import sys
+
+import pytest
+
+SLOW = """numpy torch inspect dataclasses ast pickle logging pathlib importlib.metadata subprocess
+multiprocessing steppe.distributions steppe.doctor steppe.serialization steppe.utils.data
+steppe._compile.guards""".split()
+
+
+def printed_by(program):
+    return subprocess.check_output([sys.executable, "-c", program], text=True).split()
+
+
+def test_importing_and_training_load_no_slow_module():
+    loaded = printed_by("""
+import sys
+before = set(sys.modules)
+import steppe
+layer = steppe.nn.Linear(2, 2)
+loss = (layer(steppe.tensor([[1, 2.0]])) * 2)[0, [1]].sum()
+loss.backward()
+steppe.optim.AdamW(layer.parameters()).step()
+repr(loss), loss == None
+print(*set(sys.modules) - before)
+""")
+    assert "steppe._C" in loaded
+    assert [name for name in SLOW if name in loaded] == []
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "y = x.numpy() * 2",
+        "import numpy as np; y = x * np.float32(2)",
+        "import numpy as np; y = x + np.ones(1)",
+        "import numpy as np; y = np.ones(1) + x",
+    ],
+)
+def test_numpy_may_be_imported_after_steppe_has_looked_for_it(code):
+    program = f"import steppe; x = steppe.tensor([1.0]); x == None; {code}; print(y.tolist())"
+    assert printed_by(program) == ["[2.0]"]
