@@ -21,6 +21,8 @@ if(SKBUILD)
   set(stub_folder ${PROJECT_BINARY_DIR}/stubs/_C)
   install(TARGETS _C LIBRARY DESTINATION steppe)
   install(DIRECTORY ${stub_folder} DESTINATION steppe)
+  # Error messages give the paths of these pages.
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs/ DESTINATION steppe/_manual)
 else()
   set(stub_folder ${PROJECT_SOURCE_DIR}/python/steppe/_C)
   set_target_properties(_C PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/steppe)

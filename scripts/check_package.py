@@ -27,6 +27,11 @@ assert not {"rich", "torch"} & sys.modules.keys(), "import steppe loads rich or 
 assert (steppe.ones(3) * 2).sum().item() == 6
 assert steppe.linalg.matrix_rank(steppe.eye(3)) == 3
 assert "libscipy_openblas.so" in open("/proc/self/maps").read(), "it took another LAPACK"
+try:
+    steppe.absent
+except AttributeError as error:
+    page = pathlib.Path(str(error).partition("See ")[2])
+assert page.is_relative_to(pathlib.Path(sys.prefix).resolve()) and page.is_file(), page
 """
 
 
@@ -88,6 +93,10 @@ def main():
 
         sandbox.pip("install", "--no-compile", wheel)
         sandbox.python("-c", IMPORT_CHECK)
+        sandbox.python("-m", "steppe", "alias")
+        sandbox.pip("install", "--no-index", "torch")
+        sandbox.python("-c", "import torch, steppe; assert torch.Tensor is steppe.Tensor")
+        sandbox.python("-m", "steppe", "alias", "--remove")
         sandbox.pip("install", "--no-compile", "scikit-learn")
         sandbox.run_demo("wheel")
 

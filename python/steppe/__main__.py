@@ -21,6 +21,28 @@ def _run(parser: argparse.ArgumentParser, options: argparse.Namespace, rest: lis
         parser.error(str(error))
 
 
+def _alias(options: argparse.Namespace) -> int:
+    from steppe._compat import alias
+
+    try:
+        print(alias.remove() if options.remove else alias.install())
+    except (alias.AliasError, OSError) as error:
+        print(f"steppe alias: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _check(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
+    from steppe._compat import check
+
+    for script in options.scripts:
+        if not os.path.isfile(script):
+            parser.error(f"there is no file {script!r}")
+        if script.endswith(".ipynb"):  # its JSON may well parse as Python
+            parser.error(f"{script!r} is a notebook. Export it as a script first")
+    return check.main(options.scripts)
+
+
 def main() -> int:
     """Runs the command in `sys.argv`, and gives its exit status."""
     arguments = sys.argv[1:]
@@ -43,10 +65,30 @@ def main() -> int:
     program.add_argument("script", nargs="?", help="a Python file; the rest is passed on unread")
     program.add_argument("-m", dest="module", help="a module to run, as with `python -m`")
 
+    alias = commands.add_parser(
+        "alias",
+        help="make `import torch` give steppe in this environment",
+        description="Makes `import torch` give steppe in this environment, and tells installers "
+        "that `torch` is installed. Refuses where PyTorch is.",
+    )
+    alias.add_argument("--remove", action="store_true", help="undo it")
+
+    check = commands.add_parser(
+        "check",
+        help="list the names that a PyTorch script uses and steppe lacks",
+        description="Lists the names that scripts and their own modules use and steppe lacks, "
+        "without running them. Exits with 0 if there are none, 1 if there are, and 2 on an error.",
+    )
+    check.add_argument("scripts", nargs="+", metavar="script.py")
+
     ours = len(arguments)
     if arguments[:1] == ["run"]:
         ours = 3 if arguments[1:2] == ["-m"] else 2
     options = parser.parse_args(arguments[:ours])
+    if options.command == "alias":
+        return _alias(options)
+    if options.command == "check":
+        return _check(check, options)
     return _run(run, options, arguments[ours:])
 
 

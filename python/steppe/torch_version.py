@@ -1,4 +1,4 @@
-"""The type of PyTorch's `__version__`, which checkpoints often hold."""
+"""PyTorch's `__version__`, and its type, which checkpoints often hold."""
 
 import operator
 import re
@@ -34,3 +34,7 @@ class TorchVersion(str):
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
+
+
+#: The release of PyTorch whose API steppe follows.
+__version__ = TorchVersion("2.16.0")

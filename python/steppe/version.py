@@ -1,6 +1,8 @@
 """The release of PyTorch whose API steppe follows. steppe's own is `steppe.__version__`."""
 
-__version__ = "2.16.0"
+from steppe import torch_version as _torch_version
+
+__version__ = str(_torch_version.__version__)
 debug = False
 git_version = "unknown"
 

@@ -5,6 +5,7 @@ import inspect
 import itertools
 import json
 import pickle
+import re
 import subprocess
 import sys
 import textwrap
@@ -208,6 +209,27 @@ def test_a_global_pool(t):
 def test_threads(t):
     (finding,) = diagnose(cnn(t), slow_conv(lambda _, trial: trial.threads != 1))
     assert finding.cause == "threads"
+
+
+@pytest.mark.parametrize(
+    ("source", "advice"),
+    [("torch.ones", ["steppe run job.py"]), ("torch.absent", ["steppe check job.py"]), ("(", [])],
+)
+def test_steppe_run_is_advised_only_where_the_check_passes(source, advice, tmp_path):
+    (tmp_path / "job.py").write_text(f"import torch\n{source}")
+    causes = set()
+    for program, is_slow in [
+        (cnn(torch), lambda call, _: call.library is torch),
+        (cnn(torch, weight_scale=1e-39), lambda call, _: has_subnormals(call)),
+        (lambda: [torch.ones(2).exp() for _ in range(600)], lambda *_: False),
+    ]:
+        timer = machine(slow_conv(is_slow))
+        with Watch("a test", False, timer, scripts=[tmp_path / "job.py"]) as watch:
+            program()
+        (finding,) = watch.report.findings
+        assert re.findall(r"steppe (?:run|check) \S+", finding.fix) == advice
+        causes.add(finding.cause)
+    assert causes == {"kernel", "subnormal", "overhead"}
 
 
 def test_a_slow_kernel():

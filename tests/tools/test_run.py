@@ -105,11 +105,11 @@ def test_arguments_and_the_exit_status_pass_through(run):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("import torch.absent", "no counterpart of torch.absent. See file://"),
+        ("import torch.absent", "no counterpart of torch.absent. See /"),
         ("import torch.nn.functional.nothing", "torch.nn.functional.nothing"),
         ("import torch; torch.absent.trace", "no attribute 'absent'"),
         ("from torch import nothing", "'nothing'"),
-        ("from torch.nn import nothing", "See file://"),
+        ("from torch.nn import nothing", "compatibility.md"),
         ("def (", "SyntaxError"),
     ],
 )

@@ -3,6 +3,8 @@
 import re
 from typing import NoReturn
 
+from steppe._compat import manual
+
 _DENSE = "There are no sparse tensors. Use a dense tensor, with `index_add` or `scatter_reduce`."
 _ADVICE = {
     r"(alias|view_as_real|view_as_complex|as_strided|detach|diagonal|expand|narrow|permute|select"
@@ -30,13 +32,15 @@ METHODS = """narrow_copy unsafe_chunk unsafe_split unsafe_split_with_sizes to_sp
     is_coalesced dequantize int_repr q_scale q_zero_point qscheme as_strided_scatter""".split()
 
 
+def advice(name: str) -> str:
+    """What to use in its place, followed by a space. It is empty for most names."""
+    found = ((re.fullmatch(pattern, name), text) for pattern, text in _ADVICE.items())
+    return next((match.expand(text) + " " for match, text in found if match), "")
+
+
 def error(owner: str, name: str) -> AttributeError:
     """The error for `owner.name`, which does not exist."""
-    found = ((re.fullmatch(pattern, name), advice) for pattern, advice in _ADVICE.items())
-    advice = next((match.expand(text) + " " for match, text in found if match), "")
-    return AttributeError(
-        f"{owner} has no attribute {name!r}. {advice}See docs/reference/compatibility.md."
-    )
+    return AttributeError(f"{owner} has no attribute {name!r}. {advice(name)}See {manual.page()}")
 
 
 class AbsentMethod:

@@ -1,12 +1,13 @@
-"""Links to the copy of the manual that is installed with steppe."""
+"""Finds the copy of the manual that is installed with steppe."""
 
+import functools
 import os
 
 
-def link(page: str) -> str:
-    """The URL of a page such as "reference/compatibility.md"."""
-    from pathlib import Path
-
-    package = Path(os.path.realpath(__file__)).parents[1]
-    installed = package / "_manual"
-    return ((installed if installed.is_dir() else package.parents[1] / "docs") / page).as_uri()
+@functools.cache
+def page(name: str = "reference/compatibility.md") -> str:
+    """The absolute path of a page, by default the one on what steppe lacks."""
+    package = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+    installed = os.path.join(package, "_manual")
+    folder = installed if os.path.isdir(installed) else os.path.join(package, "..", "..", "docs")
+    return os.path.normpath(os.path.join(folder, name))

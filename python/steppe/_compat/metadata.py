@@ -4,14 +4,13 @@ import os
 from importlib.metadata import Distribution
 from pathlib import Path
 
-from steppe import version
+from steppe.torch_version import __version__
+
+SUMMARY = "An alias of steppe, which stands in for PyTorch"
 
 #: The files that describe it, as they are named in a `.dist-info` folder.
 FILES = {
-    "METADATA": (
-        f"Metadata-Version: 2.1\nName: torch\nVersion: {version.__version__}\n"
-        "Summary: An alias of steppe, which stands in for PyTorch\n"
-    ),
+    "METADATA": f"Metadata-Version: 2.1\nName: torch\nVersion: {__version__}\nSummary: {SUMMARY}\n",
     "INSTALLER": "steppe\n",
     "top_level.txt": "torch\n",
 }

@@ -41,17 +41,17 @@ def _register_loaded(package: str) -> None:
     would overwrite a function that is named after its module.
     """
     for name, module in sys.modules.copy().items():
-        if f"{name}.".startswith(f"{package}.") and name != "steppe" and module is not None:
-            if name.split(".")[1] not in _ONLY_STEPPES:
-                sys.modules.setdefault("torch" + name.removeprefix("steppe"), module)
-                # PyTorch's may be a package, and a search in a plain module would raise.
-                vars(module).setdefault("__path__", [])
+        is_inside = name != "steppe" and f"{name}.".startswith(f"{package}.")
+        if is_inside and module is not None and name.split(".")[1] not in _ONLY_STEPPES:
+            sys.modules.setdefault("torch" + name.removeprefix("steppe"), module)
+            # PyTorch's may be a package, and a search in a plain module would raise.
+            vars(module).setdefault("__path__", [])
 
 
 def _fill(torch: ModuleType) -> None:
     """Gives a plain module steppe's names. A subclass would be slower, and would not pickle."""
     import steppe
-    from steppe import torch_version, version
+    from steppe import torch_version
 
     def get(name: str) -> Any:
         if name == "__all__":
@@ -68,7 +68,7 @@ def _fill(torch: ModuleType) -> None:
             setattr(torch, name, value)
     vars(torch).update(
         __doc__=steppe.__doc__,
-        __version__=torch_version.TorchVersion(version.__version__),
+        __version__=torch_version.__version__,
         __getattr__=get,
         __dir__=list_names,
     )
@@ -109,10 +109,10 @@ class _Torch:
             return _spec(name, loader_state=ours)
         # A probe must get None. Only an import gets the error, in place of Python's own.
         if sys._getframe(2).f_code.co_name == "_find_and_load_unlocked":
-            from steppe._compat.manual import link
+            from steppe._compat import manual
 
             message = (
-                f"steppe has no counterpart of {name}. See {link('reference/compatibility.md')}"
+                f"steppe has no counterpart of {name}. See {manual.page()}"
             )
             raise ModuleNotFoundError(message, name=name)
         return None
@@ -173,10 +173,11 @@ def redirect_torch() -> None:
     _redirect_children()
 
 
-def become_torch(module: ModuleType) -> None:
+def become_torch(name: str) -> None:
     """Turns the module that `steppe alias` installs into `torch`. Installed aliases call this."""
+    module = sys.modules[name]
     assert module.__spec__ is not None
     module.__path__ = module.__spec__.submodule_search_locations = []
     module.__package__ = "torch"
     _fill(module)
-    sys.meta_path[:] = [_Torch(), *sys.meta_path, _Safetensors()]
+    sys.meta_path.insert(0, _Torch())

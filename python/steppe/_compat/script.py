@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
 
-from steppe._compat.manual import link
+from steppe._compat import manual
 
 
 class NoSuchModuleError(Exception):
@@ -42,7 +42,7 @@ def _execute(load: Callable[[], CodeType], main: ModuleType) -> int:
             frames = frames.tb_next
         # Python words the error of `from torch import name` itself.
         if type(error) is ImportError and (error.name or "").split(".")[0] in ("torch", "steppe"):
-            error.msg += f". See {link('reference/compatibility.md')}"
+            error.msg += f". See {manual.page()}"
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         return 1
     return 0

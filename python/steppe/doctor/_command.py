@@ -69,7 +69,7 @@ def _run(options: argparse.Namespace, arguments: list[str], page: str | None) ->
     output = open(os.dup(1 if options.json else 2), "w", errors="backslashreplace")  # noqa: SIM115
     if options.json:
         os.dup2(2, 1)  # for good, as the script's threads and exit handlers may still print
-    watch = Watch(options.file, shows=False)
+    watch = Watch(options.file, shows=False, scripts=[options.file])
     try:
         with watch:
             return run_script(options.file, arguments)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import shlex
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 import steppe
+from steppe._compat.check import check
 from steppe._compat.counterparts import Op
 from steppe.doctor import _experiments
 from steppe.doctor._calls import Call, Timer, Trial
@@ -98,8 +100,8 @@ class _Race(NamedTuple):
 class Diagnosis:
     """An experiment that a library refuses is left out, as it says nothing of the program."""
 
-    def __init__(self, profile: Profile, timer: Timer) -> None:
-        self._profile, self._timer = profile, timer
+    def __init__(self, profile: Profile, timer: Timer, scripts: list[str]) -> None:
+        self._profile, self._timer, self._scripts = profile, timer, scripts
         self._floor = functools.cache(self._time_an_addition)
         sites = profile.sites.values()
         sampled = [stratum for site in sites for stratum in site.strata.values() if stratum.sample]
@@ -110,6 +112,18 @@ class Diagnosis:
             self._costs += _pooled([self._cost_of(site, s, id(s) in timed) for s in strata])
         self._costs.sort(key=lambda cost: -cost.total)
         self._total = sum(cost.total for cost in self._costs)
+
+    @functools.cached_property
+    def _way_to_steppe(self) -> str:
+        """A sentence to follow a fix, if the program's source is known."""
+        if not self._scripts:
+            return ""
+        result, script = check(self._scripts), shlex.quote(os.path.basename(self._scripts[0]))
+        if result.passes:
+            return f" Or run it unedited on steppe: steppe run {script}"
+        if result.missing:
+            return f" For the names that keep it from running on steppe: steppe check {script}"
+        return ""
 
     def _seconds(self, call: Call) -> float:
         stopwatch = self._timer(Trial((call,)))
@@ -160,6 +174,8 @@ class Diagnosis:
             )
             usual, cost.improved = changed, before / race.gain
             cause, fix = experiment.cause, experiment.fix
+            if call.library is not steppe and cause in ("subnormal", "kernel"):
+                fix += self._way_to_steppe
             finding = Finding(cause, site.where, site.shapes, detail, fix, race.gain, cost.layers)
             yield Cure(finding, before, cost.improved)
 
@@ -247,7 +263,7 @@ class Diagnosis:
             )
             fix += f"the step as a CUDA graph with {graphs}."
         elif is_theirs:
-            fix = "Use fewer and larger ops, or run it unedited on steppe: steppe run script.py"
+            fix = f"Use fewer and larger ops.{self._way_to_steppe}"
         else:
             fix = "Use fewer and larger ops, or put the step in steppe.compile."
         cause, gain = "launches" if on_gpu else "overhead", race.gain if race else None

@@ -47,12 +47,11 @@ def without_subnormals(call: Call) -> Experiment | None:
         )
     else:
         fix = (
-            "Run it on steppe, which by default keeps IEEE's results on such values and stays "
-            "fast: steppe run script.py. Or call torch.set_flush_denormal(True) before any op, so "
-            "that every thread treats them as zero."
+            "Call torch.set_flush_denormal(True) before any op, so that every thread treats them "
+            "as zero. steppe keeps IEEE's results on such values and stays fast."
         )
     if subnormal:
-        fix += " Or, if they are weights, clean their file: steppe doctor weights FILE --fix OUT"
+        fix += " Or, if they are weights, clean their file: steppe doctor weights FILE --fix OUT."
     change = f"with its {subnormal:,} subnormal and {tiny:,} nearly subnormal values set to zero"
     return Experiment("subnormal", Trial((changed,)), change, fix)
 
@@ -110,7 +109,7 @@ def on_steppe(call: Call) -> Experiment | None:
     if call.library is steppe or any(tensor.is_cuda for tensor in call.tensors()):
         return None
     trial = Trial((call.on_steppe(),), threads=call.library.get_num_threads())
-    fix = 'Use torch.compile(model, backend="steppe"), or run it unedited: steppe run script.py'
+    fix = 'Use torch.compile(model, backend="steppe").'
     return Experiment("kernel", trial, "on steppe's kernel", fix)
 
 

@@ -204,8 +204,8 @@ def _watching_pytorch() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
 
         def start(torch: ModuleType) -> None:
-            # Under `steppe run` the name is steppe's. A mode belongs to the thread that enters it.
-            if not hasattr(torch, "overrides") or threading.get_ident() != thread:
+            # The name may be steppe's. A mode belongs to the thread that enters it.
+            if getattr(torch, "Tensor", steppe.Tensor) is steppe.Tensor or threading.get_ident() != thread:
                 return
             # OpenMP read this when steppe was loaded, which was before the script could set it.
             asked = os.environ.get("OMP_NUM_THREADS", "")

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 import warnings
+from collections.abc import Iterable
 from types import TracebackType
 
 from steppe.doctor._calls import Timer, wall_timer
@@ -18,8 +19,14 @@ class Watch:
     """`report` is None until the `with` block has ended."""
 
     def __init__(
-        self, subject: str, shows: bool, timer: Timer = wall_timer, clock: Clock = time.thread_time
+        self,
+        subject: str,
+        shows: bool,
+        timer: Timer = wall_timer,
+        clock: Clock = time.thread_time,
+        scripts: Iterable[str] = (),
     ) -> None:
+        self._scripts = [os.path.abspath(script) for script in scripts]
         self.report: Report | None = None
         self._subject, self._shows, self._timer, self._clock = subject, shows, timer, clock
 
@@ -40,7 +47,7 @@ class Watch:
                 return
             # The experiments draw no random numbers, and work on copies.
             with warnings.catch_warnings(action="ignore"):
-                diagnosis = Diagnosis(profile, self._timer)
+                diagnosis = Diagnosis(profile, self._timer, self._scripts)
                 self.report = diagnosis.report(f"Diagnosis of {self._subject}")
         if self._shows:
             self.report.show(sys.stderr)
@@ -51,4 +58,6 @@ def watch(*, show: bool = True) -> Watch:
 
     Afterwards the watch has a `report`, which `show` prints to the standard error.
     """
-    return Watch("the watched code", show)
+    caller = sys._getframe(1).f_code.co_filename
+    main = getattr(sys.modules["__main__"], "__file__", None)  # a notebook has none
+    return Watch("the watched code", show, scripts=[main, caller] if main else [])

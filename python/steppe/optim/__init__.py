@@ -17,6 +17,7 @@ from steppe.optim.composed import Muon as Muon
 from steppe.optim.composed import Rprop as Rprop
 from steppe.optim.lbfgs import LBFGS as LBFGS
 from steppe.optim.optimizer import Optimizer as Optimizer
+from steppe._compat import absent as _absent
 from steppe.optim.sgd import SGD as SGD
 
 
@@ -24,6 +25,4 @@ def __getattr__(name: str) -> _Any:
     # Imported on first use, which keeps `import steppe` quick.
     if name in ("lr_scheduler", "swa_utils"):
         return _import_module(f"{__name__}.{name}")
-    raise AttributeError(
-        f"steppe.optim has no attribute {name!r}. See docs/reference/compatibility.md."
-    )
+    raise _absent.error(__name__, name)

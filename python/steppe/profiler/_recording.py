@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from steppe import _C
+from steppe._compat import manual
 from steppe.profiler._events import Columns, EventList, FunctionEvent, Interval
 
 _ANNOTATION, _MEMORY = 1, 2  # as in ProfileEvent::Kind
@@ -55,7 +56,8 @@ class record_function:
 def refuse_options(**options: object) -> None:
     if given := [name for name, value in options.items() if value]:
         raise NotImplementedError(
-            f"profile: {' and '.join(given)} cannot be used in steppe. See docs/guides/profiler.md."
+            f"profile: {' and '.join(given)} cannot be used in steppe. "
+            f"See {manual.page('guides/profiler.md')}"
         )
 
 
