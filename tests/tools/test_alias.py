@@ -58,7 +58,9 @@ class Environment:
         with zipfile.ZipFile(wheel, "w") as archive:
             header = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
             archive.writestr(f"{name}/__init__.py", "is_real = True")
-            archive.writestr(f"{record}/METADATA", header + f"Requires-Dist: {needs}\n" * bool(needs))
+            archive.writestr(
+                f"{record}/METADATA", header + f"Requires-Dist: {needs}\n" * bool(needs)
+            )
             archive.writestr(f"{record}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
             archive.writestr(f"{record}/RECORD", "")
         self.pip("install", "--no-index", "--no-compile", *options, wheel)

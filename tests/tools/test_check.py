@@ -29,13 +29,13 @@ PROGRAMS = {
     "chains and aliases": """
         import torch as t, torch.nn.functional as F
         from torch import nn
-        from torch.utils import *
         from torch.nn import *
         G = nn.functional
         F.relu(G.absent(t.ones(1)))  # ! torch.nn.functional.absent
         functional.absent  # ! torch.nn.functional.absent
         print(f"{t.linalg.absent}", t.__version__.split("."))  # ! torch.linalg.absent
         getattr(t, "absent")  # ! torch.absent
+        t.version.cuda.split("."), t.ops.mine.defined_at_run_time()
         t.backends.cudnn.benchmark = True
         t.backends.absent.flag = True  # ! torch.backends.absent
         class Net(nn.Absent):  # ! torch.nn.Absent

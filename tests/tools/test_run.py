@@ -58,7 +58,7 @@ def test_torch_has_pytorchs_identity_and_loads_nothing_of_pytorchs(run):
             assert find_spec(absent) is None, absent
         assert {"add", "load", "linalg"} <= set(dir(torch))
         from torch import *
-        assert (load, linalg, Tensor) == (steppe.load, steppe.linalg, steppe.Tensor)
+        assert (load, Tensor) == (steppe.load, steppe.Tensor) and "random" not in dir()
         torch.answer = 42
         from torch import answer
         assert pickle.loads(b"ctorch.nn.modules.linear\\nLinear\\n.") is steppe.nn.Linear

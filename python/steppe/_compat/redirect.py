@@ -17,8 +17,8 @@ from types import ModuleType
 from typing import Any
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-# These work beside PyTorch, and are no part of its API.
-_ONLY_STEPPES = {"__main__", "doctor", "safetensors", "torch_backend"}
+# These are no part of the API, or need PyTorch itself.
+_ONLY_STEPPES = {"__main__", "_manual", "torch_backend"}
 # PyTorch installs these beside `torch`, and they would load its libraries.
 _PYTORCHS_OTHER_PACKAGES = ("functorch", "torchgen")
 
@@ -55,16 +55,17 @@ def _fill(torch: ModuleType) -> None:
 
     def get(name: str) -> Any:
         if name == "__all__":
-            return [name for name in list_names() if not name.startswith("_")]
-        if name in _ONLY_STEPPES:
-            raise AttributeError(f"torch has no attribute {name!r}. Use steppe.{name}.")
+            names = (name for name in {*vars(steppe), "load", "save"} if not name.startswith("_"))
+            return sorted(name for name in names if not isinstance(get(name), ModuleType))
+        if name.startswith("__"):
+            raise AttributeError(f"module 'torch' has no attribute {name!r}")
         return vars(torch).setdefault(name, getattr(steppe, name))
 
     def list_names() -> list[str]:
         return sorted({*vars(torch), *dir(steppe), *steppe._LAZY, "load", "save"} - _ONLY_STEPPES)
 
     for name, value in vars(steppe).items():
-        if not name.startswith("__") and name not in _ONLY_STEPPES:
+        if not name.startswith("__"):
             setattr(torch, name, value)
     vars(torch).update(
         __doc__=steppe.__doc__,
@@ -111,9 +112,7 @@ class _Torch:
         if sys._getframe(2).f_code.co_name == "_find_and_load_unlocked":
             from steppe._compat import manual
 
-            message = (
-                f"steppe has no counterpart of {name}. See {manual.page()}"
-            )
+            message = f"steppe has no counterpart of {name}. See {manual.page()}"
             raise ModuleNotFoundError(message, name=name)
         return None
 

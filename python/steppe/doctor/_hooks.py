@@ -205,7 +205,10 @@ def _watching_pytorch() -> Iterator[None]:
 
         def start(torch: ModuleType) -> None:
             # The name may be steppe's. A mode belongs to the thread that enters it.
-            if getattr(torch, "Tensor", steppe.Tensor) is steppe.Tensor or threading.get_ident() != thread:
+            if (
+                getattr(torch, "Tensor", steppe.Tensor) is steppe.Tensor
+                or threading.get_ident() != thread
+            ):
                 return
             # OpenMP read this when steppe was loaded, which was before the script could set it.
             asked = os.environ.get("OMP_NUM_THREADS", "")

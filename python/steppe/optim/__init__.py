@@ -3,6 +3,7 @@
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
+from steppe._compat import absent as _absent
 from steppe.optim.adam import Adam as Adam
 from steppe.optim.adam import AdamW as AdamW
 from steppe.optim.adam_variants import Adamax as Adamax
@@ -17,7 +18,6 @@ from steppe.optim.composed import Muon as Muon
 from steppe.optim.composed import Rprop as Rprop
 from steppe.optim.lbfgs import LBFGS as LBFGS
 from steppe.optim.optimizer import Optimizer as Optimizer
-from steppe._compat import absent as _absent
 from steppe.optim.sgd import SGD as SGD
 
 

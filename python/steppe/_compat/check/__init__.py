@@ -38,8 +38,9 @@ class Result(NamedTuple):
         return not self.missing and not self.errors
 
 
-def _is_within(name: str, others: set[str]) -> bool:
-    return any(f"{name}.".startswith(f"{other}.") for other in others)
+def _prefixes(name: str) -> set[str]:
+    parts = name.split(".")
+    return {".".join(parts[: end + 1]) for end in range(len(parts))}
 
 
 def _complaint(use: Use, reader: Reader) -> str | None:
@@ -48,15 +49,16 @@ def _complaint(use: Use, reader: Reader) -> str | None:
         complaint = f"{shown} is missing. {names.advice(use.name)}".strip()
         errors = {"ImportError", "ModuleNotFoundError"} if use.is_import else {"AttributeError"}
         # A name that the program tests for is taken to be used only where it was found.
-        absent = {name for name in reader.probed if names.look_up(name) is names.MISSING}
-        if use.is_conditional and not use.is_import and _is_within(use.name, absent):
+        tested = _prefixes(use.name) & reader.probed
+        is_tested = any(names.look_up(name) is names.MISSING for name in tested)
+        if is_tested and use.is_conditional and not use.is_import:
             return None
     elif use.is_run and names.raises(use.name):
         complaint = f"{use.name} is a placeholder, which raises when it is used."
         errors = {"NotImplementedError", "RuntimeError"}
     else:
         return None
-    is_handled = use.caught & (errors | _EVERYTHING) or _is_within(use.name, reader.defined)
+    is_handled = use.caught & (errors | _EVERYTHING) or _prefixes(use.name) & reader.defined
     return None if is_handled else complaint
 
 

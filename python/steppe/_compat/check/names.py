@@ -1,5 +1,6 @@
 """What steppe has under a dotted name that starts with `torch` or `steppe`."""
 
+import functools
 import importlib
 import warnings
 from types import ModuleType
@@ -20,42 +21,46 @@ _TENSOR_METHODS = {
 }
 
 
-def _member(owner: object, name: str) -> object:
+def _module(name: str) -> object:
+    ours = counterpart("torch" + name.removeprefix("steppe"))
+    return importlib.import_module(ours) if ours else MISSING
+
+
+def _member(owner: object, owners_name: str, name: str) -> object:
+    found = getattr(owner, name, MISSING)
+    if found is not MISSING:
+        return found
+    if isinstance(owner, ModuleType):
+        return _module(f"{owners_name}.{name}") if owners_name.startswith("steppe") else MISSING
+    # A function may hide the module that it is named after.
+    module = _module(owners_name)
+    return getattr(module, name, MISSING) if isinstance(module, ModuleType) else MISSING
+
+
+@functools.cache
+def _follow(name: str) -> tuple[object, tuple[str, ...]]:
+    """The object, or None if nothing can be told, and steppe's name for each step to it."""
+    if name in ("torch", "steppe"):
+        return steppe, ("steppe",)
+    parent, _, last = name.rpartition(".")
+    if not parent:
+        return getattr(steppe.Tensor, last, MISSING) if last in _TENSOR_METHODS else None, (name,)
+    owner, steps = _follow(parent)
+    if owner is None or owner is MISSING:
+        return owner, steps
+    if parent == "torch.ops" and last not in ("aten", "torchvision"):  # the program may define it
+        return None, steps
+    owners_name = owner.__name__ if isinstance(owner, ModuleType) else steps[-1]
+    steps = (*steps, f"{owners_name}.{last}")
     try:
-        return getattr(owner, name)
-    except AttributeError:
-        if not isinstance(owner, ModuleType) or not owner.__name__.startswith("steppe"):
-            return MISSING
-    module = counterpart(f"torch{owner.__name__.removeprefix('steppe')}.{name}")
-    return importlib.import_module(module) if module else MISSING
-
-
-def _follow(name: str) -> tuple[object, list[str]]:
-    """The object, and steppe's name for each step of the way to it."""
-    root, *parts = name.split(".")
-    if not root:
-        return _member(steppe.Tensor, parts[0]) if parts[0] in _TENSOR_METHODS else None, []
-    found: object = steppe
-    steps = ["steppe"]
-    for part in parts:
-        step = f"{found.__name__ if isinstance(found, ModuleType) else steps[-1]}.{part}"
-        # A function may hide the module that it is named after.
-        module = counterpart("torch" + steps[-1].removeprefix("steppe")) if steps[1:] else None
-        steps.append(step)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                owner, found = found, _member(found, part)
-                if found is MISSING and module and not isinstance(owner, ModuleType):
-                    found = _member(importlib.import_module(module), part)
-        except Exception:  # it exists, but needs a library or a device
-            return None, steps
-        if found is MISSING:
-            break
-    return found, steps
+        with warnings.catch_warnings(action="ignore"):
+            return _member(owner, owners_name, last), steps
+    except Exception:  # it exists, but needs a library or a device
+        return None, steps
 
 
 def look_up(name: str) -> object:
-    """The object, or MISSING."""
+    """The object, MISSING, or None if nothing can be told."""
     return _follow(name)[0]
 
 
@@ -66,7 +71,7 @@ def raises(name: str) -> bool:
 
 def advice(name: str) -> str:
     """What to use in place of a missing name, if steppe knows."""
-    return absent.advice((_follow(name)[1] or [name])[-1].rpartition(".")[2])
+    return absent.advice(_follow(name)[1][-1].rpartition(".")[2])
 
 
 def public(module: str) -> list[str]:
@@ -74,14 +79,16 @@ def public(module: str) -> list[str]:
     found = look_up(module)
     if found is MISSING:
         return []
-    names = getattr(found, "__all__", [*dir(found), *(steppe._LAZY if found is steppe else ())])
+    names = getattr(found, "__all__", dir(found))
     return [name for name in names if not name.startswith("_")]
 
 
 def answer(function: str) -> bool | None:
     """What a probe such as `torch.xpu.is_available()` says on this machine."""
     probes = ("is_available", "is_built", "is_initialized", "is_scripting", "is_tracing")
-    found = look_up(function)
+    module, _, name = function.rpartition(".")
     # `cuda.is_initialized` changes as the program runs.
-    is_fixed = function.endswith(probes) and not function.endswith("cuda.is_initialized")
-    return bool(found()) if is_fixed and callable(found) and not raises(function) else None
+    if name not in probes or function.endswith("cuda.is_initialized") or raises(function):
+        return None
+    found = look_up(function)
+    return bool(found()) if callable(found) and isinstance(look_up(module), ModuleType) else None

@@ -6,7 +6,6 @@ each variable is known to hold a name of `torch`, a module of the program, or ne
 
 import ast
 import contextlib
-import dataclasses
 import warnings
 from collections import ChainMap, deque
 from collections.abc import Iterable, Iterator
@@ -42,8 +41,7 @@ class _Module:
 _Value: TypeAlias = str | _Module | bool | None
 
 
-@dataclass(frozen=True)
-class _Place:
+class _Place(NamedTuple):
     """What is known at a point of the source."""
 
     module: _Module
@@ -113,7 +111,7 @@ class Reader:
 
     @contextlib.contextmanager
     def _with(self, **changes: Any) -> Iterator[None]:
-        before, self._place = self._place, dataclasses.replace(self._place, **changes)
+        before, self._place = self._place, self._place._replace(**changes)
         yield
         self._place = before
 
@@ -126,7 +124,7 @@ class Reader:
         )
 
     def _visit(self, node: ast.AST | None) -> _Value:
-        if node is None:
+        if node is None or isinstance(node, ast.Constant):
             return None
         if method := getattr(self, f"_visit_{type(node).__name__.lower()}", None):
             value: _Value = method(node)
@@ -137,9 +135,10 @@ class Reader:
         return None
 
     def _visit_all(self, nodes: Iterable[ast.AST | None]) -> None:
-        with self._with():  # an early return makes the rest of its block conditional
-            for node in nodes:
-                self._visit(node)
+        before = self._place  # an early return makes the rest of its block conditional
+        for node in nodes:
+            self._visit(node)
+        self._place = before
 
     def _mention(self, *nodes: ast.AST | None) -> _Value:
         with self._with(is_run=False):
@@ -330,9 +329,7 @@ class Reader:
         for annotation in (getattr(node, "returns", None), *(x.annotation for x in parameters)):
             self._annotation(annotation)
         at = self._place
-        scope = ChainMap(
-            dict.fromkeys(x.arg for x in parameters), *at.scope.maps[at.class_depth :]
-        )
+        scope = ChainMap(dict.fromkeys(x.arg for x in parameters), *at.scope.maps[at.class_depth :])
         body = [node.body] if isinstance(node, ast.Lambda) else node.body
         self._functions.append((body, _Place(at.module, scope, is_conditional=at.is_conditional)))
         if not isinstance(node, ast.Lambda):
@@ -388,9 +385,9 @@ class Reader:
         else:
             self._visit_all(body if holds else otherwise)
         if isinstance(body[-1], ast.Return | ast.Raise | ast.Continue | ast.Break):
-            self._place = dataclasses.replace(self._place, is_conditional=True)
+            self._place = self._place._replace(is_conditional=True)
             if holds and not isinstance(body[-1], ast.Raise):  # the rest is never reached
-                self._place = dataclasses.replace(self._place, caught=frozenset(["BaseException"]))
+                self._place = self._place._replace(caught=frozenset(["BaseException"]))
 
     _visit_ifexp = _visit_if
 
@@ -418,7 +415,7 @@ class Reader:
                 if value is deciding:
                     return deciding
                 is_known &= isinstance(value, bool)
-                self._place = dataclasses.replace(self._place, is_conditional=True)
+                self._place = self._place._replace(is_conditional=True)
         return not deciding if is_known else None
 
     def _visit_guarded(self, body: list[ast.stmt], exceptions: set[str]) -> None:
@@ -427,7 +424,9 @@ class Reader:
 
     def _visit_try(self, node: ast.Try) -> None:
         handlers = [x for x in node.handlers if not _gives_up(x.body)]
-        self._visit_guarded(node.body, {name for x in handlers for name in _exception_names(x.type)})
+        self._visit_guarded(
+            node.body, {name for x in handlers for name in _exception_names(x.type)}
+        )
         # A fallback, such as `torch = None`, does not hide what was imported.
         variables = self._place.scope.maps[0]
         imported = {name: x for name, x in variables.items() if isinstance(x, str | _Module)}
@@ -443,7 +442,9 @@ class Reader:
     def _visit_with(self, node: ast.With) -> None:
         self._visit_all(node.items)
         calls = [x.context_expr for x in node.items if isinstance(x.context_expr, ast.Call)]
-        suppressed = {_last_name(x) for c in calls if _last_name(c.func) == "suppress" for x in c.args}
+        suppressed = {
+            _last_name(x) for c in calls if _last_name(c.func) == "suppress" for x in c.args
+        }
         if suppressed:
             self._visit_guarded(node.body, suppressed)
         else:

@@ -7,6 +7,8 @@ import pkgutil
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple, NoReturn
 
+from steppe._compat import manual
+
 
 class Row(NamedTuple):
     """How a name behaves, and what makes its object from its module's name and its own."""
@@ -36,7 +38,7 @@ def _copies_of(behaviour: Callable[..., Any]) -> Callable[[str, str], Any]:
 def _refuse(module: str, name: str) -> NoReturn:
     raise NotImplementedError(
         f"{module}.{name} is not implemented. It is a placeholder, which lets the packages that "
-        "name it be imported."
+        f"name it be imported. See {manual.page()}"
     )
 
 
