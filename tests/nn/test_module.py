@@ -334,3 +334,22 @@ def test_other_initialisers(t):
         raised(init.kaiming_normal_, weight, 0, "sideways"),
         raised(init.xavier_normal_, t.empty(3)),
     ]
+
+
+def test_parameters_are_those_that_have_names():
+    class Closed(nn.Sequential):
+        def named_modules(self, memo=None, prefix="", remove_duplicate=True):
+            yield prefix, self
+
+    class Backwards(nn.Sequential):
+        def named_parameters(self, *args, **kwargs):
+            return reversed(list(super().named_parameters(*args, **kwargs)))
+
+    shared, tied = nn.Linear(1, 1, bias=False), nn.Linear(1, 1)
+    tied.weight = shared.weight
+    parts = nn.Sequential(nn.Linear(1, 1), shared), Closed(nn.Linear(1, 1)), tied, shared
+    for model in nn.Sequential(*parts), Backwards(*parts), Closed(*parts), tied:
+        model.add_module("absent", None)
+        for recurse in True, False:
+            named = [id(parameter) for _, parameter in model.named_parameters(recurse=recurse)]
+            assert list(map(id, model.parameters(recurse))) == named

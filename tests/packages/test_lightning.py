@@ -21,8 +21,14 @@ from packages.oracle import assert_agrees, normal, seeded
 quick = pytest.mark.quick
 SCHEDULES = {
     "epoch": lambda optimizer: lr_scheduler.StepLR(optimizer, 1, 0.5),
-    "step": lambda optimizer: {"scheduler": lr_scheduler.OneCycleLR(optimizer, 0.1, 40), "interval": "step"},
-    "plateau": lambda optimizer: {"scheduler": lr_scheduler.ReduceLROnPlateau(optimizer, "max", patience=0), "monitor": "loss"},
+    "step": lambda optimizer: {
+        "scheduler": lr_scheduler.OneCycleLR(optimizer, 0.1, 40),
+        "interval": "step",
+    },
+    "plateau": lambda optimizer: {
+        "scheduler": lr_scheduler.ReduceLROnPlateau(optimizer, "max", patience=0),
+        "monitor": "loss",
+    },
 }
 
 
@@ -36,7 +42,7 @@ class Classifier(lightning.LightningModule):
         self.example_input_array = torch.zeros(2, 4)
 
     def forward(self, x):
-        return self.head(self.body(x))
+        return self.head(self.body(x.to(self.dtype)))
 
     def training_step(self, batch):
         loss = nn.functional.cross_entropy(self(batch[0]), batch[1])
@@ -93,8 +99,15 @@ OPTIONS = {
     "swa": lambda: {"callbacks": callbacks.StochasticWeightAveraging(0.01, 2, 2), "max_epochs": 4},
     "ema": lambda: {"callbacks": callbacks.EMAWeightAveraging(decay=0.9)},
     "thawed": lambda: {"callbacks": Thaw()},
-    "pruned": lambda: {"callbacks": callbacks.ModelPruning("l1_unstructured", parameter_names=["weight"], amount=0.1)},
-    "monitored": lambda: {"callbacks": callbacks.LearningRateMonitor(log_momentum=True), "logger": loggers.CSVLogger(tempfile.mkdtemp(dir="."))},
+    "pruned": lambda: {
+        "callbacks": callbacks.ModelPruning(
+            "l1_unstructured", parameter_names=["weight"], amount=0.1
+        )
+    },
+    "monitored": lambda: {
+        "callbacks": callbacks.LearningRateMonitor(log_momentum=True),
+        "logger": loggers.CSVLogger(tempfile.mkdtemp(dir=".")),
+    },
     "bf16-mixed": lambda: {"precision": "bf16-mixed"},
 }
 
@@ -109,7 +122,13 @@ def run_all_stages(name, schedule="epoch"):
     return model.state_dict(), logged, stages, trainer.global_step
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[quick] * (name in ("plain", "accumulated", "swa"))) for name in OPTIONS])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[quick] * (name in ("plain", "accumulated", "swa")))
+        for name in OPTIONS
+    ],
+)
 def test_trainer(name):
     # bfloat16 has 8 bits, and the libraries round at different points.
     assert_agrees(run_all_stages, name, tolerance=2e-2 if name == "bf16-mixed" else 1e-4)
@@ -165,7 +184,9 @@ class Rivals(lightning.LightningModule):
                 optimizer.step(closure=closure)
 
     def configure_optimizers(self):
-        return torch.optim.SGD(self.maker.parameters(), 0.1, 0.9), torch.optim.LBFGS(self.judge.parameters(), 0.1, 2)
+        return torch.optim.SGD(self.maker.parameters(), 0.1, 0.9), torch.optim.LBFGS(
+            self.judge.parameters(), 0.1, 2
+        )
 
 
 def optimize_by_hand():
@@ -212,7 +233,9 @@ def test_program(program):
     assert_agrees(program)
 
 
-@pytest.mark.parametrize("precision", [pytest.param("32-true", marks=quick), "64-true", "bf16-mixed", "bf16-true"])
+@pytest.mark.parametrize(
+    "precision", [pytest.param("32-true", marks=quick), "64-true", "bf16-mixed", "bf16-true"]
+)
 def test_fabric(precision):
     assert_agrees(train_with_fabric, precision, tolerance=2e-2 if "bf16" in precision else 1e-4)
 
@@ -227,10 +250,15 @@ def test_the_default_logger_writes_for_tensorboard():
 
 
 @pytest.mark.parametrize("batches", [2, 6])
-@pytest.mark.parametrize("profiler, word", [("simple", "training_step"), ("pytorch", "aten::linear")])
+@pytest.mark.parametrize(
+    "profiler, word", [("simple", "training_step"), ("pytorch", "aten::linear")]
+)
 def test_profilers(profiler, word, batches):
     options = {"dirpath": ".", "filename": "profile"}
     kinds = lightning.pytorch.profilers
-    make = {"simple": kinds.SimpleProfiler, "pytorch": functools.partial(kinds.PyTorchProfiler, row_limit=-1)}[profiler]
+    make = {
+        "simple": kinds.SimpleProfiler,
+        "pytorch": functools.partial(kinds.PyTorchProfiler, row_limit=-1),
+    }[profiler]
     trainer_with(profiler=make(**options), limit_train_batches=batches).fit(Classifier(), loader())
     assert word in Path("fit-profile.txt").read_text()

@@ -22,7 +22,12 @@ AGENTS = {
     "ppo_sde": ("PPO", "MlpPolicy", "Pendulum-v1", PPO | {"use_sde": True}),
     "ppo_dict": ("PPO", "MultiInputPolicy", "grid", PPO),
     "a2c": ("A2C", "MlpPolicy", "CartPole-v1", ON_POLICY),
-    "a2c_table": ("A2C", "MlpPolicy", "FrozenLake-v1", ON_POLICY | {"policy_kwargs": {"optimizer_class": RMSpropTFLike}}),
+    "a2c_table": (
+        "A2C",
+        "MlpPolicy",
+        "FrozenLake-v1",
+        ON_POLICY | {"policy_kwargs": {"optimizer_class": RMSpropTFLike}},
+    ),
     "dqn": ("DQN", "MlpPolicy", "CartPole-v1", OFF_POLICY | {"target_update_interval": 8}),
     "dqn_images": ("DQN", "CnnPolicy", "images", OFF_POLICY),
     "sac": ("SAC", "MlpPolicy", "Pendulum-v1", OFF_POLICY),
@@ -58,7 +63,8 @@ def learn_save_and_load(name):
     with pytest.MonkeyPatch.context() as patch:
         draw_with_numpy(patch)
         agent = getattr(stable_baselines3, kind)(policy, environment(task), seed=0, **options)
-        seeded(agent.policy)
+        for parameter in seeded(agent.policy).parameters():
+            parameter.data /= 2  # SAC takes the logarithm of 1 - tanh², which must not saturate
         agent.learn(64).save(torch.Tensor.__module__)
         loaded = type(agent).load(torch.Tensor.__module__)
     action, _ = loaded.predict(agent._last_obs, deterministic=True)
@@ -67,7 +73,8 @@ def learn_save_and_load(name):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.quick] * (name in ("ppo", "dqn"))) for name in AGENTS]
+    "name",
+    [pytest.param(name, marks=[pytest.mark.quick] * (name in ("ppo", "dqn"))) for name in AGENTS],
 )
 def test_agents_learn_as_on_pytorch(name):
     assert_agrees(learn_save_and_load, name)

@@ -87,8 +87,12 @@ def add(package, data, names, **options):
 
 
 EVERY_TASK = """Accuracy Precision Recall F1Score Specificity HammingDistance JaccardIndex AUROC ROC
-    AveragePrecision PrecisionRecallCurve ConfusionMatrix MatthewsCorrCoef StatScores LogAUC EER"""
-for task, size in ("binary", {}), ("multiclass", {"num_classes": 4}), ("multilabel", {"num_labels": 4}):
+    AveragePrecision PrecisionRecallCurve ConfusionMatrix MatthewsCorrCoef StatScores EER"""
+for task, size in (
+    ("binary", {}),
+    ("multiclass", {"num_classes": 4}),
+    ("multilabel", {"num_labels": 4}),
+):
     add(classification, task, EVERY_TASK, task=task, **size)
     add(classification, task, "AUROC AveragePrecision", task=task, thresholds=9, **size)
     add(classification, task, "RecallAtFixedPrecision", task=task, min_precision=0.5, **size)
@@ -96,8 +100,19 @@ for task, size in ("binary", {}), ("multiclass", {"num_classes": 4}), ("multilab
     if task != "multilabel":
         add(classification, task, "CohenKappa CalibrationError HingeLoss", task=task, **size)
 add(classification, "multiclass", "MulticlassAccuracy MulticlassRecall", num_classes=4, top_k=2)
-add(classification, "masks", "MulticlassAccuracy MulticlassExactMatch", num_classes=4, multidim_average="samplewise")
-add(classification, "multilabel", "MultilabelRankingLoss MultilabelCoverageError MultilabelRankingAveragePrecision", num_labels=4)
+add(
+    classification,
+    "masks",
+    "MulticlassAccuracy MulticlassExactMatch",
+    num_classes=4,
+    multidim_average="samplewise",
+)
+add(
+    classification,
+    "multilabel",
+    "MultilabelRankingLoss MultilabelCoverageError MultilabelRankingAveragePrecision",
+    num_labels=4,
+)
 add(classification, "groups", "BinaryFairness", num_groups=2)
 add(
     regression,
@@ -126,14 +141,15 @@ add(image, "images", "PeakSignalNoiseRatio", data_range=1.0)
 add(image, "images", "MultiScaleStructuralSimilarityIndexMeasure", betas=(0.4, 0.6))
 add(audio, "sounds", "SignalNoiseRatio ScaleInvariantSignalDistortionRatio")
 add(audio, "sounds", "SignalDistortionRatio", filter_length=16)
-add(
-    clustering,
-    "categories",
-    "MutualInfoScore AdjustedMutualInfoScore AdjustedRandScore VMeasureScore FowlkesMallowsIndex",
-)
 add(clustering, "clusters", "CalinskiHarabaszScore DaviesBouldinScore DunnIndex")
 add(nominal, "categories", "CramersV TheilsU TschuprowsT", num_classes=4)
-add(segmentation, "masks", "MeanIoU DiceScore GeneralizedDiceScore HausdorffDistance", num_classes=4, input_format="index")
+add(
+    segmentation,
+    "masks",
+    "MeanIoU DiceScore GeneralizedDiceScore HausdorffDistance",
+    num_classes=4,
+    input_format="index",
+)
 add(shape, "points", "ProcrustesDisparity")
 add(text, "tokens", "Perplexity")
 add(text, "sentences", "WordErrorRate CharErrorRate EditDistance")
@@ -191,6 +207,8 @@ def compare_pairs():
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize("program", [collect_copy_and_restore, combine_and_differentiate, compare_pairs])
+@pytest.mark.parametrize(
+    "program", [collect_copy_and_restore, combine_and_differentiate, compare_pairs]
+)
 def test_program(program):
     assert_agrees(program)

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar, overload
 
 import steppe
 from steppe import Tensor
+from steppe._C import _swap_grad_mode
 
 euler_constant = 0.5772156649015329
 
@@ -34,11 +35,11 @@ class lazy_property(Generic[_Value]):
     def __get__(self, instance: object, owner: Any = None) -> Any:
         if instance is None:
             return self
-        if steppe.is_grad_enabled():
+        previous = _swap_grad_mode(True)
+        try:
             value = self.wrapped(instance)
-        else:
-            with steppe.enable_grad():
-                value = self.wrapped(instance)
+        finally:
+            _swap_grad_mode(previous)
         setattr(instance, self.wrapped.__name__, value)
         return value
 

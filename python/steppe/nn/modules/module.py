@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import steppe
 from steppe import _C, Tensor
 from steppe._hooks import Hook, Hooks, Marks, RemovableHandle, add_hook
-from steppe.nn.modules import _calling, _members, _state
+from steppe.nn.modules import _calling, _members, _state, _walks
 from steppe.nn.modules._calling import (  # noqa: F401
     _global_backward_hooks,
     _global_backward_pre_hooks,
@@ -292,7 +292,7 @@ class Module:
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """The parameters, each once."""
-        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+        return _walks.parameters(self, recurse, Module)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True

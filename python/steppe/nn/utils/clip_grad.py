@@ -8,6 +8,8 @@ from types import GeneratorType
 import steppe
 from steppe import Tensor
 
+_HALVES = frozenset({steppe.float16, steppe.bfloat16})
+
 
 def _listed(tensors: Tensor | Iterable[Tensor]) -> list[Tensor]:
     return [tensors] if isinstance(tensors, Tensor) else list(tensors)
@@ -22,7 +24,7 @@ def _grads_of(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
 
 def _widened(tensor: Tensor) -> Tensor:
     """A norm soon overflows half precision, and its reciprocal underflows."""
-    return tensor.float() if tensor.dtype in (steppe.float16, steppe.bfloat16) else tensor
+    return tensor.float() if tensor.dtype in _HALVES else tensor
 
 
 def get_total_norm(
