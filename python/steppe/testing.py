@@ -99,7 +99,7 @@ def assert_close(
         raise ValueError("assert_close: expected both rtol and atol, or neither")
     for left, right, where in _pairs(actual, expected, ""):
         pair = _as_tensors(left, right, allow_subclasses)
-        checked = {
+        checked: dict[str, list[Any]] = {
             "shapes": [tuple(x.shape) for x in pair],
             "devices": [x.device for x in pair if check_device],
             "dtypes": [x.dtype for x in pair if check_dtype and not isinstance(left, int | float)],

@@ -121,28 +121,27 @@ def test_no_library_is_loaded(tmp_path):
 
 
 def test_a_custom_op_has_its_own_gradient():
-    def outcome(t):
-        @t.library.custom_op("placeholder_tests::scale", mutates_args=())
-        def scale(x: torch.Tensor, by: float = 2.0, *, shift: float = 0.0) -> torch.Tensor:
-            return t.from_numpy(x.detach().numpy() * by + shift)
+    @steppe.library.custom_op("placeholder_tests::scale", mutates_args=())
+    def scale(x: steppe.Tensor, by: float = 2.0, *, shift: float = 0.0) -> steppe.Tensor:
+        return steppe.from_numpy(x.detach().numpy() * by + shift)
 
-        x = t.arange(3.0, requires_grad=True)
-        with pytest.raises(RuntimeError, match="register_autograd"):
-            scale(x).sum().backward()
+    x = steppe.arange(3.0, requires_grad=True)
+    with pytest.raises(RuntimeError, match="register_autograd"):
+        scale(x).sum().backward()
 
-        def setup_context(ctx, inputs, keyword_only_inputs, output):
-            ctx.factor = inputs[1] + keyword_only_inputs["shift"]
+    def setup_context(ctx, inputs, keyword_only_inputs, output):
+        ctx.factor = inputs[1] + keyword_only_inputs["shift"]
 
-        t.library.register_autograd(
-            "placeholder_tests::scale",
-            lambda ctx, gradient: (gradient * ctx.factor, None),
-            setup_context=setup_context,
-        )
-        y = scale(x, by=3.0) + t.ops.placeholder_tests.scale.default(x, 4.0, shift=1.0)
-        y.sum().backward()
-        return y.tolist(), x.grad.tolist(), scale(x.detach()).tolist()
-
-    assert outcome(steppe) == outcome(torch)
+    steppe.library.register_autograd(
+        "placeholder_tests::scale",
+        lambda ctx, gradient: (gradient * ctx.factor, None),
+        setup_context=setup_context,
+    )
+    y = scale(x, by=3.0) + steppe.ops.placeholder_tests.scale.default(x, 4.0, shift=1.0)
+    y.sum().backward()
+    assert y.tolist() == [1, 8, 15]
+    assert x.grad.tolist() == [8, 8, 8]
+    assert scale(x.detach()).tolist() == [0, 2, 4]
 
 
 def test_a_library_defines_operators_but_overrides_none():

@@ -238,6 +238,7 @@ _TABLE: dict[str, list[Rows]] = {
     ],
     "ao.quantization.fx._decomposed": [],
     "ops.quantized_decomposed": [operators("dequantize_per_channel")],
+    "quantization": [same_as("ao.quantization", "DeQuantStub QuantStub quantize_dynamic")],
     # Several processes
     "distributed": [
         probes(

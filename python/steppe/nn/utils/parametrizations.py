@@ -117,6 +117,7 @@ class _Orthogonal(Module):
         tall = _tall(parameter)
         rows, columns = tall.shape[-2:]
         below = tall.tril(-1)
+        result: Tensor
         if self.orthogonal_map == "householder":
             # The diagonal only holds each column's sign, and is not trained.
             signs = tall.detach().diagonal(dim1=-2, dim2=-1).trunc().unsqueeze(-2)
@@ -138,6 +139,7 @@ class _Orthogonal(Module):
         if weight.shape != self.shape:
             raise ValueError(f"orthogonal: expected shape {self.shape}, but got {weight.shape}")
         tall = _tall(weight)
+        result: Tensor
         if "base" in self._buffers:
             self.base = _orthonormal(tall)
             result = steppe.zeros_like(weight)
