@@ -150,7 +150,8 @@ class _Orthogonal(Module):
                 f"orthogonal: a weight can be assigned under {self.orthogonal_map} only with "
                 "use_trivialization=True"
             )
-        result, scales = steppe.geqrf(tall)
+        factors: tuple[Tensor, Tensor] = steppe.geqrf(tall)
+        result, scales = factors
         # A column that needed no reflection gets one in `forward`, which its sign undoes.
         diagonal = result.diagonal(dim1=-2, dim2=-1)
         diagonal.copy_(steppe.where((diagonal < 0) == (scales == 0), 1, -1))
