@@ -145,6 +145,16 @@ def test_it_refuses_where_a_torch_without_metadata_can_be_imported(environment, 
     assert module.read_text() == "mine = True"
 
 
+def test_run_needs_neither_pytorch_nor_safetensors(environment):
+    source = """
+        from safetensors.torch import load, save
+        import importlib.metadata, torch
+        print(importlib.metadata.version("torch"), load(save({"x": torch.ones(2)}))["x"].tolist())
+    """
+    (environment.folder / "main.py").write_text(textwrap.dedent(source))
+    assert environment.succeed("-m", "steppe", "run", "main.py") == f"{VERSION} [1.0, 1.0]\n"
+
+
 def test_it_says_what_to_do_once_steppe_is_gone(environment):
     environment.alias()
     (environment.folder / "borrowed" / "steppe").unlink()

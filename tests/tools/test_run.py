@@ -67,6 +67,25 @@ def test_torch_has_pytorchs_identity_and_loads_nothing_of_pytorchs(run):
     assert (done.stderr, done.returncode) == ("", 0)
 
 
+def test_the_compiler_and_the_doctor_take_torch_for_steppe(run):
+    done = run("""
+        import torch, steppe
+
+        @torch.compile(fullgraph=True)
+        def step(x):
+            return getattr(torch, name)(torch.linalg.vector_norm(torch.abs(x)))
+
+        name = "neg"
+        print([step(torch.ones(4)).item() for _ in range(3)])
+        torch.abs = torch.zeros_like
+        print(step(torch.ones(4)).item())
+        with steppe.doctor.watch(show=False) as watch:
+            torch.exp(torch.ones(2))
+        print([call["op"] for call in watch.report.figures["calls"]], torch.exp is steppe.exp)
+    """)
+    assert (done.stdout, done.stderr) == ("[-2.0, -2.0, -2.0]\n-0.0\n['exp'] True\n", "")
+
+
 def test_no_import_overwrites_a_name_of_its_package(run):
     done = run("""
         import importlib, pkgutil, sys, torch, steppe

@@ -34,6 +34,12 @@ def counterpart(name: str) -> str | None:
         return None
 
 
+def is_stand_in(module: object) -> bool:
+    """Whether `module` is the `torch` that holds steppe's names."""
+    lookup = getattr(module, "__dict__", {}).get("__getattr__")
+    return getattr(lookup, "__module__", None) == __name__
+
+
 def _register_loaded(package: str) -> None:
     """Lists the loaded modules of `package` under PyTorch's names too.
 
@@ -69,6 +75,7 @@ def _fill(torch: ModuleType) -> None:
             setattr(torch, name, value)
     vars(torch).update(
         __doc__=steppe.__doc__,
+        __file__=steppe.__file__,
         __version__=torch_version.__version__,
         __getattr__=get,
         __dir__=list_names,

@@ -16,6 +16,7 @@ from typing import Any
 
 import steppe
 from steppe._compat.counterparts import Op, ops_of
+from steppe._compat.redirect import is_stand_in
 from steppe._compile.guards import Watcher
 from steppe.doctor._profile import Profile
 
@@ -77,6 +78,8 @@ def _stand_in(function: Callable[..., Any], op: Op | None) -> Callable[..., Any]
 
 def _steppe_namespaces() -> Iterator[Any]:
     yield steppe.Tensor
+    if is_stand_in(torch := sys.modules.get("torch")):
+        yield torch
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] == "steppe" and not name.startswith(_UNWRAPPED):
             yield module
@@ -204,11 +207,9 @@ def _watching_pytorch() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
 
         def start(torch: ModuleType) -> None:
-            # The name may be steppe's. A mode belongs to the thread that enters it.
-            if (
-                getattr(torch, "Tensor", steppe.Tensor) is steppe.Tensor
-                or threading.get_ident() != thread
-            ):
+            # A mode belongs to the thread that enters it.
+            is_pytorch = hasattr(torch, "overrides") and not is_stand_in(torch)
+            if not is_pytorch or threading.get_ident() != thread:
                 return
             # OpenMP read this when steppe was loaded, which was before the script could set it.
             asked = os.environ.get("OMP_NUM_THREADS", "")

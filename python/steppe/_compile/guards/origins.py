@@ -4,6 +4,8 @@ import enum
 import os
 import sys
 
+from steppe._compat.redirect import is_stand_in
+
 
 class Unguardable(Exception):
     """The function reaches state whose changes cannot be seen. The message says which."""
@@ -37,7 +39,7 @@ def origin_of(module: object) -> Origin:
     if not isinstance(module, str):
         return Origin.USER
     package = module.partition(".")[0]
-    if package == "steppe":
+    if package == "steppe" or (module == "torch" and is_stand_in(sys.modules.get(module))):
         return Origin.STEPPE
     if package == "numpy":
         return Origin.IMPURE if module.startswith("numpy.random") else Origin.PURE
