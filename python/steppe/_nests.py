@@ -4,6 +4,8 @@ from collections import OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from steppe._tuples import Size
+
 
 class NodeDef(NamedTuple):
     """How a kind of container comes apart into children and a context, and goes back together."""
@@ -16,7 +18,7 @@ class NodeDef(NamedTuple):
 
 #: The containers, by exact type. All named tuples come under `namedtuple`.
 NODES: dict[Any, NodeDef] = {}
-BUILT_IN = (tuple, list, dict, namedtuple, OrderedDict, defaultdict, deque)
+BUILT_IN = (tuple, Size, list, dict, namedtuple, OrderedDict, defaultdict, deque)
 
 
 def map_leaves(function: Callable[[Any], Any], nest: Any, plain: bool = False) -> Any:

@@ -70,7 +70,9 @@ def serve():
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what programs print
     assert "steppe" not in sys.modules
-    vars(torch.jit).setdefault("script", lambda function: function)  # Pyro needs it, and 2.16 has none
+    vars(torch.jit).setdefault(
+        "script", lambda function: function
+    )  # Pyro needs it, and 2.16 has none
     while requests.peek():
         folder, call = pickle.load(requests)
         try:

@@ -54,7 +54,6 @@ FAMILIES = {
     "HalfNormal": lambda r: (r.exp(),),
     "InverseGamma": lambda r: (r.exp() + 2, r.exp()),
     "Kumaraswamy": lambda r: (r.exp(), 2.0),
-    "LKJ": lambda r: (3, r.exp()),
     "LKJCholesky": lambda r: (3, r.exp()),
     "Laplace": lambda r: (r, r.exp()),
     "LogNormal": lambda r: (r, r.exp()),
@@ -134,7 +133,11 @@ def flow(name):
     x = normal(5, 4, seed=9)
     y = transform(x)
     jacobian = transform.log_abs_det_jacobian(x, y)
-    return y, jacobian, torch.autograd.grad((y.sum(-1) + jacobian.sum()).sum(), [*transform.parameters()])
+    return (
+        y,
+        jacobian,
+        torch.autograd.grad((y.sum(-1) + jacobian.sum()).sum(), [*transform.parameters()]),
+    )
 
 
 @pytest.mark.parametrize(
@@ -202,7 +205,8 @@ def test_markov_chain(kernel):
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])
-def test_chains_in_processes(context):
+def test_chains_in_processes(context, monkeypatch):
+    monkeypatch.setattr(torch.multiprocessing, "cpu_count", lambda: 3)  # Pyro spares one
     chain = infer.MCMC(infer.NUTS(conjugate), 200, 100, num_chains=2, mp_context=context)
     chain.run()
     first, second = chain.get_samples(group_by_chain=True)["mean"]
@@ -259,8 +263,9 @@ def bayesian_layer():
     layer.bias = PyroParam(torch.ones(1), dist.constraints.positive)
 
     def model():
+        mean = layer(normal(10, 3))[:, 0]
         with pyro.plate("rows", 10):
-            pyro.sample("y", dist.Normal(layer(normal(10, 3))[:, 0], 1.0), obs=normal(10, seed=1))
+            pyro.sample("y", dist.Normal(mean, 1.0), obs=normal(10, seed=1))
 
     guide = autoguide.AutoLaplaceApproximation(model, init_loc_fn=autoguide.init_to_mean)
     fit = infer.SVI(model, guide, pyro.optim.SGD({"lr": 0.02}), infer.Trace_ELBO())

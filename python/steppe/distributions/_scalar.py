@@ -52,7 +52,7 @@ class ScalarFamily(Distribution):
         )
         if checks_own:
             self._validate_sample(value)
-        return fused_log_prob(kind, validate and not checks_own, value, *parameters)
+        return fused_log_prob(kind, bool(validate) and not checks_own, value, *parameters)
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Any:
         """The same distribution over a larger batch, with no parameter copied."""

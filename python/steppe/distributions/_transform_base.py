@@ -21,9 +21,13 @@ class Transform:
     bijective = False
     domain: Constraint
     codomain: Constraint
-    _cached_pair: tuple[Any, Any] = (None, None)
+    _cached_x_y: tuple[Any, Any] = (None, None)
 
     def __init__(self, cache_size: int = 0) -> None:
+        self._start_cache(cache_size)
+        super().__init__()  # a subclass may be a Module too
+
+    def _start_cache(self, cache_size: int) -> None:
         if cache_size not in (0, 1):
             name = type(self).__name__
             raise ValueError(f"{name}: expected a cache_size of 0 or 1, but got {cache_size}")
@@ -51,25 +55,25 @@ class Transform:
         if cache_size == self._cache_size:
             return self
         twin = copy.copy(self)
-        Transform.__init__(twin, cache_size)
-        twin._cached_pair = (None, None)
+        twin._start_cache(cache_size)
+        twin._cached_x_y = (None, None)
         return twin
 
     def __call__(self, x: Tensor) -> Tensor:
         if not self._cache_size:
             return self._call(x)
-        pair = self._cached_pair
+        pair = self._cached_x_y
         if pair[0] is not x:
-            pair = self._cached_pair = (x, self._call(x))
+            pair = self._cached_x_y = (x, self._call(x))
         y: Tensor = pair[1]
         return y
 
     def _inv_call(self, y: Tensor) -> Tensor:
         if not self._cache_size:
             return self._inverse(y)
-        pair = self._cached_pair
+        pair = self._cached_x_y
         if pair[1] is not y:
-            pair = self._cached_pair = (self._inverse(y), y)
+            pair = self._cached_x_y = (self._inverse(y), y)
         x: Tensor = pair[0]
         return x
 

@@ -46,4 +46,5 @@ def complete(target: Any) -> None:
         del state["_inv"]
         for kind, names in _ARGUMENTS.items():
             if isinstance(target, kind):
-                kind.__init__(target, *map(state.pop, names), state["_cache_size"])  # type: ignore[misc]
+                # Made apart, since `__init__` would empty a subclass that is a Module too.
+                state |= vars(kind(*map(state.pop, names), state["_cache_size"]))

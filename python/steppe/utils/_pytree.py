@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 
 from steppe._nests import BUILT_IN, NODES
 from steppe._nests import NodeDef as NodeDef
+from steppe._tuples import Size
 
 PyTree: TypeAlias = Any
 Context: TypeAlias = Any
@@ -160,6 +161,8 @@ def _built_in(kind: Any, flatten: FlattenFunc, unflatten: UnflattenFunc, keys: A
 
 
 _built_in(tuple, lambda x: (list(x), None), lambda values, _: tuple(values), _positions)
+# It comes back as a tuple, since its leaves may no longer be integers.
+_built_in(Size, lambda x: (list(x), None), lambda values, _: tuple(values), _positions)
 _built_in(list, lambda x: (list(x), None), lambda values, _: list(values), _positions)
 _built_in(deque, lambda x: (list(x), x.maxlen), deque, _positions)
 _built_in(dict, _dict_flatten, _dict_unflatten, _keys)
