@@ -170,10 +170,10 @@ class Distribution:
 
     def _replaces(self, family: type, name: str) -> bool:
         """Whether a subclass of `family` has an attribute of its own for this name."""
-        if type(self) is family:
-            return False
-        owners = (each for each in (self, *type(self).__mro__) if name in vars(each))
-        return next(owners) is not family
+        kind = type(self)
+        return kind is not family and (
+            name in vars(self) or getattr(kind, name) is not getattr(family, name)
+        )
 
     def _warn_unchecked(self, name: str) -> None:
         message = f"{type(self).__name__} does not define `{name}`, so it cannot be validated."
