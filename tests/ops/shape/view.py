@@ -74,6 +74,7 @@ OPS = [
     ),
     view("chunk", [(X, 2), (X, 3, 2), (X, 5, 1)], [(X, 0), (X, 2, 3)]),
     view("detach", [X], skip=["finite_differences"]),
+    view("as_subclass", [X], call=lambda t, x: x.as_subclass(t.Tensor)),
     Op(
         "cat",
         function("cat"),
