@@ -4,7 +4,7 @@ import contextlib
 import copy
 import enum
 import pkgutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Literal, NamedTuple, NoReturn
 
 from steppe._compat import manual
@@ -47,7 +47,13 @@ def _refuse(module: str, name: str) -> NoReturn:
 
 def probes(answer: object, names: str) -> Rows:
     """Functions that give the one answer that is true of steppe."""
-    return _each(names, Row("answers", _copies_of(lambda *_, **__: copy.copy(answer))))
+
+    def make(module: str, name: str) -> Any:
+        if isinstance(answer, Hashable):
+            return _named(lambda *_, **__: answer, module, name)
+        return _named(lambda *_, **__: copy.copy(answer), module, name)
+
+    return _each(names, Row("answers", make))
 
 
 def values(**constants: object) -> Rows:
