@@ -124,18 +124,21 @@ def test_arguments_and_the_exit_status_pass_through(run):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("import torch.absent", "no counterpart of torch.absent. See /"),
+        ("import torch.absent", "no counterpart of torch.absent"),
         ("import torch.nn.functional.nothing", "torch.nn.functional.nothing"),
         ("import torch; torch.absent.trace", "no attribute 'absent'"),
         ("from torch import nothing", "'nothing'"),
-        ("from torch.nn import nothing", "compatibility.md"),
+        ("import torch; torch.nn.functional.nothing", "'nothing'"),
+        ("import torch; torch.ones(1).nothing", "'nothing'"),
         ("def (", "SyntaxError"),
     ],
 )
 def test_what_is_missing_is_named(run, source, message):
     done = run(source)
     assert done.returncode == 1
-    assert message in done.stderr.splitlines()[-1]
+    error, _, page = done.stderr.partition("See ")
+    assert message in error.splitlines()[-1]
+    assert Path(page.partition(". Did you mean")[0].strip()).is_file() == ("torch" in source)
     assert "runpy" not in done.stderr
 
 

@@ -10,6 +10,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from steppe._compat import manual
+from steppe._compat.redirect import is_stand_in
 
 
 class NoSuchModuleError(Exception):
@@ -27,6 +28,16 @@ def _new_main() -> ModuleType:
     return main
 
 
+def _is_of_a_missing_name(error: Exception) -> bool:
+    """Python words most such errors itself, since a `__getattr__` slows down every look-up."""
+    owner: Any = error.name if isinstance(error, ImportError) else None
+    if isinstance(error, AttributeError):
+        is_module = isinstance(error.obj, ModuleType)
+        owner = getattr(error.obj, "__name__", None) if is_module else type(error.obj).__module__
+    package = str(owner).partition(".")[0]
+    return package == "steppe" or is_stand_in(sys.modules.get(package))
+
+
 def _execute(load: Callable[[], CodeType], main: ModuleType) -> int:
     try:
         exec(load(), vars(main))
@@ -40,9 +51,8 @@ def _execute(load: Callable[[], CodeType], main: ModuleType) -> int:
             or frames.tb_frame.f_code.co_filename.startswith("<frozen importlib")
         ):
             frames = frames.tb_next
-        # Python words the error of `from torch import name` itself.
-        if type(error) is ImportError and (error.name or "").split(".")[0] in ("torch", "steppe"):
-            error.msg += f". See {manual.page()}"
+        if _is_of_a_missing_name(error) and manual.page() not in str(error):
+            error.add_note(f"See {manual.page()}")
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         return 1
     return 0

@@ -6,6 +6,7 @@ from typing import Any
 from steppe._C import Tensor, backward, grad
 from steppe._C import _is_profiling as _profiler_enabled  # noqa: F401
 from steppe._C import _stop_profile as _disable_profiler  # noqa: F401
+from steppe._compat import absent as _absent
 from steppe.autograd import functional, graph
 from steppe.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from steppe.autograd.function import Function
@@ -47,4 +48,4 @@ class Variable(metaclass=_VariableType):
 def __getattr__(name: str) -> Any:
     if name == "profiler":  # imported on first use, which keeps `import steppe` quick
         return import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    raise _absent.error(__name__, name)

@@ -1,5 +1,6 @@
 """Neural network layers."""
 
+from steppe._compat import placeholders as _placeholders
 from steppe.nn import attention as attention
 from steppe.nn import functional as functional
 from steppe.nn import init as init
@@ -11,3 +12,5 @@ from steppe.nn.parameter import Buffer as Buffer
 from steppe.nn.parameter import Parameter as Parameter
 from steppe.nn.parameter import UninitializedBuffer as UninitializedBuffer
 from steppe.nn.parameter import UninitializedParameter as UninitializedParameter
+
+_placeholders.extend(__name__)
