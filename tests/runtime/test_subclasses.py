@@ -98,11 +98,11 @@ CALLS = [
         for code in """-x; +x; abs(x); ~i; 1 << i; bool(i); int(i); float(i); [5, 6][i]; len(x)
         x[0]; p[i]; p[:, i]; x.shape; x.dtype; x.T; x.data; x.grad; x.requires_grad; x.size(0)
         x.view(1, 4); x.sum(axis=0); x.max(0); x.add_(1); p.add_(x); x.tolist(); x.numpy()
-        x.split(1, dim=0); x.to(t.float64); x.detach(); x.new([1, 2]); t.add(p, other=x); t.cat([p, x])
+        x.split(1, dim=0); x.to(t.float64); x.detach(); x.new([1, 2]); t.add(p, other=x)
         t.add(p, p, out=x); t.stack(tensors=(p, x)); t.zeros_like(x); t.where(p > 1, p, x)
         F.linear(p, p, bias=x[0]); F.relu(x, inplace=False); t.linalg.diagonal(x); t.fft.fftshift(x)
         t.as_tensor(x); x.as_subclass(t.Tensor); t.Tensor(x); x == None
-        t.add(x, c); t.add(c, x); t.cat([x, p, c]); t.add(x, u); t.add(u, x)
+        t.cat([p, x]); t.add(x, c); t.add(c, x); t.cat([x, p, c]); t.add(x, u); t.add(u, x)
         t.sin(u); t.cat([p, u]); t.mul(p, other=u); p.mul(u); p + u; u * p; u - p; p @ u; p[u]
         """.strip()
         .replace("\n", ";")

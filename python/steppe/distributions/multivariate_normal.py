@@ -31,7 +31,9 @@ def _on_columns(
 ) -> Tensor:
     """Calls `function` with the vectors that share a factor as the columns of one matrix."""
     if factor.ndim == 2:
-        rows = function(factor, vectors.reshape(vectors.shape[:-1].numel(), factor.size(0)).t()).t()
+        rows = function(
+            factor, vectors.reshape(math.prod(vectors.shape[:-1]), factor.size(0)).t()
+        ).t()
         return rows.reshape((*vectors.shape[:-1], rows.size(1)))
     shape = _broadcast_shapes(vectors.shape, factor.shape[:-1])
     batch = (1,) * (len(shape) - factor.ndim + 1) + tuple(factor.shape[:-2])

@@ -56,7 +56,9 @@ def leaky_relu_falling(t, x):
 
 OPS = [
     Op("relu.functional", functional("relu"), [wide(3, 37)], tolerance=0),
-    Op("relu.inplace_flag", lambda t, x: t.nn.functional.relu(x, True), [wide(3, 37)], inplace=True),
+    Op(
+        "relu.inplace_flag", lambda t, x: t.nn.functional.relu(x, True), [wide(3, 37)], inplace=True
+    ),
     *activation("relu6", dtypes=NUMBERS, tolerance=0),
     *activation("leaky_relu", [(), (0.2,), (0.0,), (3.0,)]),
     Op("leaky_relu.falling", leaky_relu_falling, [wide(3, 37)], skip=["strides"]),
