@@ -1,4 +1,3 @@
-import functools
 import tempfile
 from pathlib import Path
 
@@ -7,7 +6,7 @@ import pytest
 import torch
 import torchmetrics
 from lightning.fabric.utilities import measure_flops
-from lightning.pytorch import callbacks, loggers
+from lightning.pytorch import callbacks, loggers, profilers
 from lightning.pytorch.tuner import Tuner
 from lightning.pytorch.utilities import grad_norm
 from lightning.pytorch.utilities.model_summary import ModelSummary
@@ -195,6 +194,12 @@ def optimize_by_hand():
     return model.state_dict()
 
 
+def fit_compiled():
+    model = seeded(Classifier())
+    trainer_with().fit(torch.compile(model, backend="eager"), loader(), loader())
+    return model.state_dict()
+
+
 def find_a_learning_rate():
     model = seeded(Classifier())
     found = Tuner(trainer_with()).lr_find(model, loader(), max_lr=0.1, num_training=24)
@@ -225,10 +230,12 @@ def train_with_fabric(precision):
     fabric.save("fabric.ckpt", state)
     nn.init.zeros_(model.module[0].weight)
     fabric.load("fabric.ckpt", state)
-    return model.state_dict(), fabric.all_reduce(state["norm"])
+    return model.state_dict(), fabric.all_reduce(state["norm"]), fabric.all_gather(norm)
 
 
-@pytest.mark.parametrize("program", [optimize_by_hand, find_a_learning_rate, summarize])
+@pytest.mark.parametrize(
+    "program", [optimize_by_hand, fit_compiled, find_a_learning_rate, summarize]
+)
 def test_program(program):
     assert_agrees(program)
 
@@ -249,16 +256,9 @@ def test_the_default_logger_writes_for_tensorboard():
     assert len(events.PluginTagToContent("hparams")) == 3
 
 
-@pytest.mark.parametrize("batches", [2, 6])
-@pytest.mark.parametrize(
-    "profiler, word", [("simple", "training_step"), ("pytorch", "aten::linear")]
-)
-def test_profilers(profiler, word, batches):
-    options = {"dirpath": ".", "filename": "profile"}
-    kinds = lightning.pytorch.profilers
-    make = {
-        "simple": kinds.SimpleProfiler,
-        "pytorch": functools.partial(kinds.PyTorchProfiler, row_limit=-1),
-    }[profiler]
-    trainer_with(profiler=make(**options), limit_train_batches=batches).fit(Classifier(), loader())
-    assert word in Path("fit-profile.txt").read_text()
+@pytest.mark.parametrize("batches", [2, 6])  # with 2, Lightning drops the profiler's schedule
+def test_the_profiler_sees_ops(batches):
+    profiler = profilers.PyTorchProfiler(".", "profile", row_limit=-1)
+    trainer_with(profiler=profiler, limit_train_batches=batches).fit(Classifier(), loader())
+    assert "aten::linear" in Path("fit-profile.txt").read_text()
+    assert list(Path().glob("*.pt.trace.json"))

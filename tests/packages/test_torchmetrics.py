@@ -20,6 +20,7 @@ from torchmetrics import (
     text,
     wrappers,
 )
+from torchmetrics.image.fid import FrechetInceptionDistance
 
 from packages.oracle import assert_agrees, normal
 
@@ -200,6 +201,15 @@ def combine_and_differentiate():
     return loss, guess.grad
 
 
+def compare_generated_images():
+    features = torch.nn.Flatten()
+    features.num_features = 12
+    metric = FrechetInceptionDistance(features)
+    for seed, is_real in enumerate([True, False]):
+        metric.update(normal(30, 3, 2, 2, seed=seed), is_real)
+    return metric.compute()
+
+
 def compare_pairs():
     x, y = DATA["rows"](0)
     names = "cosine_similarity euclidean_distance manhattan_distance minkowski_distance".split()
@@ -208,7 +218,8 @@ def compare_pairs():
 
 @pytest.mark.quick
 @pytest.mark.parametrize(
-    "program", [collect_copy_and_restore, combine_and_differentiate, compare_pairs]
+    "program",
+    [collect_copy_and_restore, combine_and_differentiate, compare_generated_images, compare_pairs],
 )
 def test_program(program):
     assert_agrees(program)

@@ -5,6 +5,7 @@ their other path. A real module gets its rows by calling `extend`.
 """
 
 import datetime
+import types
 import typing
 
 import steppe
@@ -248,6 +249,7 @@ _TABLE: dict[str, list[Rows]] = {
         ),
         classes("Backend DeviceMesh FileStore P2POp ProcessGroup Store TCPStore Work"),
         enumeration("ReduceOp", "SUM AVG PRODUCT MIN MAX BAND BOR BXOR"),
+        values(group=types.SimpleNamespace(WORLD=None)),
         functions("""all_gather all_gather_into_tensor all_gather_object all_reduce all_to_all
             all_to_all_single barrier batch_isend_irecv broadcast broadcast_object_list
             destroy_process_group gather gather_object get_backend get_global_rank
