@@ -88,7 +88,7 @@ class Thaw(callbacks.BaseFinetuning):
 
 
 OPTIONS = {
-    "plain": lambda: {},
+    "plain": dict,
     "accumulated": lambda: {"accumulate_grad_batches": 4, "gradient_clip_val": 0.1},
     "clipped": lambda: {"gradient_clip_val": 0.02, "gradient_clip_algorithm": "value"},
     "double": lambda: {"precision": "64-true"},

@@ -139,6 +139,26 @@ def test_mixup_and_losses(mode):
     assert_agrees(mixed, mode)
 
 
+def loaded():
+    loader = timm.data.create_loader(
+        timm.data.create_dataset("", "photos"),
+        (3, 32, 32),
+        batch_size=4,
+        device=torch.device("cpu"),
+        num_workers=1,
+        collate_fn=timm.data.FastCollateMixup(prob=0, num_classes=2),
+    )
+    return list(loader)
+
+
+def test_loader(tmp_path):
+    for index in range(4):
+        folder = tmp_path / "photos" / "ab"[index % 2]
+        folder.mkdir(parents=True, exist_ok=True)
+        photo().rotate(index * 20).save(folder / f"{index}.png")
+    assert_agrees(loaded)
+
+
 def optimized(name):
     layers = [torch.nn.Conv2d(3, 4, 3), torch.nn.Flatten(), torch.nn.Linear(36, 40)]
     model = seeded(torch.nn.Sequential(*layers))

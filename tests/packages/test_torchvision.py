@@ -108,6 +108,9 @@ def detector(name):
     builders = {
         "faster_rcnn": lambda: detection.FasterRCNN(backbone, **sizes, **two_stages),
         "mask_rcnn": lambda: detection.MaskRCNN(backbone, **sizes, **two_stages),
+        "keypoint_rcnn": lambda: detection.KeypointRCNN(
+            backbone, **sizes, **two_stages, keypoint_head=nn.Conv2d(8, 512, 1), num_keypoints=2
+        ),
         "retinanet": lambda: detection.RetinaNet(
             backbone, **sizes, anchor_generator=anchors, score_thresh=0.0
         ),
@@ -124,6 +127,7 @@ def detected(name):
         "boxes": torch.tensor([[2.0, 3, 20, 24], [21, 9, 45, 30]]).double(),
         "labels": torch.tensor([1, 2]),
         "masks": (pixels()[:2] > 99).byte(),
+        "keypoints": torch.tensor([[[9.0, 9, 1], [15, 20, 1]], [[30, 12, 1], [0, 0, 0]]]).double(),
     }
     losses = model.train()(images, [target, target])
     sum(losses.values()).backward()
@@ -131,7 +135,7 @@ def detected(name):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param("faster_rcnn", marks=quick), "mask_rcnn", "retinanet"]
+    "name", [pytest.param("faster_rcnn", marks=quick), "mask_rcnn", "keypoint_rcnn", "retinanet"]
 )
 def test_detection(name):
     assert_agrees(detected, name)

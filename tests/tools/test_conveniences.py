@@ -182,3 +182,8 @@ def test_fork_rng_and_cudnns_flags_are_undone_after_an_error():
         raise KeyError
     assert steppe.equal(steppe.rand(3), inside)
     assert (enabled, steppe.backends.cudnn.enabled) == (False, True)
+
+
+def test_the_cpu_capability_is_the_target_in_use(simd_target):
+    names = {"avx2": "AVX2", "avx512": "AVX512", "neon": "DEFAULT"}
+    assert steppe.backends.cpu.get_cpu_capability() == names[steppe._C._simd_target()]
