@@ -125,12 +125,15 @@ _LAZY = {
 }
 
 if _TYPE_CHECKING:
+    from steppe._vmap import vmap as vmap
     from steppe.serialization import load as load, save as save
 
 
 def __getattr__(name: str) -> _Any:
     if name in ("load", "save"):
         return getattr(_import_module(f"{__name__}.serialization"), name)
+    if name == "vmap":
+        return _import_module(f"{__name__}._vmap").vmap
     if name.startswith("_foreach_") and (
         function := _import_module(f"{__name__}._foreach").FUNCTIONS.get(name)
     ):

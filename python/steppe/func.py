@@ -6,18 +6,40 @@ them. With `has_aux`, the function returns a pair whose second part is passed al
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import steppe
 from steppe import _C, Tensor
 from steppe._nests import leaves, map_leaves, structure, with_leaves
-from steppe.autograd._products import differentiable, jacobians, pull_back, push_forward
+from steppe._vmap import check_randomness, has_drawn_since, vmap
+from steppe.autograd._products import (
+    differentiable,
+    jacobians,
+    jacobians_by_columns,
+    pull_back,
+    push_forward,
+)
 from steppe.nn import Module
 
-__all__ = ["functional_call", "grad", "grad_and_value", "hessian", "jacrev", "jvp", "vjp"]
+__all__ = [
+    "functional_call",
+    "grad",
+    "grad_and_value",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "jvp",
+    "stack_module_state",
+    "vjp",
+    "vmap",
+]
 
 _Function = Callable[..., Any]
 _Positions = int | tuple[int, ...]
+
+# The leaves that transforms have made inside the running one, which nothing outside can reach.
+_inner_leaves: ContextVar[list[Tensor]] = ContextVar("inner_leaves")
 
 
 class _Evaluation:
@@ -34,10 +56,15 @@ class _Evaluation:
     ) -> None:
         positions = _positions(op, argnums, len(args))
         outer_mode, arguments = steppe.is_grad_enabled(), list(args)
-        with steppe.enable_grad():
-            for i in positions:
-                arguments[i] = map_leaves(lambda x: differentiable(op, x, outer_mode), args[i])
-            result = func(*arguments, **kwargs)
+        own: list[Tensor] = []
+        token = _inner_leaves.set(own)
+        try:
+            with steppe.enable_grad():
+                for i in positions:
+                    arguments[i] = map_leaves(lambda x: differentiable(op, x, outer_mode), args[i])
+                result = func(*arguments, **kwargs)
+        finally:
+            _inner_leaves.reset(token)
         if has_aux and not (isinstance(result, tuple) and len(result) == 2):
             raise RuntimeError(f"{op}: with has_aux, expected the function to return (output, aux)")
         self.value: Any = result[0] if has_aux else result
@@ -51,7 +78,8 @@ class _Evaluation:
                 raise RuntimeError(f"{op}: expected tensors back, but got {type(output).__name__}")
         # Results need a history only if something outside this call could be differentiated.
         results = leaves(result, Tensor)
-        own = [x for x in self.inputs if x.is_leaf]
+        own += [x for x in self.inputs if x.is_leaf]
+        _inner_leaves.get([]).extend(own)
         self.keeps_history = outer_mode and _C._reaches_other_leaves(results, own)
 
     def release(self, nest: Any) -> Any:
@@ -143,9 +171,48 @@ def jacrev(func: _Function, argnums: _Positions = 0, *, has_aux: bool = False) -
     return wrapper
 
 
+def jacfwd(
+    func: _Function, argnums: _Positions = 0, has_aux: bool = False, *, randomness: str = "error"
+) -> _Function:
+    """A function that gives the Jacobian, by one backward pass for each input element.
+
+    It calls `func` once, so a `func` that draws random numbers needs `randomness="same"`.
+    """
+    check_randomness("jacfwd", randomness)
+
+    @functools.wraps(func)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        state = steppe.get_rng_state()
+        call = _Evaluation("jacfwd", func, argnums, has_aux, args, kwargs)
+        if randomness != "same" and has_drawn_since(state):
+            raise RuntimeError("jacfwd: the function draws random numbers. Pass randomness='same'.")
+        with steppe.enable_grad():
+            blocks = jacobians_by_columns(call.outputs, call.inputs, call.keeps_history)
+        result = with_leaves(call.value, (with_leaves(call.chosen, row) for row in blocks))
+        return (result, call.release(call.aux)) if has_aux else result
+
+    return wrapper
+
+
 def hessian(func: _Function, argnums: _Positions = 0) -> _Function:
     """A function that gives the Hessian."""
     return jacrev(jacrev(func, argnums), argnums)
+
+
+def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The parameters and the buffers of like modules, stacked into new leaves for `vmap`."""
+    if len({(type(model), model.training) for model in models}) != 1:
+        raise RuntimeError("stack_module_state: expected modules of one class, in one mode")
+
+    def stacked(tables: list[dict[str, Any]]) -> dict[str, Tensor]:
+        if any(table.keys() != tables[0].keys() for table in tables):
+            raise RuntimeError("stack_module_state: expected modules with the same names in them")
+        joined = {name: steppe.stack([table[name] for table in tables]) for name in tables[0]}
+        return {name: x.detach().requires_grad_(x.requires_grad) for name, x in joined.items()}
+
+    with steppe.enable_grad():
+        parameters = stacked([dict(model.named_parameters()) for model in models])
+    return parameters, stacked([dict(model.named_buffers()) for model in models])
 
 
 def _places(module: Module) -> dict[str, tuple[dict[str, Any], str]]:

@@ -52,7 +52,42 @@ def with_other_weights(t):
     return result
 
 
+def ensemble(t):
+    models = [t.nn.Linear(3, 2).double().eval() for _ in range(4)]
+    for model, weight in zip(models, data(t, 4, 2, 3)):
+        model.load_state_dict({"weight": weight, "bias": weight[:, 0]})
+    state = t.func.stack_module_state(models)
+    assert state[0]["weight"].is_leaf
+    call = t.vmap(lambda own, x: t.func.functional_call(models[0], own, x), (0, None))
+    return state, call(state, data(t, 5, 3))
+
+
 CASES = {
+    "mixed_partials": lambda t: t.func.jacrev(t.func.grad(scalar), 1)(*inputs(t)),
+    "jacfwd": lambda t: t.func.jacfwd(pair, (0, 1))(*inputs(t)),
+    "jacfwd_matrix": lambda t: t.func.jacfwd(lambda x: ((x.T @ x).sin(), x), has_aux=True)(
+        data(t, 2, 3, grad=True)
+    ),
+    "jacfwd_unused": lambda t: t.func.jacfwd(lambda x, y: x.sin(), (0, 1))(*inputs(t)),
+    "jacfwd_twice": lambda t: t.func.jacfwd(t.func.jacfwd(scalar))(*inputs(t)),
+    "jacfwd_of_jacrev": lambda t: t.func.jacfwd(t.func.jacrev(scalar), 1)(*inputs(t)),
+    "vmap": lambda t: t.vmap(pair)(data(t, 4, 3, grad=True), data(t, 4, 2, grad=True)),
+    "vmap_dims": lambda t: t.vmap(pair, (-1, None), (1, -1))(data(t, 3, 4), data(t, 2)),
+    "vmap_one_output": lambda t: t.vmap(t.cumsum, (1,), (1,))(data(t, 3, 4), dim=0),
+    "vmap_nests": lambda t: t.func.vmap(
+        lambda d, k: {"a": d["x"] * k, "b": [d["y"], d["x"] + d["y"]]},
+        ({"x": 1, "y": None}, None),
+        {"a": 0, "b": [None, 1]},
+    )({"x": data(t, 3, 4), "y": data(t, 3)}, 2),
+    "vmap_constant": lambda t: t.vmap(lambda x: data(t, 2))(data(t, 3)),
+    "vmap_nested": lambda t: t.vmap(t.vmap(t.dot, (None, 0)), (0, None))(
+        data(t, 2, 3), data(t, 4, 3)
+    ),
+    "vmap_empty": lambda t: t.vmap(lambda x: x[:2] * 2, 0, 1)(data(t, 0, 3)),
+    "vmap_in_place": lambda t: (t.vmap(lambda row: row.mul_(2))(x := data(t, 2, 3)), x),
+    "vmap_of_grad": lambda t: t.vmap(t.func.grad(scalar), (None, 0))(data(t, 3), data(t, 4, 2)),
+    "grad_of_vmap": lambda t: t.func.grad(lambda x: t.vmap(scalar)(x, x).prod())(data(t, 4, 2)),
+    "ensemble": ensemble,
     "grad": lambda t: t.func.grad(scalar)(*inputs(t)),
     "argnums": lambda t: t.func.grad(scalar, (1, 0))(*inputs(t)),
     "aux": lambda t: t.func.grad(lambda x: (x.sum(), [x * 2]), has_aux=True)(data(t, 3)),
@@ -96,6 +131,12 @@ def test_derivatives_match(name):
     "call",
     [
         lambda t: t.func.grad(t.sin)(data(t, 3)),
+        lambda t: t.func.jacfwd(lambda x: x * t.rand(3))(data(t, 3)),
+        lambda t: t.func.stack_module_state([]),
+        lambda t: t.func.stack_module_state([t.nn.ReLU(), t.nn.Tanh()]),
+        lambda t: t.vmap(lambda x, total: total.add_(x), (0, None))(data(t, 3), data(t)),
+        lambda t: t.vmap(t.rand_like)(data(t, 3)),
+        lambda t: t.vmap(t.sin, randomness="some")(data(t, 3)),
         lambda t: t.func.grad(t.sum, 1)(data(t, 3)),
         lambda t: t.func.grad(t.sum, has_aux=True)(data(t, 3)),
         lambda t: t.func.grad(t.sum)(t.arange(3)),
@@ -111,6 +152,26 @@ def test_derivatives_match(name):
 )
 def test_misuse_raises(t, call):
     with pytest.raises(RuntimeError):
+        call(t)
+
+
+@pytest.mark.parametrize("t", [steppe, torch])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda t: t.vmap(t.add)(*inputs(t)),
+        lambda t: t.vmap(t.add)(data(t, 3), 1),
+        lambda t: t.vmap(t.add, (0,))(data(t, 3), data(t, 3)),
+        lambda t: t.vmap(t.sin, 1)(data(t, 3)),
+        lambda t: t.vmap(t.sin, (None,))(data(t, 3)),
+        lambda t: t.vmap(t.sin, 0, None)(data(t, 3)),
+        lambda t: t.vmap(t.sin, 0, (0, 0))(data(t, 3)),
+        lambda t: t.vmap(lambda x: 1)(data(t, 3)),
+        lambda t: t.vmap(t.sin, chunk_size=0)(data(t, 3)),
+    ],
+)
+def test_vmap_refuses_dims_that_do_not_fit(t, call):
+    with pytest.raises(ValueError, match="vmap"):
         call(t)
 
 
@@ -131,3 +192,15 @@ def test_once_differentiable():
     (slope,) = steppe.autograd.grad(Square.apply(x), x, create_graph=True)
     with pytest.raises(RuntimeError, match="once_differentiable"):
         slope.backward()
+
+
+@pytest.mark.parametrize("t", [steppe, torch])
+@pytest.mark.parametrize("outer", ["same", "different"])
+@pytest.mark.parametrize("inner", ["same", "different"])
+def test_each_level_of_vmap_has_its_own_randomness(t, outer, inner):
+    t.manual_seed(0)
+    draw = t.vmap(t.vmap(lambda x: x + t.rand(()), randomness=inner), randomness=outer)
+    first, second = draw(t.zeros(2, 2)), draw(t.zeros(2, 2))
+    assert t.equal(first[0], first[1]) == (outer == "same")
+    assert t.equal(first[:, 0], first[:, 1]) == (inner == "same")
+    assert not t.equal(first, second)

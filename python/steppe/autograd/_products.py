@@ -59,3 +59,18 @@ def jacobians(
     return tuple(
         stack(block).reshape((*output.shape, *x.shape)) for x, block in zip(inputs, zip(*rows))
     )
+
+
+def jacobians_by_columns(
+    outputs: Sequence[Tensor], inputs: Sequence[Tensor], create_graph: bool
+) -> list[tuple[Tensor, ...]]:
+    """The `jacobians` of each output, as the transposes of those of the pull-back."""
+    probes = [zeros_like(output, requires_grad=True) for output in outputs]
+    columns = [jacobians(x, probes, create_graph) for x in pull_back(outputs, inputs, probes, True)]
+    return [
+        tuple(
+            block.permute([*range(x.ndim, block.ndim), *range(x.ndim)])
+            for x, block in zip(inputs, row)
+        )
+        for row in zip(*columns)
+    ]
