@@ -91,7 +91,7 @@ nb::object package_of(const char* module) {
 // Only an empty instance of a subclass can be an uninitialized parameter or buffer.
 bool may_be_lazy(PyObject* object) {
   PyTypeObject* type = Py_TYPE(object);
-  if (type == tensor_type) return false;
+  if (type == tensor_type || type == &PyLong_Type) return false;
   if (type != &PyList_Type && type != &PyTuple_Type) {
     return PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) && is_tensor(object) &&
            unwrap(object).numel() == 0;
@@ -305,7 +305,7 @@ Overriders overriders_of(PyObject* self, bool is_method) {
   return is_one_of(self, {"as_tensor", "tensor"}) ? Overriders::Modes : Overriders::All;
 }
 
-bool is_taken_over(PyObject* self, Arguments arguments) {
+[[gnu::noinline]] bool is_taken_over(PyObject* self, Arguments arguments) {
   const Overriders overriders = as_callable(self)->overriders;
   return overriders != Overriders::None &&
          finds_override(overriders == Overriders::All ? arguments : Arguments());
@@ -313,8 +313,8 @@ bool is_taken_over(PyObject* self, Arguments arguments) {
 
 // An override gets the arguments as they were written.
 template <vectorcallfunc kCall>
-PyObject* call_or_override(PyObject* self, PyObject* const* args, size_t flags,
-                           PyObject* keywords) {
+[[gnu::flatten]] PyObject* call_or_override(PyObject* self, PyObject* const* args, size_t flags,
+                                            PyObject* keywords) {
   const Arguments arguments(
       args, PyVectorcall_NARGS(flags) + (keywords ? PyTuple_GET_SIZE(keywords) : 0));
   if (!overrides_in_use || !is_taken_over(self, arguments)) [[likely]] {

@@ -191,7 +191,7 @@ bool finds_override(Arguments arguments) {
 
 bool has_override_state() { return has_mode() || !classes_may_override(); }
 
-bool missed_override(Arguments arguments) {
+[[gnu::cold, gnu::noinline]] bool missed_override(Arguments arguments) {
   if (overrides_in_use) return false;
   {
     const nb::error_scope error;
@@ -201,7 +201,8 @@ bool missed_override(Arguments arguments) {
   return true;
 }
 
-PyObject* call_override(PyObject* function, Arguments positional_and_named, PyObject* keywords) {
+[[gnu::noinline]] PyObject* call_override(PyObject* function, Arguments positional_and_named,
+                                          PyObject* keywords) {
   return guarded([&] {
     const std::size_t named = keywords ? PyTuple_GET_SIZE(keywords) : 0;
     const std::size_t count = positional_and_named.size() - named;
