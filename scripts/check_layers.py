@@ -9,7 +9,7 @@ SOURCES = Path(__file__).parents[1] / "src" / "steppe"
 LAYERS = [
     ["core"],
     ["backend"],
-    ["backend/cpu", "backend/cuda"],
+    ["backend/cpu", "backend/cuda", "backend/meta"],
     ["dispatch"],
     ["graph"],
     ["ops"],

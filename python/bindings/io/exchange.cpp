@@ -39,6 +39,7 @@ std::optional<DType> buffer_dtype(std::string_view format, Py_ssize_t item_bytes
 
 template <class... Annotations>
 nb::object export_as(const Tensor& tensor) {
+  if (tensor.device().is_meta()) throw nb::buffer_error("a meta tensor has no memory to export");
   detail::note_unrepeatable("shares a tensor's values with another library");
   // An alias, so that the array keeps the memory alive and not the tensor's grad_fn.
   const nb::capsule owner(new Tensor(detach(tensor)), [](void* held) noexcept {
@@ -66,6 +67,7 @@ nb::object to_numpy(const Tensor& self, bool force) {
   if (wants_grad(self)) {
     fail("numpy: can't call numpy() on a tensor that requires grad. Use detach().numpy().");
   }
+  if (self.device().is_meta()) fail<ErrorKind::Type>("numpy: a meta tensor has no values");
   if (!self.device().is_cpu()) {
     fail<ErrorKind::Type>("numpy: the tensor is on ", self.device(), ". Use cpu() first.");
   }

@@ -121,6 +121,7 @@ bool retains_grad(const Tensor& self) {
 }
 bool is_cpu(const Tensor& self) { return self.device().is_cpu(); }
 bool is_cuda(const Tensor& self) { return self.device().is_cuda(); }
+bool is_meta(const Tensor& self) { return self.device().is_meta(); }
 bool never(const Tensor& /*self*/) { return false; }
 std::int64_t item_bytes(const Tensor& self) { return element_size(self.dtype()); }
 std::int64_t total_bytes(const Tensor& self) { return self.numel() * item_bytes(self); }
@@ -143,7 +144,7 @@ PyGetSetDef* tensor_attributes() {
       {"is_cuda", get<is_cuda>, nullptr, "bool: Whether it is on a GPU.", nullptr},
       {"is_xpu", get<never>, nullptr, "bool: False: steppe has no XPU device.", nullptr},
       {"is_mps", get<never>, nullptr, "bool: False: steppe has no MPS device.", nullptr},
-      {"is_meta", get<never>, nullptr, "bool: False: steppe has no meta device.", nullptr},
+      {"is_meta", get<is_meta>, nullptr, "bool: Whether it has a shape and no values.", nullptr},
       {"is_sparse", get<never>, nullptr, "bool: False: steppe has no sparse tensors.", nullptr},
       {"itemsize", get<item_bytes>, nullptr, "int: The bytes in one element.", nullptr},
       {"nbytes", get<total_bytes>, nullptr, "int: The bytes in all elements.", nullptr},
@@ -204,6 +205,7 @@ STEPPE_BINDINGS(bind) {
       "data_ptr",
       [](const Tensor& self) {
         detail::note_unrepeatable("reads a tensor's address");
+        if (is_meta(self)) return self.storage_offset() * item_bytes(self);
         return reinterpret_cast<std::intptr_t>(self.data_ptr());
       },
       "The address of the first element.");

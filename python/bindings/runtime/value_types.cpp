@@ -54,7 +54,7 @@ void create_device_type(nb::module_& root) {
     return detail::device_type_info(self.value.type).name;
   };
   nb::class_<DeviceObject> type(root, "device",
-                                "Where a tensor lives: \"cpu\", \"cuda\" or \"cuda:N\".");
+                                "Where a tensor lives: \"cpu\", \"meta\", \"cuda\" or \"cuda:N\".");
   type.def(
       "__init__",
       [](DeviceObject* self, Device device, std::optional<std::int64_t> index) {
@@ -74,7 +74,7 @@ void create_device_type(nb::module_& root) {
       },
       "other"_a.none());
   type.def("__hash__", [](const DeviceObject& self) {
-    return self.value.index + detail::device_type_info(self.value.type).dlpack_code;
+    return 256 * static_cast<int>(self.value.type) + self.value.index + 1;
   });
   type.def("__str__", [](const DeviceObject& self) { return to_string(self.value); });
   type.def("__repr__", [type_name](const DeviceObject& self) {

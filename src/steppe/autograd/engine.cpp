@@ -228,7 +228,7 @@ void Pass::deliver(const Task& task, Tensor* grads) {
 }
 
 [[gnu::cold]] void Pass::check_for_nan(std::size_t input, const Tensor& gradient) const {
-  if (item(any(isnan(gradient))).to_double() != 0) {
+  if (!gradient.device().is_meta() && item(any(isnan(gradient))).to_double() != 0) {
     fail("Function '", node_->name, "' returned nan values in its ", input, "th output.");
   }
 }

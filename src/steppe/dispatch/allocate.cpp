@@ -43,28 +43,34 @@ class InlineStorage final : public Storage {
     return end + (-reinterpret_cast<std::uintptr_t>(end) & padding(bytes));
   }
 
-  explicit InlineStorage(std::size_t bytes) : Storage(data_after(this, bytes), bytes, Device{}) {}
+  explicit InlineStorage(std::size_t bytes)
+      : Storage(data_after(this, bytes), bytes, Device{}), held_(bytes) {}
 
   void destroy() noexcept override {
-    if (is_profiling()) profile_release(data());
-    const std::size_t size = block_bytes(bytes());
+    if (is_profiling()) profile_release(data_after(this, held_));
+    const std::size_t size = block_bytes(held_);
     this->~InlineStorage();
     pool_release(this, size);
   }
+
+  std::size_t held_;
 };
 
 class BackendStorage final : public Storage {
  public:
   BackendStorage(Backend& backend, std::size_t bytes, Device device)
-      : Storage(backend.allocate(bytes, device.index), bytes, device), backend_(backend) {}
+      : Storage(backend.allocate(bytes, device.index), bytes, device),
+        backend_(backend),
+        block_(data(), bytes) {}
 
  private:
   ~BackendStorage() override {
-    if (is_profiling()) profile_release(data());
-    backend_.release(data(), bytes(), device().index);
+    if (is_profiling()) profile_release(block_.data());
+    backend_.release(block_.data(), block_.size(), device().index);
   }
 
   Backend& backend_;
+  std::span<std::byte> block_;
 };
 
 Ref<TensorImpl> allocate_elements(std::int64_t count, IntList sizes, DType dtype, Device device) {
@@ -78,7 +84,7 @@ Ref<TensorImpl> allocate_elements(std::int64_t count, IntList sizes, DType dtype
     storage = InlineStorage::make(bytes);
   } else {
     Backend& backend = backend_for(device.type);
-    if (device.is_cpu() || device.index < 0) {
+    if (!device.is_cuda() || device.index < 0) {
       device.index = static_cast<std::int8_t>(backend.current_device());
     }
     storage = noted(make_ref<BackendStorage>(backend, bytes, device));

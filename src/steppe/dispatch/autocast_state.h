@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <iterator>
 
 #include "steppe/core/device.h"
 #include "steppe/core/dtype.h"
@@ -18,11 +17,14 @@ struct AutocastState {
   };
 
   bool operator==(const AutocastState&) const = default;
-  ForDevice& operator[](DeviceType type) { return devices[static_cast<int>(type)]; }
+  ForDevice& operator[](DeviceType type) {
+    return devices[type == DeviceType::Cpu ? 0 : type == DeviceType::Cuda ? 1 : 2];
+  }
   bool any_enabled() const { return devices[0].enabled || devices[1].enabled; }
 
-  static_assert(std::size(kDeviceTypes) == 2);
-  std::array<ForDevice, 2> devices = {{{false, DType::BFloat16}, {false, DType::Float16}}};
+  // The CPU's, CUDA's, and one that is never enabled for all other devices.
+  std::array<ForDevice, 3> devices = {
+      {{false, DType::BFloat16}, {false, DType::Float16}, {false, DType::Float16}}};
 };
 
 inline constinit thread_local AutocastState thread_autocast;

@@ -1,6 +1,7 @@
 #include "steppe/dispatch/launch.h"
 
 #include "steppe/backend/cpu/backend.h"
+#include "steppe/backend/meta/backend.h"
 #include "steppe/dispatch/cuda_loader.h"
 #include "steppe/dispatch/lowering.h"
 #include "steppe/dispatch/observer.h"
@@ -51,6 +52,13 @@ void check_devices(Kernel kernel, Device device, TensorRefs tensors, bool are_ou
   }
 }
 
+void check_copy_has_values(const Tensor& target, const Tensor& source) {
+  if (!source.device().is_meta() || target.device().is_meta()) return;
+  fail<ErrorKind::NotImplemented>(
+      "copy: a meta tensor has no values to copy to ", target.device(),
+      ". Use to_empty() or load_state_dict(assign=True) to give a module memory.");
+}
+
 // Another thread may rebind these tensors once the lock is given up, so the call gets its own.
 [[gnu::noinline]] void run_unlocked(Backend& backend, const KernelCall& call, Operands& operands,
                                     TensorRefs outputs, TensorRefs inputs) {
@@ -75,11 +83,14 @@ void check_devices(Kernel kernel, Device device, TensorRefs tensors, bool are_ou
 }  // namespace
 
 Backend& backend_for(DeviceType type) {
-  // In the order of kDeviceTypes.
-  static constexpr Backend& (*kBackends[])() = {cpu::backend,
-                                                []() -> Backend& { return cuda_backend(); }};
-  static_assert(std::size(kBackends) == std::size(kDeviceTypes), "a device type needs a back end");
-  return kBackends[static_cast<int>(type)]();
+  switch (type) {
+    case DeviceType::Cpu: return cpu::backend();
+    case DeviceType::Cuda: return cuda_backend();
+    case DeviceType::Meta: return meta::backend();
+    default:
+      fail("device: steppe has no \"", device_type_info(type).name,
+           "\" back end. Use \"cpu\", \"cuda\" or \"meta\".");
+  }
 }
 
 void set_host_lock(HostLock lock) { host_lock = lock; }
@@ -132,6 +143,7 @@ void launch_bytes(Kernel kernel, std::span<const std::byte> params, TensorRefs o
   if (!device.is_cpu()) {
     check_devices(kernel, device, outputs, true);
     check_devices(kernel, device, inputs, false);
+    if (kernel == Kernel::copy) check_copy_has_values(outputs[0], inputs[0]);
     // A copy to the host waits for all the device's work, however small it is.
     is_long |= kernel == Kernel::copy && operands[0].on_host;
   }

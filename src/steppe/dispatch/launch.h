@@ -53,12 +53,14 @@ void launch(const typename K::template Outputs<TensorRef>& outputs,
   launch<K>({}, outputs, inputs);
 }
 
-// Whether the tensor's device has the kernel. Where it has not, an op may compose others.
+// Whether the tensor's device has the kernel. Where it has not, an op may compose others. The meta
+// device follows the CPU, so that its results have the same strides.
 template <KernelStruct K>
 bool has_kernel(const Tensor& tensor) {
-  return has_kernel<K>(tensor.device().type);
+  return has_kernel<K>(tensor.device().is_meta() ? DeviceType::Cpu : tensor.device().type);
 }
 
+// Throws for a type that can only be named.
 Backend& backend_for(DeviceType type);
 
 // An interpreter's global lock, which long kernels and waits give up.

@@ -9,6 +9,7 @@ Modes Modes::current() {
   return {.grad_enabled = is_grad_enabled(),
           .flushes_subnormals = cpu::elementwise_flushes(),
           .default_dtype = steppe::default_dtype(),
+          .default_device = thread_default_device,
           .matmul_precision = get_float32_matmul_precision(),
           .autocast = thread_autocast};
 }

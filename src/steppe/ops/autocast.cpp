@@ -145,6 +145,9 @@ void detail::NoAutocast::turn_off() {
 bool is_autocast_enabled(DeviceType device) { return thread_autocast[device].enabled; }
 
 void set_autocast_enabled(DeviceType device, bool enabled) {
+  if (enabled && device != DeviceType::Cpu && device != DeviceType::Cuda) {
+    fail("autocast: expected \"cpu\" or \"cuda\", but got \"", device_type_info(device).name, "\"");
+  }
   AutocastState state = thread_autocast;
   state[device].enabled = enabled;
   set_autocast_state(state);

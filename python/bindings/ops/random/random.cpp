@@ -80,14 +80,14 @@ void bind_real_factories(Binder& bind, const char* name, const char* like_name, 
       name,
       [](nb::args sizes, const PyGenerator* generator, OptionalDType dtype, OptionalDevice device,
          bool requires_grad) {
-        return draw(sizes_from(sizes), {dtype, device, requires_grad}, stream_of(generator));
+        return draw(sizes_from(sizes), tensor_options(dtype, device, requires_grad), stream_of(generator));
       },
       "sizes"_a, STEPPE_FACTORY_KEYWORDS, doc);
   bind.function(
       name,
       [](IntList size, const PyGenerator* generator, OptionalDType dtype, OptionalDevice device,
          bool requires_grad) {
-        return draw(size, {dtype, device, requires_grad}, stream_of(generator));
+        return draw(size, tensor_options(dtype, device, requires_grad), stream_of(generator));
       },
       nb::kw_only(), "size"_a, STEPPE_FACTORY_KEYWORDS, doc);
   bind.function(
@@ -108,7 +108,7 @@ void bind_integer_factories(Binder& bind) {
       "randint",
       [](Low... low, int64_t high, IntList size, const PyGenerator* generator, OptionalDType dtype,
          OptionalDevice device, bool requires_grad) {
-        return randint((low + ... + 0), high, size, {dtype, device, requires_grad},
+        return randint((low + ... + 0), high, size, tensor_options(dtype, device, requires_grad),
                        stream_of(generator));
       },
       (static_cast<void>(sizeof(Low)), "low"_a)..., "high"_a, "size"_a, nb::kw_only(),
@@ -138,7 +138,7 @@ STEPPE_BINDINGS(bind) {
       "randperm",
       [](int64_t n, const PyGenerator* generator, OptionalDType dtype, OptionalDevice device,
          bool requires_grad) {
-        return randperm(n, {dtype, device, requires_grad}, stream_of(generator));
+        return randperm(n, tensor_options(dtype, device, requires_grad), stream_of(generator));
       },
       "n"_a, nb::kw_only(), STEPPE_FACTORY_KEYWORDS, "The numbers 0 to n - 1 in random order.");
 

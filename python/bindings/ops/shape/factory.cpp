@@ -12,12 +12,6 @@ namespace {
   nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none(), "requires_grad"_a = false
 #define STEPPE_FORMAT "memory_format"_a = MemoryFormat::Preserve
 
-TensorOptions options_like(const Tensor& model, OptionalDType dtype, OptionalDevice device,
-                           bool requires_grad) {
-  return tensor_options(dtype.value_or(model.dtype()), device.value_or(model.device()),
-                        requires_grad);
-}
-
 // zeros, zeros_like and new_zeros, for example.
 void bind_uniform(Binder& bind, const char* name, Tensor (*make)(IntList, const TensorOptions&),
                   Tensor (*make_like)(const Tensor&, const TensorOptions&), const char* contents) {
@@ -40,7 +34,7 @@ void bind_uniform(Binder& bind, const char* name, Tensor (*make)(IntList, const 
       detail::join({name, "_like"}).c_str(),
       [make_like](const Tensor& input, OptionalDType dtype, OptionalDevice device,
                   bool requires_grad, MemoryFormat format) {
-        return make_like(input, tensor_options(dtype, device, requires_grad, format));
+        return make_like(input, options_like(input, dtype, device, requires_grad, format));
       },
       "input"_a, STEPPE_OPTIONS, STEPPE_FORMAT,
       detail::join({doc, " It has the input's shape, layout, dtype and device."}).c_str());
@@ -59,6 +53,11 @@ void bind_uniform(Binder& bind, const char* name, Tensor (*make)(IntList, const 
 }  // namespace
 
 STEPPE_BINDINGS(bind) {
+  bind.root().def("_default_device", [] { return detail::thread_default_device; });
+  bind.root().def(
+      "_set_default_device", [](OptionalDevice device) { detail::thread_default_device = device; },
+      "device"_a.none());
+
   bind_uniform(bind, "empty", empty, empty_like, "unset elements");
   bind_uniform(bind, "zeros", zeros, zeros_like, "zeros");
   bind_uniform(bind, "ones", ones, ones_like, "ones");
@@ -74,7 +73,7 @@ STEPPE_BINDINGS(bind) {
       "full_like",
       [](const Tensor& input, Scalar value, OptionalDType dtype, OptionalDevice device,
          bool requires_grad, MemoryFormat format) {
-        return full_like(input, value, tensor_options(dtype, device, requires_grad, format));
+        return full_like(input, value, options_like(input, dtype, device, requires_grad, format));
       },
       "input"_a, "fill_value"_a, STEPPE_OPTIONS, STEPPE_FORMAT,
       "`full`, with the input's shape, layout, dtype and device.");

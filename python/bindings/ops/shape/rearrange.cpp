@@ -78,7 +78,8 @@ void bind_triangle_indices(Binder& bind, const char* name, decltype(&tril_indice
       name,
       [op](std::int64_t row, std::int64_t col, std::int64_t offset, OptionalDType dtype,
            OptionalDevice device) {
-        return to(op(row, col, offset), device.value_or(Device{}), dtype.value_or(DType::Int64));
+        const Device place = tensor_options(dtype, device, false).device.value_or(Device{});
+        return to(op(row, col, offset), place, dtype.value_or(DType::Int64));
       },
       "row"_a, "col"_a, "offset"_a = 0, nb::kw_only(), "dtype"_a = nb::none(),
       "device"_a = nb::none(),

@@ -131,7 +131,7 @@ Tensor subtract(const Pointwise& op, const Tensor* target, const Tensor& a, cons
 
 Tensor divide_whole(const Pointwise& op, const Tensor* target, const Tensor& a, const Tensor& b) {
   if (const DType dtype = common_dtype({a, b}); is_integer(dtype) && a.numel() > 0) {
-    const bool nonzero = b.impl().is_number ? item(b).to_bool() : item(all(b)).to_bool();
+    const bool nonzero = b.device().is_meta() || item(b.impl().is_number ? b : all(b)).to_bool();
     if (!nonzero) fail(op.name, ": ZeroDivisionError: integer division by zero");
   }
   return op.into_or_new(target, {a, b});

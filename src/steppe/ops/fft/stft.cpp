@@ -120,7 +120,8 @@ Tensor istft(const Tensor& input, int64_t n_fft, const StftOptions& options,
   const int64_t wanted = length.value_or(total - 2 * start), kept = std::min(wanted, total - start);
   const Tensor envelope = narrow(weights, 0, start, kept);
   constexpr double kLeastWeight = 1e-11;
-  if (kept == 0 || item(amin(abs(detach(envelope)))).to_double() < kLeastWeight) {
+  if (kept == 0 || (!envelope.device().is_meta() &&
+                    item(amin(abs(detach(envelope)))).to_double() < kLeastWeight)) {
     fail("istft: the overlapping windows leave samples out, so the signal cannot be recovered");
   }
   const Tensor signal = narrow(sums, -1, start, kept) / envelope;

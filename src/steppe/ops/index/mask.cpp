@@ -36,6 +36,10 @@ Tensor coordinates_by_search(const Tensor& mask, IntList sizes) {
 
 // Of shape (rank, count), for the input taken as having `sizes`.
 Tensor coordinates(const Tensor& input, IntList sizes) {
+  if (input.device().is_meta()) {
+    fail<ErrorKind::NotImplemented>(
+        "nonzero: the result's shape depends on values, which a meta tensor does not have");
+  }
   const Tensor mask = contiguous(to(input, DType::Bool));
   if (!has_kernel<kernel::Nonzero>(mask)) return coordinates_by_search(mask, sizes);
   Tensor result = allocate({std::ssize(sizes), item(sum(mask)).to_int()}, DType::Int64, Device{});

@@ -245,7 +245,7 @@ Tensor interpolated_cofactors(const Tensor& a, const Tensor& lu, const Tensor& o
 void det_gradient(Backward& b) {
   const Tensor a = b.saved(0), order = b.saved(3);
   Tensor value = b.saved(1), lu = b.saved(2);
-  if (is_grad_enabled() && a.numel() > 0) {
+  if (is_grad_enabled() && a.numel() > 0 && !a.device().is_meta()) {
     if (const int64_t zeros = item(amax(sum(pivots_of(lu) == 0, {-1}))).to_int(); zeros > 0) {
       return b.give(0, for_matrices(b.grad()) * interpolated_cofactors(a, lu, order, zeros));
     }

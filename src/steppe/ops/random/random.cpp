@@ -81,6 +81,8 @@ RandomParams integer_params(const char* op, DType dtype, std::int64_t low, std::
 
 // Callers check everything first, so that a call that fails leaves the generator where it was.
 Tensor draw_into(Tensor target, const RandomParams& params, const Generator& generator) {
+  // Building a model on the meta device does not change what a seeded program draws afterwards.
+  if (target.device().is_meta() && !wants_grad(target)) return target;
   const DType dtype = is_wide_unsigned(target.dtype()) ? DType::Int64 : target.dtype();
   const bool is_direct = target.is_contiguous() && !wants_grad(target) && dtype == target.dtype();
   const Tensor values = is_direct ? target : allocate(target.sizes(), dtype, target.device());

@@ -63,6 +63,7 @@ Tensor as_parameter(const Tensor& tensor, IntList sizes) {
 // The kernel runs on the host, so other devices get the same draws by way of a copy.
 Tensor run_sampler(const SampleParams& params, IntList sizes, DType dtype, const Tensor& state,
                    const Tensor& first, const Tensor& second = {}) {
+  if (first.device().is_meta()) return allocate(sizes, dtype, first.device());
   static std::atomic_flag has_warned;
   if (!first.device().is_cpu() && !has_warned.test_and_set()) {
     std::fputs(
@@ -143,6 +144,7 @@ Tensor fill_reals(const char* op, const Tensor& target, const Fill& fill) {
 
 void detail::fill_by_chance(const Tensor& result, double chance, double value,
                             const Generator& generator) {
+  if (result.device().is_meta()) return;
   if (has_kernel<kernel::Sample>(result)) {
     launch<kernel::Sample>(
         {Sampler::Bernoulli, is_wide(result), value}, {result},
@@ -158,6 +160,7 @@ void detail::require(const Tensor& conditions, ErrorKind error, std::string_view
   if (conditions.dtype() != DType::Bool) {
     fail<ErrorKind::Type>("require: expected bools, but got ", conditions.dtype());
   }
+  if (conditions.device().is_meta()) return;
   RequireParams params{error, {}};
   message.copy(params.message, sizeof(params.message) - 1);
   launch<kernel::Require>(
@@ -258,6 +261,7 @@ Tensor multinomial(const Tensor& weights, std::int64_t num_samples, bool replace
   }
   Dims sizes(weights.sizes());
   sizes[weights.dim() - 1] = num_samples;
+  if (weights.device().is_meta()) return allocate(sizes, DType::Int64, weights.device());
   const Tensor result = allocate(sizes, DType::Int64, Device{});
   const Tensor rows = contiguous(to(alias(weights), Device{}));
   const bool distinct = !replacement && num_samples > 1;

@@ -26,7 +26,7 @@ Interval histogram_range(const char* op, const Tensor& values, std::int64_t bins
   check_floating(op, values);
   if (bins <= 0 || bins == INT64_MAX) fail(op, ": expected some bins, but got ", bins);
   auto [low, high] = given.value_or(Interval{0, 1});
-  if (!given && values.numel() > 0) {
+  if (!given && values.numel() > 0 && !values.device().is_meta()) {
     const auto [least, most] = aminmax(detach(values));
     low = item(least).to_double();
     high = item(most).to_double();

@@ -99,7 +99,7 @@ Tensor to(const Tensor& input, DType dtype) { return to(input, input.device(), d
 Tensor to(const Tensor& input, Device device) { return to(input, device, input.dtype()); }
 
 Tensor to(const Tensor& input, Device device, DType dtype, MemoryFormat format, bool always_copy) {
-  if (device.index < 0 && !device.is_cpu()) {
+  if (device.is_meta() || (device.index < 0 && !device.is_cpu())) {
     device.index = static_cast<std::int8_t>(backend_for(device.type).current_device());
   }
   const bool last = suggests_channels_last(input.sizes(), input.strides());
@@ -119,6 +119,7 @@ Scalar item(const Tensor& input) {
   }
   note_read(input);
   if (input.device().is_cpu()) return load_scalar(input.impl().data(), input.dtype());
+  if (input.device().is_meta()) fail("item: a meta tensor has no values to read");
   return item(to(alias(input), Device{}));
 }
 

@@ -253,7 +253,7 @@ Tensor from_memory(void* data, IntList sizes, IntList strides, DType dtype, Devi
   if (numel > 0 && (address == 0 || address % element_size(to_real(dtype)) != 0)) {
     fail<ErrorKind::Value>("from_memory: the data is null or not aligned for ", dtype);
   }
-  if (device.is_cpu() || device.index < 0) {
+  if (!device.is_cuda() || device.index < 0) {
     device.index = static_cast<std::int8_t>(backend_for(device.type).current_device());
   }
   const std::int64_t bytes = extent(sizes, strides) * element_size(dtype);

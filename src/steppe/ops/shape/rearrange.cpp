@@ -81,6 +81,9 @@ Tensor repeat_interleave(const Tensor& input, const Tensor& repeats, OptionalInt
   if (repeats.dim() > 1 || (repeats.numel() != 1 && repeats.numel() != source.size(d))) {
     fail(op, ": expected one count or ", source.size(d), ", but got shape ", repeats.sizes());
   }
+  if (repeats.device().is_meta() && output_size) {
+    return index_select(source, d, empty({*output_size}, {DType::Int64, repeats.device()}));
+  }
   if (repeats.numel() <= 1) {
     return repeat_interleave(source, repeats.numel() ? item(repeats).to_int() : 0, d, output_size);
   }

@@ -205,7 +205,7 @@ Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Ten
     fail(kBce.name, ": expected a target of the input's dtype ", input.dtype(), ", but got ",
          target.dtype());
   }
-  if (!input.device().is_cpu()) {  // the CPU's kernel checks as it goes
+  if (input.device().is_cuda()) {  // the CPU's kernel checks as it goes
     for (Tensor probs : {detach(input), detach(target)}) {
       prepare_parameters(Density::Bernoulli, {&probs, 1}, true);
     }
