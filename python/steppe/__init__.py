@@ -18,6 +18,8 @@ from steppe._C._functions import *  # noqa: F403
 from steppe._compat import absent as _absent
 from steppe._compat import placeholders as _placeholders
 from steppe._compat.tensor_types import tensor_type as _tensor_type
+from steppe._devices import get_default_device as get_default_device
+from steppe._devices import set_default_device as set_default_device
 from steppe._tensor.buffers import asarray as asarray
 from steppe._tensor.buffers import frombuffer as frombuffer
 from steppe._tensor.description import can_cast as can_cast
@@ -116,6 +118,7 @@ _LAZY = {
     "serialization",
     "signal",
     "special",
+    "storage",
     "testing",
     "torch_backend",
     "torch_version",
@@ -127,6 +130,8 @@ _LAZY = {
 if _TYPE_CHECKING:
     from steppe._vmap import vmap as vmap
     from steppe.serialization import load as load, save as save
+    from steppe.storage import TypedStorage as TypedStorage, UntypedStorage as UntypedStorage
+    from steppe.storage import from_file as from_file, is_storage as is_storage
 
 
 def __getattr__(name: str) -> _Any:
@@ -138,6 +143,10 @@ def __getattr__(name: str) -> _Any:
         function := _import_module(f"{__name__}._foreach").FUNCTIONS.get(name)
     ):
         return function
+    if (name.endswith("Storage") or name in ("is_storage", "from_file")) and (
+        export := _import_module(f"{__name__}.storage").EXPORTS.get(name)
+    ):
+        return export
     if name in _LAZY:
         return _import_module(f"{__name__}.{name}")
     raise _absent.error(__name__, name)

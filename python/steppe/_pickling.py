@@ -10,7 +10,7 @@ from typing import Any
 
 from steppe import _C
 from steppe._C import Tensor
-from steppe._C._functions import empty
+from steppe._C._functions import empty, empty_strided
 
 
 def storage_key(data: Tensor) -> tuple[Any, ...]:
@@ -25,16 +25,22 @@ def _is_dense(tensor: Tensor) -> bool:
     return tensor.is_contiguous() or tensor.permute(order).is_contiguous()
 
 
+def copy_of_storage(source: Tensor, memo: dict[Any, Any]) -> Tensor:
+    """The bytes of a storage, copied once in each `deepcopy`."""
+    data = _C._storage_bytes(source)
+    key = storage_key(data)
+    if key not in memo:
+        memo[key] = data.clone(), data
+    copied: Tensor = memo[key][0]
+    return copied
+
+
 def deep_copy(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     """Tensors that share a storage get copies that share one, as in PyTorch."""
     if not self.is_leaf:
         raise RuntimeError("deepcopy: only leaf tensors can be copied. Use detach() or clone().")
-    data = _C._storage_bytes(self)
-    key = storage_key(data)
-    if key not in memo:
-        memo[key] = data.clone(), data
     copied = _C._view_storage(
-        memo[key][0], self.dtype, self.shape, self.stride(), self.storage_offset()
+        copy_of_storage(self, memo), self.dtype, self.shape, self.stride(), self.storage_offset()
     )
     result: Tensor = _C._make_subclass(type(self), copied, self.requires_grad)
     memo[id(self)] = result
@@ -47,6 +53,9 @@ def reduce_tensor(self: Tensor, protocol: int) -> tuple[Any, ...]:
     """Only the tensor's own elements travel, so a row of a large table is small."""
     from pickle import PickleBuffer
 
+    if self.is_meta:
+        shape = self.dtype, tuple(self.shape), self.stride()
+        return rebuild_meta_tensor, (type(self), *shape, self.requires_grad), vars(self) or None
     host = self.detach().cpu()
     if not _is_dense(host):
         host = host.clone()
@@ -70,7 +79,19 @@ def rebuild_tensor(
     import numpy as np
 
     source = np.frombuffer(data, np.uint8)
-    storage = empty(len(source), dtype=_C.uint8)
+    storage = empty(len(source), dtype=_C.uint8, device="cpu")
     storage.numpy()[:] = source
     tensor = _C._view_storage(storage.to(device), dtype, sizes, strides, 0)
+    return _C._make_subclass(cls, tensor, requires_grad)
+
+
+def rebuild_meta_tensor(
+    cls: type,
+    dtype: _C.dtype,
+    sizes: tuple[int, ...],
+    strides: tuple[int, ...],
+    requires_grad: bool,
+) -> Any:
+    """Pickles name this function too."""
+    tensor = empty_strided(sizes, strides, dtype=dtype, device="meta")
     return _C._make_subclass(cls, tensor, requires_grad)

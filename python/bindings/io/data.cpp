@@ -169,14 +169,19 @@ nb::object as_instance_of(const nb::type_object& type, Tensor tensor) {
   return checked(wrap_as(subclass, std::move(tensor)));
 }
 
-// The old constructors take sizes, as in FloatTensor(2, 3), or data.
+// The old constructors take sizes, as in FloatTensor(2, 3), or data, or a storage to view.
 Tensor legacy_tensor(DType dtype, Device device, const nb::args& args) {
   const TensorOptions options{.dtype = dtype, .device = device};
   if (args.size() == 0) return empty({0}, options);
   if (args.size() > 1 || !PySequence_Check(args[0].ptr()) || is_size(args[0].ptr())) {
     return empty(sizes_from(args), options);
   }
-  if (!is_tensor(args[0].ptr())) return tensor_from_data(args[0], options, false);
+  if (!is_tensor(args[0].ptr())) {
+    const bool is_storage =
+        !PyList_Check(args[0].ptr()) && nb::hasattr(args[0], "_storage_elements");
+    if (is_storage) return nb::cast<Tensor>(args[0].attr("_storage_elements")(dtype));
+    return tensor_from_data(args[0], options, false);
+  }
   const Tensor& source = unwrap(args[0].ptr());
   if (source.dtype() != dtype) {
     fail<ErrorKind::Type>("Tensor: expected a ", dtype, " tensor, but got ", source.dtype());

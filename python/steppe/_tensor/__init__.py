@@ -8,7 +8,7 @@ from typing import Any
 from steppe import _C, _pickling
 from steppe._C import Tensor
 from steppe._compat import absent, tensor_types
-from steppe._tensor import description, dlpack, numpy_protocols
+from steppe._tensor import description, dlpack, memory, numpy_protocols
 from steppe._tensor.overriding import keep_subclass, overridable
 
 
@@ -20,7 +20,8 @@ def _repr(self: Tensor, *, tensor_contents: str | None = None) -> str:
 
 
 def _format(self: Tensor, spec: str) -> str:
-    return format(self.item(), spec) if self.ndim == 0 else object.__format__(self, spec)
+    is_number = self.ndim == 0 and not self.is_meta
+    return format(self.item(), spec) if is_number else object.__format__(self, spec)
 
 
 def _complex(self: Tensor) -> complex:
@@ -91,6 +92,13 @@ MEMBERS: dict[str, Any] = {
     "type": tensor_types.convert_type,
     "new": _overridable_as("new", _new),
     "apply_": _apply,
+    "untyped_storage": memory.untyped_storage,
+    "storage": memory.storage,
+    "_typed_storage": memory.storage,
+    "set_": memory.set_,
+    "is_set_to": memory.is_set_to,
+    "share_memory_": memory.share_memory_,
+    "is_shared": memory.is_shared,
     "layout": description.strided,
     "is_nested": False,
     "is_quantized": False,

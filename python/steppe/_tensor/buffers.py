@@ -34,8 +34,17 @@ def frombuffer(
 def _shared(obj: Any, dtype: _C.dtype | None) -> Tensor | None:
     if isinstance(obj, Tensor):
         return obj
+    if hasattr(obj, "_storage_elements"):
+        elements: Tensor = obj._storage_elements(
+            getattr(obj, "dtype", dtype) or get_default_dtype()
+        )
+        if elements.nbytes != obj.nbytes():
+            raise ValueError(
+                f"asarray: {obj.nbytes()} bytes are not a whole number of {elements.dtype} elements"
+            )
+        return elements
     if hasattr(obj, "__array_interface__"):
-        return as_tensor(obj)
+        return as_tensor(obj, device="cpu")
     if hasattr(obj, "__dlpack__") or type(obj).__name__ == "PyCapsule":
         return from_dlpack(obj)
     try:
@@ -53,7 +62,7 @@ def asarray(
     copy: bool | None = None,
     requires_grad: bool | None = None,
 ) -> Tensor:
-    """As `as_tensor`, also for buffers and DLPack. `copy` forces a copy, or forbids one."""
+    """As `as_tensor`, also for buffers, storages and DLPack. `copy` forces or forbids a copy."""
     shared = _shared(obj, dtype)
     result = as_tensor(obj if shared is None else shared, dtype, device)
     if copy is False and result is not shared:

@@ -12,6 +12,8 @@ _NO_STREAM, _OUR_STREAM = -1, 1
 
 def dlpack_device(self: Tensor) -> tuple[int, int]:
     """DLPack's device type and index."""
+    if self.is_meta:
+        raise BufferError("__dlpack_device__: a meta tensor has no memory to export")
     return (_CUDA, self.device.index or 0) if self.is_cuda else (_CPU, 0)
 
 

@@ -50,7 +50,7 @@ def to_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
 
 
 def wrap_array(self: Tensor, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-    return as_tensor(array)
+    return as_tensor(array, device="cpu")
 
 
 def _unwrapped(value: Any) -> Any:
@@ -58,7 +58,7 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _wrapped(value: Any) -> Any:
-    return as_tensor(value) if _is_numpys(value) else value
+    return as_tensor(value, device="cpu") if _is_numpys(value) else value
 
 
 def apply_ufunc(self: Tensor, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:

@@ -128,13 +128,13 @@ def _body(tensor: Tensor, indent: int) -> str:
 def _notes(tensor: Tensor) -> list[str]:
     """What the values alone do not tell."""
     notes = []
-    if tensor.device.type != "cpu":
+    if tensor.device.type != "cpu" or steppe.get_default_device().type != "cpu":
         notes.append(f"device='{tensor.device}'")
     implied = [steppe.get_default_dtype()]
-    if tensor.numel():
+    if tensor.numel() and not tensor.is_meta:
         implied += [steppe.int64, steppe.bool, steppe.get_default_dtype().to_complex()]
     shape_shows = _options.edgeitems > 0 if tensor.numel() else tensor.dim() == 1
-    if not shape_shows:
+    if tensor.is_meta or not shape_shows:
         notes.append(f"size={tuple(tensor.shape)}")
     if tensor.dtype not in implied:
         notes.append(f"dtype={tensor.dtype}")
@@ -149,7 +149,9 @@ def format_tensor(tensor: Tensor, contents: str | None = None) -> str:
     """The tensor's `repr`. A subclass may give `contents` in place of the values."""
     is_plain = type(tensor) in (Tensor, steppe.nn.Parameter)
     prefix = "tensor(" if is_plain else f"{type(tensor).__name__}("
-    if contents is None:
+    if contents is None and tensor.is_meta:
+        contents = "..."
+    elif contents is None:
         contents = _body(tensor.detach(), len(prefix)) if tensor.numel() else "[]"
     text = prefix + contents
     column = len(text.rpartition("\n")[2]) + 2

@@ -189,7 +189,8 @@ class Distribution:
             if constraints.is_dependent(constraint) or (is_derived and name not in vars(self)):
                 continue
             value = getattr(self, name)
-            if not _holds(steppe.as_tensor(constraint.check(value))):
+            verdict = constraint.check(value)
+            if not _holds(steppe.as_tensor(verdict, device=getattr(verdict, "device", "cpu"))):
                 raise ValueError(
                     f"{type(self).__name__}: expected parameter {name} to satisfy the constraint "
                     f"{constraint!r}, but found invalid values:\n{value}"

@@ -83,8 +83,8 @@ class Buffer(Tensor, metaclass=_BufferType):
 # What a module needs in order to hold, move and convert a tensor.
 _KNOWN_WITHOUT_SHAPE = frozenset(
     """bfloat16 cpu cuda data device double dtype float grad half is_complex is_cuda
-    is_floating_point is_leaf materialize persistent requires_grad requires_grad_ retains_grad to
-    type""".split()
+    is_floating_point is_leaf is_meta materialize persistent requires_grad requires_grad_
+    retains_grad to type""".split()
 )
 
 

@@ -18,7 +18,8 @@ Device Device::parse(std::string_view text) {
     valid = valid && error == std::errc() && stop == end && index >= 0;
   }
   if (!valid) {
-    detail::fail("device: expected \"cpu\", \"meta\", \"cuda\" or \"cuda:N\", but got \"", text, "\"");
+    detail::fail("device: expected \"cpu\", \"meta\", \"cuda\" or \"cuda:N\", but got \"", text,
+                 "\"");
   }
   return found->type == DeviceType::Cpu ? Device{} : Device{found->type, index};
 }

@@ -20,15 +20,9 @@ struct DeviceTypeInfo {
 
 // In the enumerators' order. backend_for() has each one's back end.
 inline constexpr DeviceTypeInfo kDeviceTypes[] = {
-    {DeviceType::Cpu, "cpu", 1},
-    {DeviceType::Cuda, "cuda", 2},
-    {DeviceType::Meta, "meta", 0},
-    {DeviceType::Mps, "mps", 0},
-    {DeviceType::Xpu, "xpu", 0},
-    {DeviceType::Hpu, "hpu", 0},
-    {DeviceType::Xla, "xla", 0},
-    {DeviceType::Mtia, "mtia", 0},
-    {DeviceType::Hip, "hip", 0},
+    {DeviceType::Cpu, "cpu", 1}, {DeviceType::Cuda, "cuda", 2}, {DeviceType::Meta, "meta", 0},
+    {DeviceType::Mps, "mps", 0}, {DeviceType::Xpu, "xpu", 0},   {DeviceType::Hpu, "hpu", 0},
+    {DeviceType::Xla, "xla", 0}, {DeviceType::Mtia, "mtia", 0}, {DeviceType::Hip, "hip", 0},
     {DeviceType::Ipu, "ipu", 0},
 };
 

@@ -80,7 +80,8 @@ void bind_real_factories(Binder& bind, const char* name, const char* like_name, 
       name,
       [](nb::args sizes, const PyGenerator* generator, OptionalDType dtype, OptionalDevice device,
          bool requires_grad) {
-        return draw(sizes_from(sizes), tensor_options(dtype, device, requires_grad), stream_of(generator));
+        return draw(sizes_from(sizes), tensor_options(dtype, device, requires_grad),
+                    stream_of(generator));
       },
       "sizes"_a, STEPPE_FACTORY_KEYWORDS, doc);
   bind.function(

@@ -53,7 +53,8 @@ void bind_uniform(Binder& bind, const char* name, Tensor (*make)(IntList, const 
 }  // namespace
 
 STEPPE_BINDINGS(bind) {
-  bind.root().def("_default_device", [] { return detail::thread_default_device; });
+  bind.root().def("_default_device",
+                  [] { return detail::thread_default_device.value_or(Device{}); });
   bind.root().def(
       "_set_default_device", [](OptionalDevice device) { detail::thread_default_device = device; },
       "device"_a.none());

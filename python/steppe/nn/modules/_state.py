@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
@@ -81,6 +82,12 @@ def load_member(module: Module, name: str, key: str, value: Any, assign: bool) -
         ]
     with steppe.no_grad():
         if not assign:
+            if member.is_meta and not value.is_meta:
+                warnings.warn(
+                    f"load_state_dict: {key} is on the meta device, so copying to it is a no-op. "
+                    "Pass assign=True to take the tensor itself.",
+                    stacklevel=2,
+                )
             member.copy_(value)
         elif not isinstance(member, Parameter):
             setattr(module, name, value)

@@ -420,11 +420,16 @@ class Module:
             for child in self.children():
                 child._apply(fn)
         with steppe.no_grad():
-            for parameter in self._parameters.values():
+            for name, parameter in self._parameters.items():
                 if parameter is None:
                     continue
-                # The objects stay, so that an optimizer that holds them goes on working.
                 grad, converted = parameter.grad, fn(parameter)
+                if converted.is_meta != parameter.is_meta and not is_lazy(parameter):
+                    # Whoever holds the old parameter keeps its values, as in PyTorch.
+                    self._parameters[name] = fresh = Parameter(converted, parameter.requires_grad)
+                    fresh.grad = None if grad is None else fn(grad)
+                    continue
+                # The objects stay, so that an optimizer that holds them goes on working.
                 if grad is not None and (converted_grad := fn(grad)) is not grad:
                     grad.data = converted_grad
                 if converted is not parameter:
@@ -444,7 +449,7 @@ class Module:
         A dtype applies to floating-point and complex members only, and a memory format to those of
         its rank.
         """
-        model = steppe.empty(0).to(*args, **kwargs)
+        model = steppe.empty(0, device="cpu").to(*args, **kwargs)
         if not model.dtype.to_real().is_floating_point:
             raise TypeError(
                 f"Module.to: expected a floating or complex dtype, but got {model.dtype}"
@@ -465,6 +470,10 @@ class Module:
     def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
         """Gives every member new memory on a device, without its values."""
         return self._apply(lambda x: steppe.empty_like(x, device=device), recurse=recurse)
+
+    def share_memory(self) -> Self:
+        """Moves every member to memory that processes can share."""
+        return self._apply(lambda tensor: tensor.share_memory_())
 
     def type(self, dst_type: Any) -> Self:
         """Converts every member, floating-point or not."""

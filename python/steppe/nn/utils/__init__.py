@@ -10,6 +10,7 @@ from steppe.nn.utils.clip_grad import get_total_norm as get_total_norm
 from steppe.nn.utils.convert_parameters import parameters_to_vector as parameters_to_vector
 from steppe.nn.utils.convert_parameters import vector_to_parameters as vector_to_parameters
 from steppe.nn.utils.fusion import *  # noqa: F403
+from steppe.nn.utils.init import skip_init as skip_init
 from steppe.nn.utils.spectral_norm import remove_spectral_norm as remove_spectral_norm
 from steppe.nn.utils.spectral_norm import spectral_norm as spectral_norm
 from steppe.nn.utils.weight_norm import remove_weight_norm as remove_weight_norm

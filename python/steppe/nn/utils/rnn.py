@@ -107,7 +107,7 @@ def pack_padded_sequence(
 ) -> PackedSequence:
     """Leaves out the padding. With `enforce_sorted`, the lengths must never grow."""
     who = "pack_padded_sequence"
-    lengths = steppe.as_tensor(lengths, dtype=steppe.int64).cpu()
+    lengths = steppe.as_tensor(lengths, dtype=steppe.int64, device="cpu")
     if input.dim() < 2 or input.numel() == 0:
         raise RuntimeError(
             f"{who}: expected a batch that has elements, but got shape {tuple(input.shape)}"
@@ -125,7 +125,7 @@ def pack_padded_sequence(
         raise RuntimeError(
             f"{who}: expected lengths from 1 to {steps}, but got {shortest} to {longest}"
         )
-    present = steppe.arange(longest).unsqueeze(1) < lengths
+    present = steppe.arange(longest, device="cpu").unsqueeze(1) < lengths
     # Rows are taken in the order that they have in memory, so that flattening copies nothing.
     if input.stride(0) < input.stride(1):
         input, batch_first = input.transpose(0, 1), not batch_first
@@ -150,7 +150,7 @@ def pad_packed_sequence(
                 f"but got {total_length}"
             )
         steps = total_length
-    present = steppe.arange(batch) < batch_sizes.unsqueeze(1)
+    present = steppe.arange(batch, device="cpu") < batch_sizes.unsqueeze(1)
     padded = data.new_full((steps * batch, *data.shape[1:]), padding_value)
     padded.index_copy_(0, _padded_rows(present, order, steps, batch, batch_first), data)
     lengths = present.sum(0)
@@ -189,7 +189,7 @@ def unpad_sequence(
 ) -> list[Tensor]:
     """Gives a copy of each sequence without its padding."""
     items = padded_sequences.unbind(0 if batch_first else 1)
-    counts = steppe.as_tensor(lengths, dtype=steppe.int64).tolist()
+    counts = steppe.as_tensor(lengths, dtype=steppe.int64, device="cpu").tolist()
     return [item[:count].clone() for item, count in zip(items, counts, strict=True)]
 
 
