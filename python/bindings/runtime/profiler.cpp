@@ -44,6 +44,13 @@ STEPPE_BINDINGS(bind) {
              detail::start_profile({record_shapes, profile_memory});
            })
       .def("_stop_profile", [] { return event_rows(detail::stop_profile()); })
+      .def("_profile_length", [] { return detail::profile_events().size(); })
+      .def("_profile_since",
+           [](std::size_t first) {
+             const auto events = detail::profile_events();
+             // A copy, since the garbage collector may free a tensor, and that is an event.
+             return event_rows({events.begin() + std::min(first, events.size()), events.end()});
+           })
       .def("_is_profiling", detail::is_profiling)
       .def("_begin_span",
            [](std::string name) {

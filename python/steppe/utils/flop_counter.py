@@ -1,5 +1,6 @@
 """Counts the floating-point operations of products and convolutions, from the kernels that run."""
 
+import threading
 from collections import Counter, defaultdict
 from typing import Any, Self
 
@@ -32,10 +33,13 @@ class FlopCounterMode:
         self._running: list[str] = []
 
     def __enter__(self) -> Self:
-        _C._start_profile(False, False)
+        self._owns_profile = not _C._is_profiling()
+        if self._owns_profile:
+            _C._start_profile(False, False)
+        self._events_read = _C._profile_length()
         self._counts.clear()
         self._names: dict[int, str] = {}
-        self._running = ["Global"]
+        self._running, self._thread = ["Global"], threading.get_ident()
         self._hooks = [
             register_module_forward_pre_hook(self._enter_module),
             register_module_forward_hook(self._leave_module, always_call=True),
@@ -47,7 +51,8 @@ class FlopCounterMode:
         self._running = []
         for hook in self._hooks:
             hook.remove()
-        _C._stop_profile()
+        if self._owns_profile:
+            _C._stop_profile()
         if self.display:
             print(self.get_table())
 
@@ -76,14 +81,16 @@ class FlopCounterMode:
     def _count(self) -> None:
         if not self._running:
             return
-        rows = _C._stop_profile()
-        _C._start_profile(False, False)
+        rows = _C._profile_since(self._events_read)
+        self._events_read += len(rows)
         for row in map(_Row._make, rows):
             if row.flops:
                 for module in dict.fromkeys(self._running):
                     self._counts[module][row.name] += int(row.flops)
 
     def _enter_module(self, module: Module, inputs: Any) -> None:
+        if threading.get_ident() != self._thread:
+            return
         self._count()
         if id(module) not in self._names:
             for name, part in module.named_modules(prefix=type(module).__name__):
@@ -91,6 +98,8 @@ class FlopCounterMode:
         self._running.append(self._names[id(module)])
 
     def _leave_module(self, module: Module, inputs: Any, output: Any) -> None:
+        if threading.get_ident() != self._thread:
+            return
         self._count()
         if len(self._running) > 1:  # else it began before the block
             self._running.pop()

@@ -4,8 +4,10 @@
 #include <memory>
 #include <unordered_map>
 
+#include "steppe/backend/calls/attention.h"
 #include "steppe/backend/calls/elementwise.h"
 #include "steppe/backend/calls/fused_product.h"
+#include "steppe/backend/calls/recurrent.h"
 #include "steppe/backend/typed_call.h"
 #include "steppe/core/error.h"
 
@@ -57,6 +59,20 @@ double convolution_flops(const Operand& maps, const Operand& weight) {
   return 2 * static_cast<double>(maps.numel) * static_cast<double>(taps);
 }
 
+// Each score takes part in some products as deep as a query, and in some as deep as a value. Masked
+// scores count too.
+double attention_flops(const Operand& output, const Operand& key, int by_query, int by_value) {
+  const std::int64_t values = output.sizes[output.ndim - 1];
+  const std::int64_t scores = output.numel / values * key.sizes[key.ndim - 2];
+  const std::int64_t depth = by_query * key.sizes[key.ndim - 1] + by_value * values;
+  return 2 * static_cast<double>(scores) * static_cast<double>(depth);
+}
+
+double recurrent_flops(const Operand& gates, const Operand& weight, const Operand& projection) {
+  const std::int64_t weights = weight.numel + (projection.present() ? projection.numel : 0);
+  return 2 * static_cast<double>(gates.sizes[0]) * static_cast<double>(weights);
+}
+
 }  // namespace
 
 void start_profile(ProfileOptions options) {
@@ -70,6 +86,11 @@ std::vector<ProfileEvent> stop_profile() {
   const std::int64_t now = nanoseconds_now();
   for (const int index : profile->open) profile->events[index].end = now;
   return std::move(profile->events);
+}
+
+std::span<const ProfileEvent> profile_events() {
+  if (!thread_profile) return {};
+  return thread_profile->events;
 }
 
 std::uint32_t profile_number() { return thread_profile ? thread_profile->number : 0; }
@@ -119,6 +140,12 @@ double flops_of(const KernelCall& call) {
     case Kernel::conv_forward: return convolution_flops(call.outputs[0], call.inputs[1]);
     case Kernel::conv_backward_input: return convolution_flops(call.inputs[0], call.inputs[1]);
     case Kernel::conv_backward_weight: return convolution_flops(call.inputs[0], call.outputs[0]);
+    case Kernel::attention_forward: return attention_flops(call.outputs[0], call.inputs[1], 1, 1);
+    case Kernel::attention_backward: return attention_flops(call.inputs[0], call.inputs[2], 3, 2);
+    case Kernel::recurrent_forward:
+      return recurrent_flops(call.inputs[0], call.inputs[3], call.inputs[5]);
+    case Kernel::recurrent_backward:
+      return recurrent_flops(call.outputs[0], call.inputs[5], call.inputs[6]);
     default: return 0;
   }
 }

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -31,6 +32,8 @@ struct ProfileEvent {
 // These concern the calling thread. Spans that are still open end with the profile.
 void start_profile(ProfileOptions options);
 std::vector<ProfileEvent> stop_profile();
+// Those that have begun so far. The next event invalidates the list.
+std::span<const ProfileEvent> profile_events();
 
 inline std::atomic<int> profiled_threads{0};
 // Each profile has a number of its own. It is 0 if this thread has none.
@@ -64,7 +67,7 @@ class ProfileSpan {
 const char* formula_name(Formula formula);
 // The kernel's name, or for an elementwise call that of its formula.
 const char* name_of_call(const KernelCall& call);
-// Of products and convolutions. It is 0 for other kernels.
+// Of products and convolutions, also inside attention and recurrent layers. It is 0 for other kernels.
 double flops_of(const KernelCall& call);
 ProfileEvent event_of(const KernelCall& call);
 
