@@ -73,3 +73,17 @@ def test_geometric_has_its_mean():
     draws = steppe.empty(100_000, dtype=steppe.int64).geometric_(0.2)
     assert draws.min() == 1
     assert abs(draws.double().mean() - 5) < 0.06
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int64"])
+@pytest.mark.parametrize("start", range(9))
+def test_a_slice_of_a_file_is_viewed_from_any_byte(start, dtype, tmp_path):
+    values = np.arange(6).astype(dtype)
+    (tmp_path / "file").write_bytes(bytes(start) + values.tobytes())
+    storage = steppe.UntypedStorage.from_file(tmp_path / "file", nbytes=start + values.nbytes)
+    data = steppe.asarray(storage[start:], dtype=steppe.uint8)
+    result = data.view(2, -1).view(getattr(steppe, dtype))
+    assert result.tolist() == values.reshape(2, 3).tolist()
+    assert (result.data_ptr() == data.data_ptr()) == (start % values.itemsize == 0)
+    with pytest.raises(RuntimeError, match="aligned"):
+        data[1 : 1 + values.itemsize].view(result.dtype)

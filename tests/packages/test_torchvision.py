@@ -127,7 +127,7 @@ def detected(name):
         "boxes": torch.tensor([[2.0, 3, 20, 24], [21, 9, 45, 30]]).double(),
         "labels": torch.tensor([1, 2]),
         "masks": (pixels()[:2] > 99).byte(),
-        "keypoints": torch.tensor([[[9.0, 9, 1], [15, 20, 1]], [[30, 12, 1], [0, 0, 0]]]).double(),
+        "keypoints": torch.tensor([[[9.0, 9, 1], [15, 20, 1]], [[30, 12, 1], [0, 0, 0]]]),
     }
     losses = model.train()(images, [target, target])
     sum(losses.values()).backward()
