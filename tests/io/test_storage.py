@@ -24,7 +24,7 @@ PROGRAMS = [
     "s.clone().fill_(0).size(), copy.copy(s).fill_(0).size(), x, s.cpu() is s, s.new().size()",
     "s.resize_(40).size(), s.data_ptr() == x.data_ptr(), x, x.storage().size()",
     "L.UntypedStorage().size(), L.UntypedStorage(5).size(), L.UntypedStorage().data_ptr()",
-    "L.UntypedStorage([1, 2]), x.storage(), s.to(device='meta').device",
+    "L.UntypedStorage([1, 2]), x.storage(), L.UntypedStorage(3, device='meta')",
     "L.asarray(s[2:6], dtype=L.uint8).view(L.int16), L.asarray(s, dtype=L.int32).add_(1), x",
     "L.ByteStorage.from_buffer(b'abc').tolist(), L.ByteTensor(L.ByteStorage.from_buffer(b'abc'))",
     "L.ShortStorage.from_buffer(b'abcdef', 'big', 2, 2).tolist()",

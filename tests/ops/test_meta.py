@@ -2,15 +2,21 @@
 
 import warnings
 
+import numpy as np
 import pytest
 
 import steppe
 from ops import all_ops
-from support.harness import Case, Trial, noting
+from support.harness import Case, Trial, inputs_of, noting, to_numpy
 
 OPS = all_ops()
 # These read values, or give a shape that depends on them.
-NEED_VALUES = set()
+NEED_VALUES = {
+    *("item", "tolist", "cpu", "equal", "allclose", "nonzero", "argwhere", "where.positions"),
+    *("masked_select", "getitem.mask", "setitem.mask", "setitem.augmented", "index_put"),
+    *("index_put_", "nanmedian", "unique", "unique_consecutive", "bincount", "one_hot"),
+    *("repeat_interleave", "repeat_interleave.indices", "linalg.lstsq by singular values"),
+}
 
 
 def described(item):
@@ -35,7 +41,7 @@ def descriptions(case, device):
 
 
 def cases_of(op):
-    for dtype in {op.dtypes[0], op.dtypes[-1]}:
+    for dtype in dict.fromkeys([op.dtypes[0], op.dtypes[-1]]):
         for sample in op.samples:
             case = Case(op, sample, dtype)
             yield case if "gradients" in op.skip else case.with_gradients()
@@ -53,6 +59,23 @@ def check(op):
             except (RuntimeError, TypeError) as error:
                 if op.name not in NEED_VALUES or "meta tensor" not in str(error):
                     raise
+
+
+def test_a_meta_operand_never_gives_values_on_the_cpu():
+    for op in OPS:
+        case = Case(op, op.samples[0], op.dtypes[0])
+        for moved in range(len(inputs_of(case.sample))):
+            trial = Trial(case, steppe)
+            bases = [x.to("meta") if i == moved else x for i, x in enumerate(trial.bases)]
+            with noting(case, f"input {moved}"), warnings.catch_warnings(action="ignore"):
+                try:
+                    outputs = trial.call(bases)
+                except (RuntimeError, TypeError, ValueError, IndexError):
+                    continue
+                # What came without reading the meta operand must be what comes with its values.
+                for found, wanted in zip(outputs, Trial(case, steppe).call()):
+                    if isinstance(found, steppe.Tensor) and found.is_cpu:
+                        np.testing.assert_array_equal(to_numpy(found), to_numpy(wanted))
 
 
 @pytest.mark.parametrize("part", range(8))

@@ -58,9 +58,9 @@ def test_devices_do_not_mix():
     assert (meta(3) * steppe.tensor(2.0)).is_meta
     assert meta(3).copy_(steppe.ones(3)).is_meta
     assert meta(3)[steppe.tensor([0, 0])].shape == (2,)
-    for mixed in lambda: meta(3) + steppe.ones(3), lambda: steppe.ones(3).add_(meta(3)):
-        with pytest.raises(RuntimeError, match="same device"):
-            mixed()
+    for mix in steppe.add, steppe.Tensor.add_, lambda x, y: x[y[0].long()]:
+        with pytest.raises(RuntimeError, match="device"):
+            mix(steppe.ones(3), meta(3))
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (2, 3)])
@@ -100,10 +100,8 @@ def test_a_model_trains_on_meta_and_draws_nothing():
     assert all(p.grad.is_meta and p.grad.shape == p.shape for p in model.parameters())
 
 
-@pytest.mark.parametrize("name", [name for name in dir(nn.init) if name.endswith("_")])
+@pytest.mark.parametrize("name", [n for n in dir(nn.init) if n[0] != "_" and n[-1] == "_"])
 def test_initializers(name):
-    if name.startswith("_"):
-        return
     shape = (4, 4, 3) if name == "dirac_" else (4, 4)
     weight = meta(*shape)
     assert getattr(nn.init, name)(weight, *[0.5] * (name in ("constant_", "sparse_"))) is weight
@@ -198,6 +196,7 @@ def test_the_default_leaves_work_on_existing_tensors_alone():
         assert "device='cpu'" in repr(x)
 
 
+@pytest.mark.filterwarnings("ignore:compile. the function runs eagerly")
 def test_a_compiled_function_follows_the_default():
     compiled = steppe.compile(lambda x: (x + 1, steppe.ones(2)))
     for device in [CPU] * 4 + [META] * 4 + [CPU]:

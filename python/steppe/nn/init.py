@@ -178,7 +178,7 @@ def trunc_normal_(
         )
     if not tensor.is_floating_point():
         raise RuntimeError(f"trunc_normal_: expected a floating tensor, but got {tensor.dtype}")
-    if a == b:
+    if a == b or tensor.is_meta:
         return constant_(tensor, a)
     low, high = (a - mean) / std, (b - mean) / std
     # Far in a tail, float32 could not tell the draws from the bound.
@@ -216,7 +216,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     """
     if tensor.dim() < 2:
         raise ValueError(f"orthogonal_: expected 2 or more dimensions, got {tuple(tensor.shape)}")
-    if tensor.numel() == 0:
+    if tensor.numel() == 0 or tensor.is_meta:
         return tensor
     rows, columns = tensor.size(0), tensor.numel() // tensor.size(0)
     q = None

@@ -20,7 +20,7 @@ using Subscripts = detail::SmallVector<Subscript, 6>;
 void read_indices(Subscript& subscript, Tensor indices) {
   // As in PyTorch, a 0-d integer tensor selects a view.
   if (indices.dim() == 0 && detail::is_integer(indices.dtype()) &&
-      indices.dtype() != DType::UInt8) {
+      indices.dtype() != DType::UInt8 && !indices.device().is_meta()) {
     subscript.start = item(indices).to_int();
   } else {
     subscript.kind = Kind::Indices;

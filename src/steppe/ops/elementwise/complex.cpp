@@ -131,7 +131,7 @@ Tensor polar(const Tensor& abs, const Tensor& angle) {
 
 Tensor conj(const Tensor& input) {
   if (!is_complex(input.dtype())) return input;
-  if (!input.device().is_cpu()) return complex(real(input), -imag(input));
+  if (input.device().is_cuda()) return complex(real(input), -imag(input));
   Tensor result = of_complex("conj", ComplexFormula::conj, input, false);
   if (wants_grad(input)) {
     record("ConjBackward0", {result}, {input}, {}, [](Backward& b) { b.give(0, conj(b.grad())); });
@@ -147,7 +147,7 @@ Tensor adjoint(const Tensor& input) {
 }
 
 Tensor detail::complex_abs(const Tensor& input) {
-  if (!input.device().is_cpu()) return hypot(real(input), imag(input));
+  if (input.device().is_cuda()) return hypot(real(input), imag(input));
   Tensor result = of_complex("abs", ComplexFormula::abs, input, true);
   if (wants_grad(input)) {
     record("AbsBackward0", {result}, {input}, {input},
@@ -166,7 +166,7 @@ Tensor angle(const Tensor& input) {
     }
     return result;
   }
-  if (!input.device().is_cpu()) return atan2(imag(input), real(input));
+  if (input.device().is_cuda()) return atan2(imag(input), real(input));
   Tensor result = of_complex("angle", ComplexFormula::angle, input, true);
   if (wants_grad(input)) {
     record("AngleBackward0", {result}, {input}, {input},

@@ -83,7 +83,10 @@ Tensor masked_scatter_(const Tensor& input, const Tensor& mask, const Tensor& so
     fail(op, ": expected a source of the input's dtype ", input.dtype(), ", but got ",
          source.dtype());
   }
-  const Tensor positions = true_positions(expand(mask, input.sizes()));
+  const Tensor chosen = expand(mask, input.sizes());
+  // On the meta device any count gives the same shapes and the same graph.
+  const Tensor positions =
+      mask.device().is_meta() ? allocate({0}, DType::Int64, mask.device()) : true_positions(chosen);
   if (source.numel() < positions.numel()) {
     fail(op, ": the mask has ", positions.numel(), " true elements, but the source only ",
          source.numel());
@@ -102,9 +105,10 @@ Tensor masked_scatter(const Tensor& input, const Tensor& mask, const Tensor& sou
 
 Tensor nonzero_static(const Tensor& input, std::int64_t size, std::int64_t fill_value) {
   if (size < 0) fail("nonzero_static: expected a size of 0 or more, but got ", size);
+  Tensor rows = full({size, input.dim()}, fill_value, {.device = input.device()});
+  if (input.device().is_meta()) return rows;
   const Tensor found = nonzero(input);
   const std::int64_t kept = std::min(size, found.size(0));
-  Tensor rows = full({size, input.dim()}, fill_value, {.device = input.device()});
   copy_(narrow(rows, 0, 0, kept), narrow(found, 0, 0, kept));
   return rows;
 }

@@ -156,7 +156,8 @@ class ComposedRecurrence {
 };
 
 Tensor batch_sizes_of(const Recurrence& r) {
-  return r.batch_sizes.empty() ? Tensor() : tensor(r.batch_sizes, {r.steps});
+  return r.batch_sizes.empty() ? Tensor()
+                               : to(tensor(r.batch_sizes, {r.steps}), r.weight_hh.device());
 }
 
 // A contiguous matrix for each row, or an undefined tensor.
