@@ -160,10 +160,9 @@ class _Storage:
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
         return self._like(copy_of_storage(self._elements(), memo))
 
-    def _listing(self, details: str) -> str:
-        lines = ["..."] if self._elements().is_meta else [f" {value}" for value in self]
+    def _summary(self, details: str) -> str:
         name = f"steppe.storage.{type(self).__name__}"
-        return "\n".join([*lines, f"[{name}({details}device={self.device}) of size {len(self)}]"])
+        return f"[{name}({details}device={self.device}) of size {len(self)}]"
 
 
 class UntypedStorage(_Storage):
@@ -269,7 +268,7 @@ class UntypedStorage(_Storage):
         return _rebuild, (self._bytes(),)
 
     def __repr__(self) -> str:
-        return self._listing("")
+        return self._summary("")
 
 
 def _rebuild(data: Tensor, dtype: _C.dtype | None = None) -> UntypedStorage | TypedStorage:
@@ -323,7 +322,7 @@ class TypedStorage(_Storage):
         return _rebuild, (self._untyped_storage._bytes(), self.dtype)
 
     def __repr__(self) -> str:
-        return self._listing(f"dtype={self.dtype}, ")
+        return self._summary(f"dtype={self.dtype}, ")
 
 
 class StorageType(type):

@@ -144,6 +144,22 @@ def test_a_compiled_model_sees_another_process_write():
     assert steppe.equal(compiled(x), model.bias.expand(64, 256))
 
 
+def test_compiled_training_follows_a_move_between_its_passes():
+    model, x = nn.Sequential(nn.Linear(64, 128), nn.Tanh(), nn.Linear(128, 64)), steppe.ones(64, 64)
+    twin = copy.deepcopy(model)
+    for module, call in (model, steppe.compile(model)), (twin, twin):
+        optimizer, own = steppe.optim.Adam(module.parameters()), x.clone()
+        for step in range(10):
+            optimizer.zero_grad()
+            output = call(own)
+            if step == 5 and module is model:
+                model.share_memory(), own.share_memory_(), output.share_memory_()
+            output.square().mean().backward()
+            optimizer.step()
+    for ours, eager in zip(model.parameters(), twin.parameters()):
+        assert ours.is_shared() and steppe.allclose(ours, eager, atol=1e-5)
+
+
 def open_files():
     gc.collect()
     return len(os.listdir("/proc/self/fd"))

@@ -16,6 +16,7 @@ NEED_VALUES = {
     *("masked_select", "getitem.mask", "setitem.mask", "setitem.augmented", "index_put"),
     *("index_put_", "nanmedian", "unique", "unique_consecutive", "bincount", "one_hot"),
     *("repeat_interleave", "repeat_interleave.indices", "linalg.lstsq by singular values"),
+    "grouped_mm",
 }
 
 

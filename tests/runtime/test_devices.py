@@ -59,7 +59,7 @@ def test_devices_do_not_mix():
     assert meta(3).copy_(steppe.ones(3)).is_meta
     assert meta(3)[steppe.tensor([0, 0])].shape == (2,)
     for mix in steppe.add, steppe.Tensor.add_, lambda x, y: x[y[0].long()]:
-        with pytest.raises(RuntimeError, match="device"):
+        with pytest.raises(RuntimeError, match="cpu"):
             mix(steppe.ones(3), meta(3))
 
 

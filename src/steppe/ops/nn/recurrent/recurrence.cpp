@@ -10,6 +10,7 @@
 #include "steppe/ops/linalg/matmul.h"
 #include "steppe/ops/nn/activation/activation.h"
 #include "steppe/ops/reduce/reduce.h"
+#include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/factory.h"
 #include "steppe/ops/shape/join.h"
 #include "steppe/ops/shape/view.h"
