@@ -25,6 +25,7 @@ from numpy.typing import NDArray
 
 import steppe._C
 import steppe._tuples
+import steppe.storage
 """
 
 VALUE = "Tensor | float | NDArray[typing.Any]"
@@ -55,6 +56,13 @@ TENSOR_PROTOCOLS = [
     "__dlpack_device__(self) -> tuple[int, int]",
     "new(self, *args: object, device: object = None) -> Tensor",
     "apply_(self, callable: object) -> Tensor",
+    "untyped_storage(self) -> steppe.storage.UntypedStorage",
+    "storage(self) -> steppe.storage.TypedStorage",
+    "set_(self, source: object = None, storage_offset: int = 0, size: object = None, "
+    "stride: object = None) -> Tensor",
+    "is_set_to(self, tensor: Tensor) -> bool",
+    "share_memory_(self) -> Tensor",
+    "is_shared(self) -> bool",
     "is_nonzero(self) -> bool",
     "is_same_size(self, other: Tensor) -> bool",
     "is_signed(self) -> bool",
@@ -128,6 +136,9 @@ def class_stub(name: str, kind: type) -> str:
         members += [definition(f"def {signature}") for signature in TENSOR_PROTOCOLS]
         members.append("_make_subclass: typing.ClassVar[collections.abc.Callable[..., typing.Any]]")
         members.append("__torch_function__: typing.Any")
+    if name == "device":
+        members.append(definition("def __enter__(self) -> device"))
+        members.append(definition("def __exit__(self, *exception) -> None"))
     base = "(RuntimeError)" if issubclass(kind, Exception) else ""
     return f"class {name}{base}:\n" + textwrap.indent("\n".join(members), "    ")
 

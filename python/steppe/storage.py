@@ -92,7 +92,7 @@ class _Storage:
         values: list[Any] = self._elements().tolist()
         return values
 
-    def fill_(self, value: complex) -> Self:
+    def fill_(self, value: Any) -> Self:
         """Sets every element."""
         self._elements().fill_(value)
         return self
@@ -151,7 +151,7 @@ class _Storage:
     def __getitem__(self, index: Any) -> Any:
         return self._elements()[operator.index(index)].item()
 
-    def __setitem__(self, index: int | slice, value: complex) -> None:
+    def __setitem__(self, index: int | slice, value: Any) -> None:
         self._elements()[index] = value
 
     def __copy__(self) -> Self:
@@ -218,7 +218,7 @@ class UntypedStorage(_Storage):
 
     @staticmethod
     def from_file(filename: _Path, shared: bool = False, nbytes: int = 0) -> UntypedStorage:
-        """Maps the start of a file. If `shared`, writes reach it, and it is made or grown to fit."""
+        """Maps the start of a file. A `shared` one gets the writes, and is made long enough."""
         if nbytes < 0:
             raise ValueError(f"from_file: expected a size of 0 or more, but got {nbytes}")
         if nbytes == 0:
