@@ -226,6 +226,7 @@ def train_with_fabric(precision):
         fabric.backward(nn.functional.cross_entropy(model(x), y))
         norm = fabric.clip_gradients(model, optimizer, max_norm=0.5)
         optimizer.step()
+    norm = norm.float()  # steppe's is never in half precision
     state = {"model": model, "optimizer": optimizer, "norm": norm}
     fabric.save("fabric.ckpt", state)
     nn.init.zeros_(model.module[0].weight)

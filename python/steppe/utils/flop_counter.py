@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from typing import Any, Self
 
 from steppe import _C
-from steppe.nn.modules.module import (
-    Module,
+from steppe.nn.modules._calling import (
     register_module_forward_hook,
     register_module_forward_pre_hook,
 )
+from steppe.nn.modules.module import Module
 from steppe.profiler._recording import _Row
 
 

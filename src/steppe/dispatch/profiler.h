@@ -67,7 +67,8 @@ class ProfileSpan {
 const char* formula_name(Formula formula);
 // The kernel's name, or for an elementwise call that of its formula.
 const char* name_of_call(const KernelCall& call);
-// Of products and convolutions, also inside attention and recurrent layers. It is 0 for other kernels.
+// Of products and convolutions, also inside attention and recurrent layers. It is 0 for other
+// kernels.
 double flops_of(const KernelCall& call);
 ProfileEvent event_of(const KernelCall& call);
 
