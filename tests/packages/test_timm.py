@@ -199,7 +199,7 @@ def trained(schedule):
     return loss, optimizer.param_groups[0]["lr"], [a.module.state_dict() for a in averages]
 
 
-@pytest.mark.parametrize("schedule", [pytest.param("cosine", marks=quick), "step", "plateau"])
+@pytest.mark.parametrize("schedule", [pytest.param("cosine", marks=quick), "step", "poly"])
 def test_training_with_a_scheduler_and_averages(schedule):
     assert_agrees(trained, schedule, tolerance=1e-3)
 
