@@ -2,7 +2,9 @@
 
 import functools
 import os
+from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -95,3 +97,22 @@ def test_a_dtype_that_steppe_lacks_is_named(tmp_path):
     safetensors.torch.save_file({"q": torch.ones(2).to(torch.float8_e5m2)}, path := tmp_path / "a")
     with pytest.raises(RuntimeError, match="'q' has dtype F8_E5M2, which steppe lacks"):
         steppe.load(path, mmap=True)
+
+
+def test_unaligned_weights_are_not_held_twice_and_keep_their_writes(tmp_path):
+    def resident_file_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[2]) * os.sysconf("SC_PAGESIZE")
+
+    values = np.arange(5 << 20, dtype="int32")
+    (tmp_path / "odd").write_bytes(b"x" + values.tobytes())
+    storage = steppe.UntypedStorage.from_file(tmp_path / "odd", nbytes=1 + values.nbytes)
+    data = steppe.asarray(storage[1:], dtype=steppe.uint8)
+    before = resident_file_bytes()
+    copy = data.view(steppe.int32)
+    assert resident_file_bytes() - before < values.nbytes / 2
+    np.testing.assert_array_equal(copy.numpy(), values)
+
+    data[400_000:400_004] = 255
+    values[100_000] = -1
+    for _ in range(2):
+        np.testing.assert_array_equal(data.view(steppe.int32).numpy(), values)

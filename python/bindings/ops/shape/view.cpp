@@ -1,6 +1,7 @@
 #include "steppe/ops/shape/view.h"
 
 #include "bindings/runtime/binder.h"
+#include "steppe/io/mapping.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/join.h"
 #include "steppe/ops/shape/restride.h"
@@ -15,6 +16,11 @@ Tensor narrow_from(const Tensor& input, std::int64_t dim, const Tensor& start,
                  " one of shape ", start.sizes());
   }
   return narrow(input, dim, item(start).to_int(), length);
+}
+
+// This is how the safetensors package reads a file, whose tensors may start at any byte.
+Tensor view_bytes_as(const Tensor& input, DType dtype) {
+  return view_as_dtype(detail::aligned_if_mapped(input, dtype), dtype);
 }
 
 void bind_rearranging(Binder& bind) {
@@ -32,7 +38,7 @@ void bind_rearranging(Binder& bind) {
                              "A view with some dimensions moved, and the rest in their order.");
   }
   bind.method("view", view, "self"_a, "size"_a, "A view with another shape. One size may be -1.");
-  bind.method("view", view_as_dtype, "self"_a, "dtype"_a, "A view of the bytes as another dtype.");
+  bind.method("view", view_bytes_as, "self"_a, "dtype"_a, "A view of the bytes as another dtype.");
   bind.as(OpKind::MaybeView)
       .function_and_method("reshape", reshape, "input"_a, "shape"_a,
                            "As `view`, but copies when it must.");
