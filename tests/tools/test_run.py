@@ -43,6 +43,18 @@ def test_every_spelling_of_an_import_gives_steppes_own_module(run, tmp_path):
     assert (done.stdout, done.stderr, done.returncode) == ("__main__ 6.0\n", "", 0)
 
 
+def test_types_print_under_pytorchs_names_and_are_still_saved(run):
+    done = run("""
+        import io, torch
+
+        x, file = torch.ones(1, dtype=torch.half), io.BytesIO()
+        torch.save([x, x.dtype], file)
+        file.seek(0)
+        print(x.type(), *torch.load(file))
+    """)
+    assert done.stdout == "torch.HalfTensor tensor([1.], dtype=torch.float16) torch.float16\n"
+
+
 def test_torch_has_pytorchs_identity_and_loads_nothing_of_pytorchs(run):
     done = run("""
         import importlib.metadata, pickle, sys, types

@@ -58,6 +58,7 @@ def _fill(torch: ModuleType) -> None:
     """Gives a plain module steppe's names. A subclass would be slower, and would not pickle."""
     import steppe
     from steppe import torch_version
+    from steppe._compat import tensor_types
 
     def get(name: str) -> Any:
         if name == "__all__":
@@ -81,6 +82,7 @@ def _fill(torch: ModuleType) -> None:
         __dir__=list_names,
     )
     _register_loaded("steppe")
+    tensor_types.use_pytorchs_names()
 
 
 class _Loader:

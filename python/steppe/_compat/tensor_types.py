@@ -56,10 +56,21 @@ def tensor_type(dtype: _C.dtype, is_cuda: bool = False) -> TensorType:
     return TensorType.by_name[name]
 
 
+_library = "steppe"
+
+
+def use_pytorchs_names() -> None:
+    """Packages parse "torch.float32" and "torch.FloatTensor", and write them to files."""
+    global _library
+    _library = "torch"
+    kind: Any = _C.dtype
+    kind.__repr__ = lambda self: f"torch.{self.__reduce__()}"
+
+
 def convert_type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """The name of the tensor's old-style type; or the tensor as a dtype, such a type or name."""
     if dtype is None:
-        return f"steppe.{_type_name(self.dtype, self.is_cuda)}"
+        return f"{_library}.{_type_name(self.dtype, self.is_cuda)}"
     if isinstance(dtype, str):
         name = dtype.removeprefix("torch.").removeprefix("steppe.")
         if name not in TensorType.by_name:

@@ -48,7 +48,7 @@ def _numpy_block(stream: IO[bytes], name: str, member: zipfile.ZipInfo | None) -
 
 def _safetensors_blocks(stream: IO[bytes], end: int) -> Iterator[Block]:
     for name, dtype, sizes, start, size in _index.safetensors_entries(stream, end):
-        kind = str(dtype).removeprefix("steppe.")
+        kind = str(dtype).partition(".")[2]
         yield Block(None, start, size, [Stored(name, kind, 0, sizes, _row_major(sizes))])
 
 

@@ -60,7 +60,7 @@ class Pickler(pickle._Pickler):
     def save(self, obj: Any, save_persistent_id: bool = True) -> None:
         base: Any = super()
         if type(obj) in (steppe.dtype, steppe.memory_format):
-            obj = _Name("torch", str(obj).removeprefix("steppe."))
+            obj = _Name("torch", str(obj).partition(".")[2])
         elif isinstance(obj, type):
             obj = _CLASSES.get(obj, obj)
         if type(obj) is _Name and obj not in self._names:
