@@ -121,7 +121,7 @@ _TABLE: dict[str, list[Rows]] = {
         no_ops("graph_break mark_dynamic mark_static mark_static_address maybe_mark_dynamic"),
         functions("explain export optimize"),
     ],
-    "_dynamo._trace_wrapped_higher_order_op": [classes("TransformGetItemToIndex")],
+    "_dynamo._trace_wrapped_higher_order_op": [contexts("TransformGetItemToIndex")],
     "_dynamo.config": [
         values(cache_size_limit=32, recompile_limit=32, suppress_errors=False, verbose=False),
         values(capture_dynamic_output_shape_ops=False, capture_scalar_outputs=False),
@@ -132,6 +132,7 @@ _TABLE: dict[str, list[Rows]] = {
         probes(False, "is_dynamo_supported"),
     ],
     "_dynamo.utils": [probes(False, "is_compile_supported")],
+    "_higher_order_ops.associative_scan": [functions("associative_scan")],
     "_inductor.config": [values(coordinate_descent_tuning=False, fx_graph_cache=False)],
     "_prims_common": [
         same_as("", "is_contiguous_or_false=Tensor.is_contiguous"),
