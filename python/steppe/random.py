@@ -16,6 +16,26 @@ __all__ = [
     "set_rng_state",
 ]
 
+# The extension's own state is the seed and the number of draws.
+_get_position, _set_position = Generator.get_state, Generator.set_state
+
+
+def _get_state(self: Generator) -> Tensor:
+    """The position in the stream, as a uint8 tensor that PyTorch accepts too."""
+    from steppe._rng_state import widened
+
+    return widened(_get_position(self))
+
+
+def _set_state(self: Generator, new_state: Tensor) -> Generator:
+    """Goes back to a position that `get_state` gave, in steppe or in PyTorch."""
+    from steppe._rng_state import narrowed
+
+    return _set_position(self, narrowed(new_state))
+
+
+Generator.get_state, Generator.set_state = _get_state, _set_state  # type: ignore[method-assign]
+
 
 def manual_seed(seed: SupportsInt) -> Generator:
     """Restarts the default generator, which serves every device, and returns it.

@@ -287,3 +287,45 @@ def test_dlpack_capsules_share_memory():
     ours = steppe.zeros(3, requires_grad=True)
     torch.from_dlpack(dlpack.to_dlpack(ours)).add_(1)
     assert dlpack.from_dlpack(dlpack.to_dlpack(ours)).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+@pytest.mark.parametrize(("count", "replicas"), [(10, 3), (9, 3), (2, 5), (0, 2)])
+def test_distributed_samplers_share_out_the_indices(count, replicas, drop_last):
+    def shares(library, shuffle, epoch=0):
+        make = library.utils.data.DistributedSampler
+        samplers = [make(range(count), replicas, i, shuffle, 3, drop_last) for i in range(replicas)]
+        for sampler in samplers:
+            sampler.set_epoch(epoch)
+            assert len(sampler) == len(list(sampler))
+        return [list(sampler) for sampler in samplers]
+
+    ordered, shuffled = shares(steppe, False), shares(steppe, True)
+    assert ordered == shares(torch, False) and shuffled == shares(steppe, True)
+    assert len(set().union(*shuffled)) == len(set().union(*ordered))
+    assert count < 9 or ordered != shuffled != shares(steppe, True, 1)
+
+
+def test_a_distributed_sampler_needs_its_place():
+    with pytest.raises(RuntimeError, match="pass num_replicas and rank"):
+        data.DistributedSampler(range(4))
+    with pytest.raises(ValueError, match="rank from 0 to 1"):
+        data.DistributedSampler(range(4), 2, 2)
+
+
+def test_a_program_can_add_a_type_to_collation(monkeypatch):
+    table = data._utils.collate.default_collate_fn_map
+    monkeypatch.setitem(table, type(None), lambda batch, collate_fn_map: len(batch))
+    assert data.default_collate([{"a": None}, {"a": None}]) == {"a": 2}
+    monkeypatch.setitem(table, steppe.Tensor, lambda batch, collate_fn_map: sum(batch).item())
+    assert list(data.DataLoader(data.TensorDataset(steppe.arange(4)), 2)) == [[1], [5]]
+
+
+def test_persistent_workers_end_as_lightning_ends_them():
+    loader = data.DataLoader(range(4), 2, num_workers=1, persistent_workers=True)
+    assert len(list(loader)) == 2
+    assert isinstance(loader._iterator, data.dataloader._MultiProcessingDataLoaderIter)
+    (worker,) = loader._iterator._workers
+    loader._iterator._shutdown_workers()
+    loader._iterator = None
+    assert not worker.is_alive() and len(list(loader)) == 2

@@ -2,12 +2,11 @@
 
 import collections
 import functools
-import zlib
 from types import ModuleType
 from typing import Any
 
 import steppe
-from steppe import Tensor, _tuples, nn
+from steppe import Tensor, _rng_state, _tuples, nn
 
 
 class _Variable:
@@ -87,14 +86,11 @@ def result_tuple(name: str, items: Any, hidden: Any = None) -> Any:
 
 
 def restore_generator(generator: steppe.Generator, state: tuple[Any, ...]) -> None:
-    """PyTorch's state means nothing to our stream. The seed is kept, and each place in PyTorch's
-    stream gets a place in ours, so that a resumed run does not repeat its first draws."""
+    """A pickle's state may be that of a GPU's generator, which has an offset."""
     seed, offset, saved = state
     data = saved.cpu().numpy().tobytes()
     is_fresh = offset == 0 if offset is not None else not any(data[16:24])
-    place = 0 if is_fresh else zlib.crc32(data) << 32
-    words = (seed % 2**64).to_bytes(8, "little") + place.to_bytes(8, "little")
-    generator.set_state(steppe.tensor(list(words), dtype=steppe.uint8))
+    generator.set_state(_rng_state.position(seed, is_fresh, data))
 
 
 def _find(module: str, name: str) -> Any:

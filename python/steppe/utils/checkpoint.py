@@ -8,6 +8,7 @@ from typing import Any
 
 import steppe
 from steppe import _C, Tensor
+from steppe.random import _get_position, _set_position, default_generator
 from steppe.amp import autocast_mode
 from steppe.autograd import Function
 from steppe.autograd.graph import saved_tensors_hooks
@@ -60,14 +61,14 @@ class _Settings:
 
     def __init__(self, preserve_rng_state: bool) -> None:
         self._autocast = [autocast_mode._current(device) for device in ("cpu", "cuda")]
-        self._rng_state = steppe.get_rng_state() if preserve_rng_state else None
+        self._rng_state = _get_position(default_generator) if preserve_rng_state else None
 
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             if self._rng_state is not None:
-                stack.callback(steppe.set_rng_state, steppe.get_rng_state())
-                steppe.set_rng_state(self._rng_state)
+                stack.callback(_set_position, default_generator, _get_position(default_generator))
+                _set_position(default_generator, self._rng_state)
             for context in self._autocast:
                 stack.enter_context(context)
             with steppe.enable_grad():

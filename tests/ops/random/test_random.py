@@ -144,6 +144,28 @@ def test_elements_depend_on_their_position_alone(dtype):
     np.testing.assert_array_equal(to_numpy(transposed), expected.reshape(30, 100))
 
 
+def test_states_pass_between_the_libraries():
+    torch = pytest.importorskip("torch")
+
+    def theirs(state):
+        generator = torch.Generator().set_state(torch.from_numpy(state.numpy()))
+        return generator, torch.rand(3, generator=generator).tolist()
+
+    def ours(state):
+        generator = steppe.Generator().set_state(steppe.from_numpy(state.numpy()))
+        return generator, steppe.rand(3, generator=generator).tolist()
+
+    for start, resume in (seeded(7), theirs), (torch.Generator().manual_seed(7), ours):
+        draw = steppe.rand if resume is theirs else torch.rand
+        first = start.get_state()
+        draw(1, generator=start)
+        assert resume(first)[0].initial_seed() == 7
+        assert resume(first)[1] == resume(first)[1] != resume(start.get_state())[1]
+    # Release 0.1 stored only the seed and the number of draws.
+    released = steppe.tensor([7, 0]).view(steppe.uint8)
+    assert ours(released)[1] == steppe.rand(3, generator=seeded(7)).tolist()
+
+
 def test_seeding_and_state():
     assert steppe.manual_seed(7) is steppe.default_generator
     assert steppe.initial_seed() == 7
