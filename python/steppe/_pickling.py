@@ -6,6 +6,7 @@ Users' pickles name this module, so it cannot move.
 from __future__ import annotations
 
 import copy
+import functools
 from typing import Any
 
 from steppe import _C
@@ -56,6 +57,11 @@ def reduce_tensor(self: Tensor, protocol: int) -> tuple[Any, ...]:
     if self.is_meta:
         shape = self.dtype, tuple(self.shape), self.stride()
         return rebuild_meta_tensor, (type(self), *shape, self.requires_grad), vars(self) or None
+    if type(self) is not Tensor:  # `multiprocessing` knows only the exact type
+        plain = _C._view_storage(self, self.dtype, self.shape, self.stride(), self.storage_offset())
+        # Among the arguments, `__torch_function__` would turn it back into the subclass.
+        rebuild = functools.partial(rebuild_subclass, type(self), plain)
+        return rebuild, (self.requires_grad,), vars(self) or None
     host = self.detach().cpu()
     if not _is_dense(host):
         host = host.clone()
@@ -83,6 +89,11 @@ def rebuild_tensor(
     storage.numpy()[:] = source
     tensor = _C._view_storage(storage.to(device), dtype, sizes, strides, 0)
     return _C._make_subclass(cls, tensor, requires_grad)
+
+
+def rebuild_subclass(cls: type, data: Tensor, requires_grad: bool) -> Any:
+    """Pickles name this function too."""
+    return _C._make_subclass(cls, data, requires_grad)
 
 
 def rebuild_meta_tensor(

@@ -1,4 +1,4 @@
-"""A generator's state in the form of PyTorch's, so that each library resumes the other's checkpoints.
+"""A generator's state in PyTorch's form, so that each library resumes the other's checkpoints.
 
 That form holds a seed and a Mersenne Twister. Our position goes in two fields that PyTorch ignores.
 """
@@ -46,6 +46,6 @@ def narrowed(state: Tensor) -> Tensor:
     data = state.numpy().tobytes()
     seed, _, _, next_word = _HEAD.unpack_from(data)
     draws, mark = _TAIL.unpack(data[-_TAIL.size :])
-    return (
-        _tensor(_OURS.pack(seed, draws)) if mark == _MARK else position(seed, not next_word, data)
-    )
+    if mark == _MARK:
+        return _tensor(_OURS.pack(seed, draws))
+    return position(seed, not next_word, data)

@@ -45,6 +45,11 @@ def _copy_of_buffer(
     return values.view(_C.uint8).view(-1, dtype.to_real().itemsize).flip(1)
 
 
+def _teach_multiprocessing() -> None:
+    """It would otherwise send a copy of shared memory."""
+    import steppe._sharing  # noqa: F401
+
+
 class _Storage:
     """What both kinds of storage do, in terms of a vector of their elements."""
 
@@ -135,6 +140,7 @@ class _Storage:
 
     def share_memory_(self) -> Self:
         """Moves a CPU storage to memory that processes can share, and its tensors follow."""
+        _teach_multiprocessing()
         _C._share_storage(self._elements())
         return self
 
@@ -243,11 +249,13 @@ class UntypedStorage(_Storage):
     def _new_shared(size: int, *, device: _Device = "cpu") -> UntypedStorage:
         if size < 0 or _C.device(device or "cpu").type != "cpu":
             return UntypedStorage(size, device=device)
+        _teach_multiprocessing()
         return UntypedStorage._of(_C._allocate_shared(size))
 
     @staticmethod
     def _new_shared_fd_cpu(descriptor: int, nbytes: int) -> UntypedStorage:
         """Maps what `_share_fd_cpu_` gave. The caller keeps the descriptor."""
+        _teach_multiprocessing()
         return UntypedStorage._of(_C._map_shared(descriptor, nbytes))
 
     def _share_fd_cpu_(self) -> tuple[int, int]:

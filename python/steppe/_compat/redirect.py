@@ -57,7 +57,7 @@ def _register_loaded(package: str) -> None:
 def _fill(torch: ModuleType) -> None:
     """Gives a plain module steppe's names. A subclass would be slower, and would not pickle."""
     import steppe
-    from steppe import torch_version
+    from steppe import _sharing, torch_version
     from steppe._compat import tensor_types
 
     def get(name: str) -> Any:
@@ -83,6 +83,7 @@ def _fill(torch: ModuleType) -> None:
     )
     _register_loaded("steppe")
     tensor_types.use_pytorchs_names()
+    _sharing.share_whatever_is_sent()
 
 
 class _Loader:

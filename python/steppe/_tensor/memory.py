@@ -30,7 +30,7 @@ def storage(self: Tensor) -> TypedStorage:
 
 def share_memory_(self: Tensor) -> Tensor:
     """Moves a CPU tensor's storage, with all its views, to memory that processes can share."""
-    _C._share_storage(self)
+    untyped_storage(self).share_memory_()
     return self
 
 

@@ -5,6 +5,8 @@ from multiprocessing import *  # noqa: F403
 from multiprocessing import pool as pool
 from multiprocessing import queues as queues
 
+from steppe import _sharing
+from steppe.multiprocessing import reductions as reductions
 from steppe.multiprocessing.spawn import (
     ProcessContext,
     ProcessException,
@@ -29,6 +31,7 @@ __all__ = [
 ]
 __all__ += _standard.__all__
 
+_sharing.share_whatever_is_sent()
 _strategy = "file_descriptor"
 
 
@@ -43,7 +46,8 @@ def get_sharing_strategy() -> str:
 
 
 def set_sharing_strategy(new_strategy: str) -> None:
-    """Chooses how shared memory is named between processes."""
+    """Both names give memory that has no file, outlives its sender, and raises the limit on
+    descriptors as needed. Those are the reasons to choose between PyTorch's two."""
     global _strategy
     if new_strategy not in get_all_sharing_strategies():
         raise ValueError(

@@ -8,7 +8,7 @@ import math
 import os
 import pickle
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 from steppe import _C, _paths, safetensors
 from steppe._C import _files
@@ -19,17 +19,22 @@ from steppe.serialization._allowed import (
     get_safe_globals,
     safe_globals,
 )
-from steppe.serialization._interpreter import LoadError, Options
+from steppe.serialization._interpreter import LoadError, NameScanner, Options
 from steppe.serialization._storages import MapLocation, place
 
 __all__ = [
     "add_safe_globals",
     "clear_safe_globals",
     "get_safe_globals",
+    "get_unsafe_globals_in_checkpoint",
     "load",
     "safe_globals",
     "save",
 ]
+
+DEFAULT_PROTOCOL = 2
+MAP_LOCATION: TypeAlias = MapLocation
+FILE_LIKE: TypeAlias = _paths.PathLike | IO[bytes]
 
 
 def _expect_standard_pickle(op: str, module: Any) -> None:
@@ -63,7 +68,7 @@ def save(
     obj: object,
     f: _paths.PathLike | IO[bytes],
     pickle_module: Any = pickle,
-    pickle_protocol: int = 2,
+    pickle_protocol: int = DEFAULT_PROTOCOL,
     _use_new_zipfile_serialization: bool = True,
 ) -> None:
     """Writes tensors, and whatever holds them, as `torch.save` does.
@@ -113,6 +118,22 @@ def load(
     return _load_naming(_expect_file("load", f, "read"), None, options)
 
 
+def get_unsafe_globals_in_checkpoint(f: FILE_LIKE) -> list[str]:
+    """The classes and functions in a zip file of `save`'s that `load` would refuse. None is run."""
+    if isinstance(f, str | bytes | os.PathLike):
+        with open(f, "rb") as stream:
+            return get_unsafe_globals_in_checkpoint(stream)
+    origin, options = f.tell(), Options(None, False, "utf-8", "strict")
+    if _index.format_of(f.read(_index.SNIFFED_BYTES)) != "zip":
+        raise ValueError("get_unsafe_globals_in_checkpoint: expected the zip format of save")
+    end = f.seek(0, os.SEEK_END)
+    f.seek(origin)
+    pickled, _ = _index.Archive(f, end).read_pickle(options)
+    scanner = NameScanner(options)
+    scanner.run(io.BytesIO(pickled), len(pickled))
+    return sorted(scanner.refused)
+
+
 def _load_naming(stream: IO[bytes], path: _paths.PathLike | None, options: Options) -> Any:
     name = getattr(stream, "name", None) if path is None else os.fsdecode(path)
     prefix = f"load: cannot load {repr(name) if isinstance(name, str) else 'the stream'}"
@@ -134,6 +155,8 @@ def _view_entry(entry: _index.Entry, stream: IO[bytes], options: Options) -> _C.
     if isinstance(entry.dtype, str):
         raise LoadError(f"tensor {entry.name!r} has dtype {entry.dtype}, which steppe lacks")
     reference = _storages.Reference(entry.dtype, entry.name, "cpu", math.prod(entry.sizes))
+    if _storages.is_unwanted("cpu", options.map_location):
+        return _storages.without_data(reference).view(entry.sizes).detach()
     if (storage := _storages.view(options.mapped, entry.start, reference)) is None:
         stream.seek(entry.start)
         storage = _storages.read(stream, reference)
@@ -151,7 +174,8 @@ def _load(stream: IO[bytes], path: _paths.PathLike | None, options: Options) -> 
     if kind == "legacy":
         return _legacy_format.read(stream, end, options)
     if kind == "safetensors":
-        if options.mapped is not None:
+        skips = origin == 0 and _storages.is_unwanted("cpu", options.map_location)
+        if skips or options.mapped is not None:
             entries = _index.safetensors_entries(stream, end)
             named = {entry.name: _view_entry(entry, stream, options) for entry in entries}
         else:

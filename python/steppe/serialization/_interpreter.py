@@ -311,3 +311,18 @@ class StorageScanner(Interpreter):
 
     def _fill(self, name: str, target: Any, items: list[Any]) -> None:
         self._holding(target, items)
+
+
+class NameScanner(StorageScanner):
+    """Collects the names that loading would refuse."""
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options, lambda _: None)
+        self.refused: set[str] = set()
+
+    def _resolve(self, module: str, name: str) -> Any:
+        try:
+            return super()._resolve(module, name)
+        except LoadError:
+            self.refused.add(f"{module}.{name}")
+            return object()

@@ -76,7 +76,9 @@ def read(stream: IO[bytes], end: int, options: Options) -> Any:
             raise LoadError(
                 f"storage {key} has {count} elements, but should have {reference.numel}"
             )
-        if (storage := _storages.view(options.mapped, first, reference)) is None:
+        if _storages.is_unwanted(reference.location, options.map_location):
+            storage: Any = _storages.without_data(reference)
+        elif (storage := _storages.view(options.mapped, first, reference)) is None:
             storage = _storages.read(stream, reference)
         storages[key] = _storages.place(storage, reference.location, options.map_location)
 
@@ -85,7 +87,8 @@ def read(stream: IO[bytes], end: int, options: Options) -> Any:
             return saved[1]
         reference = Reference.parse(saved)
         _, offset, numel = (saved[5:] and saved[5]) or (None, 0, reference.numel)
-        return _C._view_storage(storages[reference.key], reference.dtype, (numel,), (1,), offset)
+        window = _C._view_storage(storages[reference.key], reference.dtype, (numel,), (1,), offset)
+        return _storages.typed(window)
 
     stream.seek(start)
     result = Interpreter(options, find_storage).run(stream, end)

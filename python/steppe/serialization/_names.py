@@ -11,6 +11,7 @@ from typing import Any
 import steppe
 from steppe import _C, Tensor, nn
 from steppe.serialization._storages import TYPE_NAMES, UNTYPED, StorageType
+from steppe.storage import TypedStorage
 
 
 def modern(module: str, name: str) -> tuple[str, str]:
@@ -86,17 +87,15 @@ def _tensor(
     *,
     dtype: Any = None,
 ) -> Tensor:
-    if not isinstance(storage, Tensor):
+    if not isinstance(storage, TypedStorage):
         raise TypeError("a tensor's description is malformed")
     if not all(type(number) is int for number in (offset, *_listed(sizes), *_listed(strides))):
         raise TypeError("a tensor's shape, strides and offset must be integers")
-    # The older format has storages that are windows on others.
-    start = storage.storage_offset()
-    tensor = _C._view_storage(storage, dtype or storage.dtype, sizes, strides, start + offset)
+    whole = storage.untyped()._storage_elements(dtype or storage.dtype)
     for flag, resolve in (("neg", steppe.neg), ("conj", steppe.conj)):  # PyTorch puts these off
         if flags and flags.get(flag):
-            whole = _C._view_storage(tensor, tensor.dtype, (start + storage.numel(),), (1,), 0)
-            tensor = _C._view_storage(resolve(whole), tensor.dtype, sizes, strides, start + offset)
+            whole = resolve(whole)
+    tensor = _C._view_storage(whole, whole.dtype, sizes, strides, offset)
     return tensor.requires_grad_(requires_grad is True)
 
 
@@ -106,12 +105,17 @@ def _tensor_with_dtype(*args: Any) -> Tensor:
     return _tensor(*args[:6], *args[7:], dtype=args[6])
 
 
+def _meta_tensor(dtype: Any, sizes: Any, strides: Any, requires_grad: Any) -> Tensor:
+    tensor = steppe.empty_strided(_listed(sizes), _listed(strides), dtype=dtype, device="meta")
+    return tensor.requires_grad_(requires_grad is True)
+
+
 def _parameter(data: Any, requires_grad: Any, hooks: Any, state: Any = None) -> Any:
     return set_state(nn.Parameter(data, requires_grad is True), state)
 
 
 def _subclass(rebuild: Any, cls: Any, args: Any, state: Any) -> Any:
-    if rebuild not in (_tensor, _tensor_with_dtype) or not issubclass(cls, Tensor):
+    if rebuild not in (_tensor, _tensor_with_dtype, _meta_tensor) or not issubclass(cls, Tensor):
         raise TypeError("a tensor's description is malformed")
     data = rebuild(*_listed(args))
     return set_state(Tensor._make_subclass(cls, data, data.requires_grad), state)
@@ -145,6 +149,7 @@ CALLABLE: dict[str, Callable[..., Any]] = {
     "torch._utils._rebuild_tensor": _tensor,
     "torch._utils._rebuild_tensor_v2": _tensor,
     "torch._utils._rebuild_tensor_v3": _tensor_with_dtype,
+    "torch._utils._rebuild_meta_tensor_no_storage": _meta_tensor,
     "torch._utils._rebuild_parameter": _parameter,
     "torch._utils._rebuild_parameter_with_state": _parameter,
     "torch._tensor._rebuild_from_type_v2": _subclass,

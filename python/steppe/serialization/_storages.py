@@ -11,10 +11,9 @@ import steppe
 from steppe import _C, Tensor
 from steppe._compat.tensor_types import PREFIXES
 from steppe.serialization._streams import fill
+from steppe.storage import TypedStorage, UntypedStorage
 
-MapLocation: TypeAlias = (
-    str | steppe.device | dict[Any, Any] | Callable[[Tensor, str], Tensor | None] | None
-)
+MapLocation: TypeAlias = str | steppe.device | dict[Any, Any] | Callable[[Tensor, str], Any] | None
 
 
 class StorageType(NamedTuple):
@@ -83,21 +82,43 @@ def view(mapped: Any, start: int | None, reference: Reference) -> Tensor | None:
     return _C._view_storage(data, reference.dtype, (reference.numel,), (1,), 0)
 
 
+def is_unwanted(location: str, map_location: MapLocation) -> bool:
+    """Whether a storage goes to the meta device, so that its data need not be read."""
+    return not callable(map_location) and str(_target(location, map_location)) == "meta"
+
+
+def without_data(reference: Reference) -> Tensor:
+    return steppe.empty(reference.numel, dtype=reference.dtype, device="meta")
+
+
+def typed(storage: Tensor) -> TypedStorage:
+    """The object that a pickle gets for a reference. The older format has windows on storages."""
+    whole = storage.untyped_storage()
+    if storage.nbytes != whole.nbytes():
+        start = storage.storage_offset() * storage.itemsize
+        whole = whole[start : start + storage.nbytes]
+    return TypedStorage(wrap_storage=whole, dtype=storage.dtype)
+
+
+def _target(location: str, map_location: MapLocation) -> Any:
+    if isinstance(map_location, dict):
+        return {str(old): new for old, new in map_location.items()}.get(location, location)
+    return location if map_location is None or callable(map_location) else map_location
+
+
 def place(storage: Tensor, location: str, map_location: MapLocation) -> Tensor:
     """Moves a storage to where it was saved from, or to where `map_location` says."""
-    target: Any = location
-    if isinstance(map_location, dict):
-        target = {str(old): new for old, new in map_location.items()}.get(location, location)
-    elif callable(map_location):
+    if callable(map_location):
         moved = map_location(storage, location)
+        if isinstance(moved, TypedStorage | UntypedStorage):
+            return moved._storage_elements(storage.dtype)
         if isinstance(moved, Tensor):
             return moved
         if moved is not None:
             raise TypeError(f"expected a tensor or None from map_location, but got {type(moved)}")
-    elif map_location is not None:
-        target = map_location
+    target = _target(location, map_location)
     kind = str(target).partition(":")[0]
-    if kind != "cpu" and not (kind == "cuda" and steppe.cuda.is_available()):
+    if kind not in ("cpu", "meta") and not (kind == "cuda" and steppe.cuda.is_available()):
         raise RuntimeError(
             f"it has tensors for {target}, which is not available. Pass map_location='cpu'"
         )

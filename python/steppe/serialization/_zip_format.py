@@ -12,6 +12,7 @@ from steppe.serialization._interpreter import Interpreter, Options
 from steppe.serialization._pickler import Pickler
 from steppe.serialization._storages import Reference
 from steppe.serialization._streams import CHUNK_BYTES, Sink
+from steppe.storage import TypedStorage
 
 _EXTRA_HEADER = struct.Struct("<2sH")
 _ZIP64_EXTRA_BYTES = 20
@@ -49,22 +50,25 @@ def read(stream: IO[bytes], end: int, options: Options) -> Any:
     archive = Archive(stream, end)
     pickled, big_endian = archive.read_pickle(options)
     references: dict[str, Reference] = {}
-    storages: dict[Reference, Tensor] = {}
+    storages: dict[Reference, TypedStorage] = {}
 
     def read_storage(reference: Reference) -> Tensor:
         record = archive.storage(reference.key, reference.nbytes)
+        if _storages.is_unwanted(reference.location, options.map_location):
+            return _storages.without_data(reference)
         if options.mapped is not None and not big_endian:
             storage = _storages.view(options.mapped, archive.start_of(record), reference)
             if storage is not None:
                 return storage
         return _storages.read(archive.open(record), reference, record.CRC, big_endian)
 
-    def find_storage(saved: Any) -> Tensor:
+    def find_storage(saved: Any) -> TypedStorage:
         reference = Reference.parse(saved)
         if reference not in storages:
             _storages.note(references, reference)
             storage = read_storage(reference)
-            storages[reference] = _storages.place(storage, reference.location, options.map_location)
+            storage = _storages.place(storage, reference.location, options.map_location)
+            storages[reference] = _storages.typed(storage)
         return storages[reference]
 
     result = Interpreter(options, find_storage).run(io.BytesIO(pickled), len(pickled))

@@ -8,10 +8,10 @@ from typing import Any
 
 import steppe
 from steppe import _C, Tensor
-from steppe.random import _get_position, _set_position, default_generator
 from steppe.amp import autocast_mode
 from steppe.autograd import Function
 from steppe.autograd.graph import saved_tensors_hooks
+from steppe.random import _get_position, _set_position, default_generator
 
 __all__ = [
     "CheckpointError",

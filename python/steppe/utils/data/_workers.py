@@ -25,6 +25,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 import steppe
+from steppe import _sharing
 from steppe.utils.data import _worker_info
 from steppe.utils.data._fetch import Fetcher
 
@@ -72,7 +73,7 @@ class _Verbatim(str):
 
 def _new_buffer(count: int) -> memoryview:
     """From steppe's cache, so that a steady loader takes no page faults."""
-    return steppe.empty(count, dtype=steppe.uint8).numpy().data
+    return steppe.empty(count, dtype=steppe.uint8, device="cpu").numpy().data
 
 
 def _pack(value: Any) -> list[Any]:
@@ -178,7 +179,7 @@ class WorkerPool:
                 target=_serve, args=(theirs, fetcher, info, initialise), daemon=True
             )
             try:
-                with theirs:
+                with theirs, _sharing.copying_the_unshared():
                     process.start()
             except (pickle.PicklingError, AttributeError, TypeError) as error:
                 error.add_note(
@@ -194,7 +195,8 @@ class WorkerPool:
 
     def ask(self, worker: int, verb: int, indices: Any = None) -> None:
         with contextlib.suppress(ConnectionError):  # its death is reported when its turn comes
-            self.workers[worker][1].send((verb, indices))
+            # `send` would move a tensor of indices to shared memory.
+            self.workers[worker][1].send_bytes(pickle.dumps((verb, indices)))
         self.pending.append(worker)
 
     def receive(self, timeout: float) -> tuple[int, Any]:
