@@ -44,4 +44,4 @@ def _check_tensor_all(cond: Tensor, message: Message = None) -> None:
 
 def _assert_async(input: Tensor, assert_msg: str = "Expected a tensor that is not zero") -> None:
     """A plan can hold this check, since it reads no value in Python."""
-    _C._require(input.reshape(()) != 0, assert_msg)
+    _C._assert_all(input.reshape(()) != 0, assert_msg)

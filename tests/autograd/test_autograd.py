@@ -333,3 +333,46 @@ def test_a_hook_can_last_for_a_with_block():
         x.sum().backward()
     x.sum().backward()
     assert x.grad.tolist() == [11]
+
+
+def test_a_post_accumulate_hook_runs_whenever_grad_grows():
+    x, seen = leaf(1.0), []
+    handle = x.register_post_accumulate_grad_hook(lambda t: seen.append((t is x, t.grad.item())))
+    x.register_hook(lambda gradient: gradient * 10)
+    (x + x).backward()
+    grad(x * 3, x)
+    (x * 4).backward(inputs=[x])
+    handle.remove()
+    x.backward()
+    assert seen == [(True, 20.0), (True, 60.0)]
+
+
+def test_a_post_accumulate_hook_can_step_even_after_a_function_was_compiled():
+    x = leaf(8.0)
+    step = steppe.compile(lambda: (x * x / 4).sum().backward())
+    for _ in range(4):
+        step()
+    x.grad = None
+
+    def descend(parameter):
+        parameter.sub_(parameter.grad)
+        parameter.grad = None
+
+    x.register_post_accumulate_grad_hook(descend)
+    for _ in range(4):
+        step()
+    assert x.item() == 0.5 and x.grad is None
+
+
+def test_a_post_accumulate_hook_needs_a_leaf_and_returns_nothing():
+    for tensor in (leaf(1.0) * 2, steppe.ones(1)):
+        with pytest.raises(RuntimeError, match="leaf that requires grad"):
+            tensor.register_post_accumulate_grad_hook(print)
+    x = leaf(1.0)
+    x.register_post_accumulate_grad_hook(lambda t: t.grad)
+    with pytest.raises(RuntimeError, match="return None"):
+        x.backward()
+    alive = weakref.ref(x)
+    del x
+    gc.collect()
+    assert alive() is None

@@ -70,7 +70,7 @@ def test_is_compiling_lets_code_skip_what_would_spoil_a_plan():
     assert counts_of(run).replays
     with pytest.raises(ValueError, match="NaN"):
         checked(steppe.tensor(steppe.nan))
-    with pytest.raises(ValueError, match="too large"):
+    with pytest.raises(RuntimeError, match="too large"):
         run(steppe.tensor(7.0))
 
 

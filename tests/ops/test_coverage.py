@@ -31,7 +31,7 @@ EXEMPT = {
     "they read a tensor's description, and not its values": """ndimension nelement stride
         promote_types result_type""",
     "they act on the graph, which tests/autograd checks": """backward detach_ register_hook
-        requires_grad_ retain_grad""",
+        register_post_accumulate_grad_hook requires_grad_ retain_grad""",
     "they share memory with NumPy, which tests/io checks": "as_tensor from_numpy numpy",
     "it needs a GPU, and tests/cuda checks it": "cuda",
 }

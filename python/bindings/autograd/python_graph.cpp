@@ -5,6 +5,7 @@
 
 #include "bindings/runtime/binder.h"
 #include "bindings/runtime/interpreter.h"
+#include "steppe/autograd/accumulate.h"
 #include "steppe/autograd/autograd.h"
 #include "steppe/autograd/custom_node.h"
 #include "steppe/dispatch/observer.h"
@@ -41,11 +42,28 @@ Tensor tensor_or_none(const char* source, nb::handle result) {
 
 struct PythonHook {
   Tensor operator()(const Tensor& gradient) const {
-    return tensor_or_none("hook", callable.get()(gradient));
+    if (gradient.defined()) return tensor_or_none("hook", callable.get()(gradient));
+    // After accumulation there is no gradient to pass, and the callable holds its tensor.
+    if (!callable.get()().is_none()) {
+      fail("register_post_accumulate_grad_hook: expected the hook to return None");
+    }
+    return {};
   }
 
   HeldObject callable;
 };
+
+HookHandle register_post_accumulate_hook(const Tensor& self, const nb::callable& hook) {
+  if (!self.requires_grad() || !is_leaf(self)) {
+    fail("register_post_accumulate_grad_hook: expected a leaf that requires grad");
+  }
+  const nb::object object = nb::cast(self);
+  track(object.ptr());
+  const nb::object bound = checked(PyMethod_New(hook.ptr(), object.ptr()));
+  HookHandle handle = register_hook(self, PythonHook{HeldObject(bound)});
+  detail::edge_to(self).node->hooks->hooks.back().output = detail::kAfterAccumulation;
+  return handle;
+}
 
 class PythonNode final : public detail::CustomNode {
  public:
@@ -259,6 +277,8 @@ STEPPE_BINDINGS(bind) {
       },
       "self"_a, "hook"_a,
       "Calls `hook(gradient)` in backward. A result that is not None replaces the gradient.");
+  bind.method("register_post_accumulate_grad_hook", register_post_accumulate_hook, "self"_a,
+              "hook"_a, "Calls `hook(self)` each time that backward has added to a leaf's `grad`.");
 
   bind.root().def("_apply_method", apply_method);
 }

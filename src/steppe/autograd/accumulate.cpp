@@ -89,6 +89,7 @@ void run_hooks(Node& node, Tensor* grads) {
   // Copies, since a hook may add or remove hooks, itself included.
   const std::vector<NodeHooks::Hook> hooks = node.hooks->hooks;
   for (const auto& [output, shared] : hooks) {
+    if (output == kAfterAccumulation) continue;
     const NodeHooks::Function function = *shared;
     Tensor& gradient = grads[output];
     if (!function || !gradient.defined()) continue;
@@ -101,6 +102,14 @@ void run_hooks(Node& node, Tensor* grads) {
            changed.sizes(), " on ", changed.device());
     }
     gradient = std::move(changed);
+  }
+}
+
+void run_hooks_after_accumulation(Leaf& leaf) {
+  const std::vector<NodeHooks::Hook> hooks = leaf.hooks->hooks;
+  for (const auto& [output, shared] : hooks) {
+    if (output != kAfterAccumulation) continue;
+    if (const NodeHooks::Function function = *shared) function({});
   }
 }
 

@@ -13,6 +13,10 @@ void accumulate_window(Tensor& sum, const TensorType& type, const Tensor& gradie
                        const Window& window);
 void add_to_leaf(Leaf& leaf, Tensor gradient);
 
+// The `output` of a leaf's hooks that wait until its gradient has been added to `grad`.
+inline constexpr std::uint32_t kAfterAccumulation = UINT32_MAX;
+
 void run_hooks(Node& node, Tensor* grads);
+void run_hooks_after_accumulation(Leaf& leaf);
 
 }  // namespace steppe::detail

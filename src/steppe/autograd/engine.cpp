@@ -216,6 +216,7 @@ void Pass::deliver(const Task& task, Tensor* grads) {
   }
   if (!restricted_ && node.sequence == 0 && static_cast<Leaf&>(node).accepts_grad) {
     add_to_leaf(static_cast<Leaf&>(node), std::move(grads[0]));
+    if (node.hooks) run_hooks_after_accumulation(static_cast<Leaf&>(node));
   }
   for (std::int32_t r = task.first_request; r >= 0; r = requests_[r].next) {
     const Request& request = requests_[r];
@@ -223,6 +224,7 @@ void Pass::deliver(const Task& task, Tensor* grads) {
       *request.result = grads[request.output];
     } else if (request.holder) {
       add_to_leaf(*request.holder, grads[request.output]);
+      if (request.holder->hooks) run_hooks_after_accumulation(*request.holder);
     }
   }
 }

@@ -114,6 +114,12 @@ STEPPE_BINDINGS(bind) {
         detail::require(conditions, ErrorKind::Value, message);
       },
       "Raises ValueError unless all of a bool tensor is true.");
+  bind.root().def(
+      "_assert_all",
+      [](const Tensor& conditions, const char* message) {
+        detail::require(conditions, ErrorKind::Runtime, message);
+      },
+      "The same check as `_require`, which raises RuntimeError.");
 }
 
 #undef STEPPE_GENERATOR

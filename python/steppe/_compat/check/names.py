@@ -16,7 +16,7 @@ _TENSOR_METHODS = {
     *absent.METHODS,
     *"""as_strided_ ccol_indices chalf col_indices crow_indices dense_dim dim_order is_set_to map2_
     map_ module_load q_per_channel_axis q_per_channel_scales q_per_channel_zero_points record_stream
-    register_post_accumulate_grad_hook resize_as_sparse_ row_indices smm sparse_resize_ sspaddmm
+    resize_as_sparse_ row_indices smm sparse_resize_ sspaddmm
     storage_type to_dense to_mkldnn to_padded_tensor""".split(),
 }
 
