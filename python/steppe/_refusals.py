@@ -98,6 +98,34 @@ def _faults(signature: str, args: list[Any], kwargs: dict[str, Any]) -> Iterator
             yield Fault(200 + place, text, expected)
 
 
+# The older forms of calls, with the factors (`#`) among the tensors (`T`), and the factors' names.
+_OLD_FORMS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    **dict.fromkeys(("add", "sub"), (("T#T",), ("alpha",))),
+    **dict.fromkeys(("addcdiv", "addcmul"), (("T#TT",), ("value",))),
+    **dict.fromkeys(
+        ("addbmm", "addmm", "addmv", "addr", "baddbmm"),
+        (("T#TT", "#TTT", "T##TT", "#T#TT"), ("beta", "alpha")),
+    ),
+}
+
+
+def _is_a(kind: str, value: Any) -> bool:
+    if isinstance(value, _C.Tensor):
+        return kind == "T" or value.ndim == 0
+    return kind == "#" and isinstance(value, numbers.Number)
+
+
+def call_old_form(name: str, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """The result of a call such as `x.add_(-0.1, y)`, or None if it has no such form."""
+    forms, names = _OLD_FORMS.get(name.removesuffix("_"), ((), ()))
+    for form in forms:
+        if not kwargs and len(form) == len(args) and all(map(_is_a, form, args)):
+            factors = (value for kind, value in zip(form, args) if kind == "#")
+            tensors = (value for kind, value in zip(form, args) if kind == "T")
+            return function(*tensors, **dict(zip(names, factors)))
+    return None
+
+
 def explain(
     error: TypeError, name: str, function: Any, args: list[Any], kwargs: dict[str, Any]
 ) -> str | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import steppe
 from steppe import _C, Tensor
+from steppe._compat.tensor_types import TensorType, named_type
 from steppe._tensor.description import get_device
 from steppe.nn import functional as F
 
@@ -30,6 +31,7 @@ __all__ = [
     "max_pool2d",
     "max_pool3d",
     "rms_norm",
+    "set_default_tensor_type",
     "sym_float",
     "sym_int",
     "sym_ite",
@@ -133,6 +135,15 @@ def get_device_module(device: Any = None) -> ModuleType:
     if name not in ("cpu", "cuda", "mps", "mtia", "xpu"):
         raise RuntimeError(f"get_device_module: there is no module for the device {device!r}")
     return import_module(f"steppe.{name}")
+
+
+def set_default_tensor_type(t: TensorType | str, /) -> None:
+    """Sets the default dtype and device to those of a type such as `DoubleTensor`, or its name."""
+    kind = named_type("set_default_tensor_type", t) if isinstance(t, str) else t
+    if not isinstance(kind, TensorType):
+        raise TypeError(f"set_default_tensor_type: expected a tensor type, but got {t!r}")
+    steppe.set_default_dtype(kind.dtype)
+    steppe.set_default_device("cuda" if kind.is_cuda else None)
 
 
 def typename(obj: Any, /) -> str:

@@ -359,8 +359,9 @@ def test_a_post_accumulate_hook_can_step_even_after_a_function_was_compiled():
         parameter.grad = None
 
     x.register_post_accumulate_grad_hook(descend)
-    for _ in range(4):
-        step()
+    with pytest.warns(RuntimeWarning, match="has a hook"):
+        for _ in range(4):
+            step()
     assert x.item() == 0.5 and x.grad is None
 
 

@@ -60,7 +60,8 @@ nb::object package_of(const char* module) {
   return checked(PyImport_ImportModuleLevel(module, nullptr, nullptr, nullptr, 0));
 }
 
-// Replaces nanobind's list of signatures with a message that names the argument at fault.
+// Replaces nanobind's list of signatures with a message that names the argument at fault, unless
+// the call has an older form that is still taken.
 [[gnu::cold, gnu::noinline]] PyObject* explain_refusal(PyObject* self, PyObject* const* args,
                                                        size_t flags, PyObject* keywords) {
   if (!PyErr_ExceptionMatches(PyExc_TypeError)) return name_the_refusing_op(self);
@@ -74,11 +75,12 @@ nb::object package_of(const char* module) {
     for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); ++i) {
       named[nb::handle(PyTuple_GET_ITEM(keywords, i))] = nb::handle(args[count + i]);
     }
+    const nb::object refusals = package_of("steppe._refusals").attr("_refusals");
+    const nb::handle name(callable.name), function(callable.function);
+    nb::object result = refusals.attr("call_old_form")(name, function, positional, named);
+    if (!result.is_none()) return result.release().ptr();
     const nb::object message =
-        package_of("steppe._refusals")
-            .attr("_refusals")
-            .attr("explain")(error.value(), nb::handle(callable.name),
-                             nb::handle(callable.function), positional, named);
+        refusals.attr("explain")(error.value(), name, function, positional, named);
     if (message.is_none()) {
       error.restore();
     } else {

@@ -67,15 +67,19 @@ def use_pytorchs_names() -> None:
     kind.__repr__ = lambda self: f"torch.{self.__reduce__()}"
 
 
+def named_type(op: str, name: str) -> TensorType:
+    short = name.removeprefix("torch.").removeprefix("steppe.")
+    if short not in TensorType.by_name:
+        raise ValueError(f"{op}: there is no tensor type {name!r}")
+    return TensorType.by_name[short]
+
+
 def convert_type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """The name of the tensor's old-style type; or the tensor as a dtype, such a type or name."""
     if dtype is None:
         return f"{_library}.{_type_name(self.dtype, self.is_cuda)}"
     if isinstance(dtype, str):
-        name = dtype.removeprefix("torch.").removeprefix("steppe.")
-        if name not in TensorType.by_name:
-            raise ValueError(f"type: there is no tensor type {dtype!r}")
-        dtype = TensorType.by_name[name]
+        dtype = named_type("type", dtype)
     if isinstance(dtype, TensorType):
         return self.to("cuda" if dtype.is_cuda else "cpu", dtype.dtype, non_blocking)
     return self.to(dtype, non_blocking)

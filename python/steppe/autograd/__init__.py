@@ -1,5 +1,6 @@
 """Automatic differentiation."""
 
+import warnings
 from importlib import import_module
 from typing import Any
 
@@ -32,7 +33,9 @@ __all__ = [
 
 
 class _VariableType(type):
-    def __call__(cls, data: Tensor, requires_grad: bool = False) -> Any:
+    def __call__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Any:
+        if volatile:
+            warnings.warn("Variable: volatile has no effect. Use no_grad().", stacklevel=2)
         if not isinstance(data, Tensor):
             raise TypeError(f"Variable: expected a tensor, but got {type(data).__name__}")
         return data.detach().requires_grad_(requires_grad)

@@ -18,6 +18,21 @@ deterministic = False
 #: On a GPU this sets `steppe.cuda.allow_tf32`, which covers matrix products too.
 allow_tf32 = False
 
+
+class _Precision:
+    #: The newer spelling of `allow_tf32`.
+    fp32_precision = "none"
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name != "fp32_precision":
+            raise AttributeError(f"backends.cudnn: there is no flag {name!r}")
+        if is_available():
+            cuda.allow_tf32(value == "tf32")
+        super().__setattr__(name, value)
+
+
+conv = _Precision()
+
 _FIXED_ON_A_GPU = {"enabled": True, "deterministic": False}
 
 

@@ -134,6 +134,7 @@ _TABLE: dict[str, list[Rows]] = {
     "_dynamo.utils": [probes(False, "is_compile_supported")],
     "_higher_order_ops.associative_scan": [functions("associative_scan")],
     "_inductor.config": [values(coordinate_descent_tuning=False, fx_graph_cache=False)],
+    "_inductor.config.triton": [values(cudagraphs=False, unique_kernel_names=False)],
     "_prims_common": [
         same_as("", "is_contiguous_or_false=Tensor.is_contiguous"),
         no_ops("alert_not_deterministic"),  # the CPU always is

@@ -15,3 +15,5 @@ from steppe.nn.utils.spectral_norm import remove_spectral_norm as remove_spectra
 from steppe.nn.utils.spectral_norm import spectral_norm as spectral_norm
 from steppe.nn.utils.weight_norm import remove_weight_norm as remove_weight_norm
 from steppe.nn.utils.weight_norm import weight_norm as weight_norm
+
+clip_grad_norm = clip_grad_norm_  # its older name

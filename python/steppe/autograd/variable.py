@@ -1,0 +1,3 @@
+"""The older home of `Variable`."""
+
+from steppe.autograd import Variable as Variable
