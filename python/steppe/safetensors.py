@@ -97,7 +97,7 @@ class safe_open:
     def get_slice(self, name: str) -> _Slices:
         """An object to index for a part of the tensor. It has `get_shape` and `get_dtype`."""
         tensor = self._tensors[name]
-        kind = str(tensor.dtype).removeprefix("steppe.")
+        kind = str(tensor.dtype).partition(".")[2]
         for word in ("bfloat", "float", "uint", "int", "complex"):
             kind = kind.replace(word, "bf" if word == "bfloat" else word[0])
         return _Slices(tensor, kind.upper(), self._device)

@@ -45,11 +45,14 @@ def test_every_spelling_of_an_import_gives_steppes_own_module(run, tmp_path):
 
 def test_types_print_under_pytorchs_names_and_are_still_saved(run):
     done = run("""
-        import io, torch
+        import io, steppe, torch
 
         x, file = torch.ones(1, dtype=torch.half), io.BytesIO()
         torch.save([x, x.dtype], file)
         file.seek(0)
+        steppe.safetensors.save_file({"x": x}, __file__ + ".weights")
+        weights = steppe.safetensors.safe_open(__file__ + ".weights")
+        assert weights.get_slice("x").get_dtype() == "F16"
         print(x.type(), *torch.load(file))
     """)
     assert done.stdout == "torch.HalfTensor tensor([1.], dtype=torch.float16) torch.float16\n"
