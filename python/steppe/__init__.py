@@ -27,6 +27,7 @@ from steppe._tensor.description import is_nonzero as is_nonzero
 from steppe._tensor.description import is_same_size as is_same_size
 from steppe._tensor.description import is_signed as is_signed
 from steppe._tensor.description import layout as layout
+from steppe._tensor.description import sparse_coo as sparse_coo
 from steppe._tensor.description import strided as strided
 from steppe._tensor.dlpack import from_dlpack as from_dlpack
 from steppe._tensor.printing import set_printoptions as set_printoptions
@@ -117,6 +118,7 @@ _LAZY = {
     "safetensors",
     "serialization",
     "signal",
+    "sparse",
     "special",
     "storage",
     "testing",
@@ -126,19 +128,26 @@ _LAZY = {
     "utils",
     "version",
 }
+_LAZY_FUNCTIONS = {
+    "load": "serialization.load",
+    "save": "serialization.save",
+    "sparse_coo_tensor": "sparse.sparse_coo_tensor",
+    "spmm": "sparse.mm",
+    "vmap": "_vmap.vmap",
+}
 
 if _TYPE_CHECKING:
     from steppe._vmap import vmap as vmap
     from steppe.serialization import load as load, save as save
+    from steppe.sparse import sparse_coo_tensor as sparse_coo_tensor
     from steppe.storage import TypedStorage as TypedStorage, UntypedStorage as UntypedStorage
     from steppe.storage import from_file as from_file, is_storage as is_storage
 
 
 def __getattr__(name: str) -> _Any:
-    if name in ("load", "save"):
-        return getattr(_import_module(f"{__name__}.serialization"), name)
-    if name == "vmap":
-        return _import_module(f"{__name__}._vmap").vmap
+    if name in _LAZY_FUNCTIONS:
+        module, _, function = _LAZY_FUNCTIONS[name].partition(".")
+        return getattr(_import_module(f"{__name__}.{module}"), function)
     if name.startswith("_foreach_") and (
         function := _import_module(f"{__name__}._foreach").FUNCTIONS.get(name)
     ):

@@ -59,7 +59,7 @@ PROGRAMS = {
     """,
     "methods": """
         import torch
-        x = torch.ones(2).to_sparse()  # ! Tensor.to_sparse
+        x = torch.ones(2).to_sparse_csr()  # ! Tensor.to_sparse_csr
         x.to_mkldnn()  # ! Tensor.to_mkldnn
         torch.Tensor.absent  # ! torch.Tensor.absent
         print(options.int_repr, x.sum(), x.dequantize())
@@ -223,7 +223,7 @@ SOURCE = "import torch\ntorch.sparse_absent('é\\d')\n"
 def test_the_report_of_a_file_however_it_was_saved(command, content):
     status, output, errors = command(content)
     assert (status, errors) == (1, "")
-    assert output.startswith("job.py:3: torch.sparse_absent is missing. There are no sparse")
+    assert output.startswith("job.py:3: torch.sparse_absent is missing. Sparse tensors")
     assert Path(output.splitlines()[-1].removeprefix("See ")).is_file()
 
 

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from steppe._compat import manual
 
-_DENSE = "There are no sparse tensors. Use a dense tensor, with `index_add` or `scatter_reduce`."
+_DENSE = "Sparse tensors are only for building and multiplying. Use a dense tensor."
 _ADVICE = {
     r"(alias|view_as_real|view_as_complex|as_strided|detach|diagonal|expand|narrow|permute|select"
     r"|slice|split|split_with_sizes|squeeze|t|transpose|unbind|unfold|unsqueeze|view)_copy": (
@@ -20,14 +20,14 @@ _ADVICE = {
     r"\w+_polynomial_\w+": (
         "There are no orthogonal polynomials. Write the recurrence in ops, or use `scipy.special`."
     ),
-    r"\w*sparse\w*|coalesce|is_coalesced|smm|h?spmm|sspaddmm|c(row|col)_indices": _DENSE,
+    r"\w*sparse\w*|coalesce|is_coalesced|smm|hspmm|sspaddmm|c(row|col)_indices": _DENSE,
     r"\w*quantiz\w*|qu?int\d\w*|q_\w+|qscheme|int_repr|per_(tensor|channel)_\w+": (
         "There are no quantised tensors. Keep an integer tensor and its scale, or use bfloat16."
     ),
 }
 
 #: Tensor has a stand-in for each of these, since a `__getattr__` would slow down every method call.
-METHODS = """narrow_copy unsafe_chunk unsafe_split unsafe_split_with_sizes to_sparse to_sparse_coo
+METHODS = """narrow_copy unsafe_chunk unsafe_split unsafe_split_with_sizes to_sparse_coo
     to_sparse_csr to_sparse_csc to_sparse_bsr to_sparse_bsc sparse_mask sparse_dim coalesce
     is_coalesced dequantize int_repr q_scale q_zero_point qscheme as_strided_scatter""".split()
 

@@ -106,6 +106,7 @@ MEMBERS: dict[str, Any] = {
     "pin_memory": description.pin_memory,
     "is_pinned": description.is_pinned,
     "to_dense": description.to_dense,
+    "to_sparse": description.to_sparse,
     "_version": property(_C._version_of),
     **dict.fromkeys(("is_mkldnn", "is_mps", "is_sparse_csr", "is_xla", "is_xpu"), False),
     "is_nonzero": description.is_nonzero,

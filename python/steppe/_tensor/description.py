@@ -1,22 +1,27 @@
 """Questions about a tensor that read no more than its description, or one element."""
 
+from typing import Any
+
 from steppe import _C
 from steppe._C import Tensor
 
 
 class layout:
-    """How a tensor's elements are stored. `strided` is the only one."""
+    """How a tensor's elements are stored."""
 
     __module__ = "steppe"
 
+    def __init__(self, name: str) -> None:
+        self._name = name
+
     def __repr__(self) -> str:
-        return "steppe.strided"
+        return f"steppe.{self._name}"
 
     def __reduce__(self) -> str:
-        return "strided"
+        return self._name
 
 
-strided = layout()
+strided, sparse_coo = layout("strided"), layout("sparse_coo")
 
 
 def is_nonzero(input: Tensor) -> bool:
@@ -53,8 +58,15 @@ def is_pinned(self: Tensor, device: object = None) -> bool:
 
 
 def to_dense(self: Tensor) -> Tensor:
-    """Gives the tensor back, since all are dense."""
+    """Gives the tensor back."""
     return self
+
+
+def to_sparse(self: Tensor) -> Any:
+    """The elements that are not zero, as a sparse tensor in coordinate format."""
+    from steppe.sparse import from_dense
+
+    return from_dense(self)
 
 
 def can_cast(from_: _C.dtype, to: _C.dtype) -> bool:
