@@ -87,3 +87,10 @@ def test_a_slice_of_a_file_is_viewed_from_any_byte(start, dtype, tmp_path):
     assert (result.data_ptr() == data.data_ptr()) == (start % values.itemsize == 0)
     with pytest.raises(RuntimeError, match="aligned"):
         data[1 : 1 + values.itemsize].view(result.dtype)
+
+
+def test_a_view_of_unaligned_memory_is_never_a_copy():
+    storage = steppe.zeros(17, dtype=steppe.uint8).untyped_storage()
+    for data in (memoryview(bytearray(17))[1:], storage[1:]):
+        with pytest.raises(RuntimeError, match="aligned"):
+            steppe.asarray(data, dtype=steppe.uint8).view(steppe.float32)

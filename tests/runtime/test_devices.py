@@ -92,6 +92,7 @@ def test_a_model_trains_on_meta_and_draws_nothing():
     state = steppe.get_rng_state()
     with META:
         model = network()
+        steppe.randperm(3), steppe.randint(3, (2,)), nn.functional.dropout(steppe.randn(3))
     assert steppe.equal(state, steppe.get_rng_state())
     optimizer = steppe.optim.AdamW(model.parameters())
     model(meta(2, 3, 8, 8)).sum().backward()

@@ -99,21 +99,21 @@ Tensor map_file(int descriptor, const std::filesystem::path& path) {
 }
 
 Tensor aligned_if_mapped(const Tensor& input, DType dtype) {
-  if (!input.device().is_cpu() || input.dim() != 1 || input.stride(0) != 1 ||
+  if (!input.device().is_cpu() || input.dim() == 0 || !input.is_contiguous() ||
       input.storage_offset() != 0 ||
       reinterpret_cast<std::uintptr_t>(input.impl().data()) % element_size(dtype) == 0 ||
       !is_mapped(input.impl().data())) {
     return input;
   }
   constexpr std::int64_t kPiece = 1 << 23;
-  const Tensor source = detach(input);
+  const Tensor source = view(detach(input), {input.numel()});
   Tensor copy = empty_like(source);
   for (std::int64_t start = 0; start < source.numel(); start += kPiece) {
     const Tensor piece = narrow(source, 0, start, std::min(kPiece, source.numel() - start));
     copy_(narrow(copy, 0, start, piece.numel()), piece);
     release_unwritten_pages(piece.impl().data(), piece.numel() * element_size(piece.dtype()));
   }
-  return copy;
+  return view(copy, input.sizes());
 }
 
 void detach_mappings(int descriptor) {

@@ -200,6 +200,7 @@ Tensor randperm(std::int64_t n, const TensorOptions& options, const Generator& g
   if (n < 0) fail("randperm: expected n >= 0, but got ", n);
   check_holds("randperm", options.dtype.value_or(DType::Int64), 0, n - 1);
   const Tensor result = empty({n}, int64_by_default(options));
+  if (result.device().is_meta()) return result;
   const bool direct = result.dtype() == DType::Int64;
   const Tensor order = direct ? result : allocate({n}, DType::Int64, result.device());
   launch<kernel::Permutation>({order}, {generator.next_draw()});

@@ -8,7 +8,6 @@
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/detail/window.h"
 #include "steppe/ops/elementwise/elementwise.h"
-#include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/factory.h"
 
 namespace steppe {
@@ -111,7 +110,8 @@ Tensor view_as_dtype(const Tensor& input, DType dtype) {
   TensorImpl& impl = result.impl();
   impl.dtype = dtype;
   if (from == to) return result;
-  bool fits = input.dim() > 0 && input.stride(-1) == 1;
+  bool fits = input.dim() > 0 && input.stride(-1) == 1 &&
+              reinterpret_cast<std::uintptr_t>(input.impl().data()) % to == 0;
   const auto rescale = [&](std::int64_t& count) {
     fits = fits && count * from % to == 0;
     count = count * from / to;
@@ -123,10 +123,6 @@ Tensor view_as_dtype(const Tensor& input, DType dtype) {
     fail("view: ", input.dtype(), " can be viewed as ", dtype, " only with a contiguous last ",
          "dimension and whole, aligned elements, but got shape ", input.sizes(), ", strides ",
          input.strides(), " and offset ", input.storage_offset());
-  }
-  // A storage that is a slice of a file may start at any byte, and kernels need aligned elements.
-  if (reinterpret_cast<std::uintptr_t>(input.impl().data()) % to != 0) {
-    return view_as_dtype(clone(alias(input), MemoryFormat::Contiguous), dtype);
   }
   impl.refresh_layout();
   return result;
