@@ -299,3 +299,37 @@ def test_compiled_functions_notice_a_captured_subclass(change):
         layer._parameters["weight"] = steppe.Tensor._make_subclass(Twice, steppe.ones(1), True)
         layer.weight.grad = steppe.ones(1)
     assert results_of(compiled) == {("Tensor", 3)}
+
+
+def test_a_function_gets_back_the_subclass_that_it_saved():
+    class Scale(steppe.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, weight):
+            ctx.save_for_backward(None, x, weight)
+            return x * x.factor
+
+        @staticmethod
+        def backward(ctx, gradient):
+            _, x, weight = ctx.saved_tensors
+            assert (type(x), type(weight), x.requires_grad) == (Plain, nn.Parameter, True)
+            return gradient * x.factor * weight.factor, None
+
+    leaf, weight = steppe.ones(2, requires_grad=True), nn.Parameter(steppe.ones(1))
+    x = leaf.as_subclass(Plain)
+    x.factor, weight.factor = 3, 5
+    loss = Scale.apply(x, weight).sum()
+    del x
+    loss.backward()
+    assert leaf.grad.tolist() == [15, 15]
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_a_checkpoint_repeats_the_overrides(use_reentrant):
+    from steppe.utils.checkpoint import checkpoint
+
+    leaf = steppe.ones(2, requires_grad=True)
+    loss = checkpoint(
+        lambda x: x.sum().square(), leaf.as_subclass(Twice), use_reentrant=use_reentrant
+    )
+    loss.as_subclass(steppe.Tensor).backward()
+    assert leaf.grad.tolist() == [16, 16]

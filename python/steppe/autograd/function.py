@@ -6,14 +6,24 @@ import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from steppe._C import Tensor, _apply_method
+from steppe._C import DisableTorchFunction, Tensor, _apply_method
 from steppe._C._functions import is_grad_enabled
+from steppe.autograd.grad_mode import enable_grad
 
 
 def _check_tensors(method: str, items: tuple[Any, ...], allow_none: bool = False) -> None:
     for item in items:
         if not isinstance(item, Tensor) and not (allow_none and item is None):
             raise TypeError(f"{method}: expected tensors, but got {type(item).__name__}")
+
+
+def _dressed(tensor: Any, cls: type, attributes: dict[str, Any]) -> Any:
+    """The graph keeps only a tensor's values and history, and not its class or attributes."""
+    if type(tensor) is not cls:
+        with enable_grad(), DisableTorchFunction():
+            tensor = tensor.as_subclass(cls)
+        vars(tensor).update(attributes)
+    return tensor
 
 
 class _Marks:
@@ -32,11 +42,16 @@ class FunctionCtx:
     _function: ClassVar[type[Function]]
     _marks: _Marks | None = None
     _unpacked: tuple[Tensor | None, ...] | None = None
+    _subclassed: tuple[tuple[int, type, dict[str, Any]], ...] = ()
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keeps tensors for `saved_tensors`, and has backward refuse them if they change."""
         _check_tensors("save_for_backward", tensors, allow_none=True)
         self._mark().saved = tensors
+        self._subclassed = ()
+        for index, item in enumerate(tensors):
+            if type(item) is not Tensor and item is not None:
+                self._subclassed += ((index, type(item), vars(item).copy()),)
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Names the inputs that `forward` wrote to. It must return them."""
@@ -65,6 +80,8 @@ class FunctionCtx:
         return self._marks
 
     def _backward(self, gradients: tuple[Any, ...], saved: tuple[Tensor | None, ...]) -> Any:
+        for index, cls, attributes in self._subclassed:
+            saved = (*saved[:index], _dressed(saved[index], cls, attributes), *saved[index + 1 :])
         outer, self._unpacked = self._unpacked, saved
         try:
             return self._function.backward(self, *gradients)

@@ -30,10 +30,17 @@ class CheckpointError(RuntimeError):
     """The second run of a checkpointed function could not repeat the first."""
 
 
+def _leaf(tensor: Tensor, cls: type, attributes: dict[str, Any], requires_grad: bool) -> Tensor:
+    """The second run needs the first's class, whose override may not keep it through `detach`."""
+    leaf: Tensor = _C._make_subclass(cls, tensor.detach(), requires_grad)
+    vars(leaf).update(attributes)
+    return leaf
+
+
 def detach_variable(inputs: Iterable[Any]) -> tuple[Any, ...]:
     """The same values, with a new leaf in place of each tensor."""
     return tuple(
-        x.detach().requires_grad_(x.requires_grad) if isinstance(x, Tensor) else x for x in inputs
+        _leaf(x, type(x), vars(x), x.requires_grad) if isinstance(x, Tensor) else x for x in inputs
     )
 
 
@@ -119,6 +126,7 @@ class _Input:
             _C._swap_saved_tensors_hooks(self._hooks)
         self._version, self._requires_grad = _C._version_of(tensor), tensor.requires_grad
         self._original = weakref.ref(tensor)
+        self._class, self._attributes = type(tensor), vars(tensor).copy()
 
     def restored(self) -> Tensor:
         if not self._hooks and _C._version_of(self._kept) != self._version:
@@ -132,7 +140,7 @@ class _Input:
             and _C._same_view(original, tensor)
         ):
             return original
-        return tensor.detach().requires_grad_(self._requires_grad)
+        return _leaf(tensor, self._class, self._attributes, self._requires_grad)
 
 
 class _Slot:
