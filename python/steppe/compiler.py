@@ -56,6 +56,12 @@ class _Disabled(Module):
         module = super().__getattr__("_orig_mod")
         return module if name == "_orig_mod" else getattr(module, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("_orig_mod", "forward", "training") or not hasattr(self, "_orig_mod"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._orig_mod, name, value)
+
 
 def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
     """Marks a function whose Python must run in each call, so a compiled caller runs eagerly."""

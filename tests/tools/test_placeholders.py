@@ -155,3 +155,57 @@ def test_a_library_defines_operators_but_overrides_none():
     assert x.grad.item() == 2
     with pytest.raises(NotImplementedError, match="cannot register"):
         steppe.library.Library("aten", "IMPL").impl("mm", steppe.add, "CPU")
+
+
+@pytest.mark.parametrize("mutates_args", [("xs",), "unknown"])
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_backward_refuses_what_a_custom_op_overwrote(mutates_args, shape):
+    @steppe.library.custom_op("placeholder_tests::overwrite", mutates_args=mutates_args)
+    def overwrite(xs: list[steppe.Tensor]) -> None:
+        xs[0].numpy()[...] = 9
+
+    x = steppe.ones(shape)
+    loss = (steppe.ones(shape, requires_grad=True) * x).sum()
+    overwrite([x])
+    assert (x == 9).all()
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
+
+
+@pytest.mark.parametrize(
+    "register",
+    [
+        lambda op, fake: op.register_fake(fake),
+        lambda op, fake: steppe.library.register_fake("placeholder_tests::twice")(fake),
+        lambda op, fake: steppe.library.Library("placeholder_tests", "IMPL").impl(
+            "twice", fake, "Meta"
+        ),
+    ],
+)
+def test_a_fake_kernel_serves_the_meta_device(register):
+    @steppe.library.custom_op("placeholder_tests::twice", mutates_args=())
+    def twice(x: steppe.Tensor) -> steppe.Tensor:
+        return steppe.from_numpy(x.numpy().repeat(2))
+
+    register(twice, lambda x: x.new_empty(2 * len(x)))
+    assert twice(steppe.ones(3, device="meta")).shape == (6,)
+    assert twice(steppe.ones(1)).tolist() == [1, 1]
+
+
+def test_a_scripted_module_has_the_values_of_its_attributes():
+    layer = steppe.nn.ReLU()
+    layer.inplace = steppe.jit.Attribute(False, bool)
+    x = -steppe.ones(1)
+    assert steppe.jit.script(steppe.nn.Sequential(layer))(x).item() == 0
+    assert x.item() == -1
+
+
+def test_attributes_reach_a_disabled_module():
+    layer = steppe.nn.Linear(1, 1)
+    disabled = steppe.compiler.disable(layer)
+    disabled.weight = steppe.nn.Parameter(steppe.full((1, 1), 3.0))
+    disabled.bias = None
+    assert disabled(steppe.ones(1)).item() == 3
+    assert not disabled.eval().training
+    assert not layer.training
+    assert list(disabled.state_dict()) == ["_orig_mod.weight"]

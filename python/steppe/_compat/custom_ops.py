@@ -39,11 +39,13 @@ def _unchanged(function: Any) -> Any:
 class Operator:
     """A function with a kernel for each device type, and perhaps a gradient of its own."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, mutates_args: str | Iterable[str] = ()) -> None:
         namespace, _, short = name.partition("::")
         if not namespace.isidentifier() or not short.isidentifier():
             raise ValueError(f"expected an operator's name like 'mine::sin', but got {name!r}")
         self._name = name
+        # The only string that PyTorch takes is "unknown", which stands for all arguments.
+        self._mutated = None if isinstance(mutates_args, str) else frozenset(mutates_args)
         self._kernels: dict[str | None, Kernel] = {}
         self._gradient: tuple[Kernel, Kernel | None] | None = None
         self._is_composite = False
@@ -72,8 +74,9 @@ class Operator:
         """Sets the gradient, as `backward` and `setup_context` of an `autograd.Function` do."""
         self._gradient = backward, setup_context
 
-    # These serve tracers, which steppe does not have.
-    register_fake = staticmethod(_unchanged)
+    def register_fake(self, fn: Kernel, /) -> Any:
+        """Sets the function for the meta device."""
+        return self.register_kernel("meta", fn)
 
     def register_vmap(self, func: Kernel | None = None) -> Any:
         return func or _unchanged
@@ -88,14 +91,24 @@ class Operator:
             return kernel(*args, **kwargs)
         if not steppe.is_grad_enabled() or not any(each.requires_grad for each in tensors):
             with steppe.no_grad():
-                return kernel(*args, **kwargs)
+                return self._run(kernel, args, kwargs)
         bound = inspect.signature(kernel).bind(*args, **kwargs)
         bound.apply_defaults()
         return self._differentiable(kernel, bound.args, bound.kwargs)
 
+    def _run(self, kernel: Kernel, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        output = kernel(*args, **kwargs)
+        if self._mutated is None or self._mutated:
+            given = inspect.signature(kernel).bind(*args, **kwargs).arguments
+            for tensor in _tensors(given.get(name) for name in self._mutated or given):
+                # A write through NumPy is not counted, and backward would use the changed values.
+                tensor.detach().unsqueeze(0)[:0].zero_()
+        return output
+
     def _differentiable(
         self, kernel: Kernel, args: tuple[Any, ...], options: dict[str, Any]
     ) -> Any:
+        run = self._run
         name, (gradient, setup) = self._name, self._gradient or (None, None)
         nested = (each for each in args if not isinstance(each, Tensor))
         if any(each.requires_grad for each in _tensors([*nested, *options.values()])):
@@ -104,7 +117,7 @@ class Operator:
         class Call(Function):
             @staticmethod
             def forward(ctx: Any, *inputs: Any) -> Any:
-                output = kernel(*inputs, **options)
+                output = run(kernel, inputs, options)
                 if setup:
                     extra = {"keyword_only_inputs": options} if options else {}
                     setup(ctx=ctx, inputs=inputs, output=output, **extra)
@@ -126,6 +139,16 @@ def _find(op: str | Operator) -> Any:
     return getattr(getattr(steppe.ops, namespace), name.partition(".")[0])
 
 
+def register_fake(op: str | Operator, func: Kernel | None = None, /, **options: Any) -> Any:
+    """Sets an operator's function for the meta device, if it was defined in Python."""
+    if func is None:
+        return functools.partial(register_fake, op)
+    with contextlib.suppress(AttributeError):  # a compiled extension's, which is never loaded
+        if isinstance(operator := _find(op), Operator):
+            operator.register_fake(func)
+    return func
+
+
 def custom_op(
     name: str,
     fn: Kernel | None = None,
@@ -136,10 +159,10 @@ def custom_op(
     schema: str | None = None,
     tags: object = None,
 ) -> Any:
-    """Makes a function an operator. `mutates_args`, `schema` and `tags` only inform tracers."""
+    """Makes a function an operator. `schema` and `tags` only inform tracers."""
 
     def define(function: Kernel) -> Operator:
-        operator = Operator(name)
+        operator = Operator(name, mutates_args)
         operator.register_kernel(device_types, function)
         return operator
 
@@ -170,10 +193,13 @@ class Library:
     def impl(self, op_name: Any, fn: Kernel, dispatch_key: str = "") -> None:
         """Sets a kernel of an operator that was defined in Python."""
         key = dispatch_key or self.dispatch_key
+        if isinstance(op_name, str) and "::" not in op_name:
+            op_name = f"{self.ns}::{op_name}"
+        if key == "Meta":
+            register_fake(op_name, fn)
         if key == "Meta" or key.endswith(("MPS", "XPU")):
             return
-        is_short = isinstance(op_name, str) and "::" not in op_name
-        operator = _find(f"{self.ns}::{op_name}" if is_short else op_name)
+        operator = _find(op_name)
         if self.ns == "torchvision" and key.startswith("Autocast"):
             return  # its rows in the table either raise, or compute in float32 by themselves
         is_composite = key in ("CompositeImplicitAutograd", "")

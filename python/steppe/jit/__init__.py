@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from typing import Final as Final
 
 from steppe._compat import placeholders as _placeholders
+from steppe.nn import Module as _Module
 
 __all__ = [
     "Attribute",
@@ -26,7 +27,7 @@ _T = TypeVar("_T")
 
 
 class Attribute(NamedTuple):
-    """A value with its type."""
+    """A module's attribute with its type. `script` leaves only the value."""
 
     value: Any
     type: Any
@@ -69,6 +70,10 @@ def isinstance(obj: Any, target_type: Any) -> bool:
 
 def script(obj: _T, optimize: Any = None, *, example_inputs: Any = None) -> _T:
     """Gives the function, class or module back. `steppe.compile` is what makes one faster."""
+    for module in obj.modules() if builtins.isinstance(obj, _Module) else ():
+        for name, held in list(vars(module).items()):
+            if builtins.isinstance(held, Attribute):
+                setattr(module, name, held.value)
     return obj
 
 

@@ -204,8 +204,9 @@ _TABLE: dict[str, list[Rows]] = {
     # Registered operators
     "_custom_ops": [functions("get_ctx")],
     "library": [
-        same_as("_compat.custom_ops", "Library custom_op register_autograd"),
-        registrations("impl_abstract register_fake register_vmap"),
+        same_as("_compat.custom_ops", "Library custom_op register_autograd register_fake"),
+        same_as("_compat.custom_ops", "impl_abstract=register_fake"),
+        registrations("register_vmap"),
         functions("get_ctx opcheck"),
     ],
     "ops": [same_as("_compat.custom_ops", "load_library")],
