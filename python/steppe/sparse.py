@@ -13,7 +13,7 @@ from steppe._tensor.description import sparse_coo
 
 __all__ = ["mm"]
 
-_NUMBERS = int, float, complex
+_NUMBERS = int, float
 
 
 def _unsupported(name: str) -> str:
@@ -131,7 +131,7 @@ class CooTensor:
 
     def __mul__(self, other: Any) -> CooTensor:
         if not isinstance(other, _NUMBERS):
-            raise NotImplementedError(_unsupported("A product with a tensor"))
+            raise NotImplementedError(_unsupported("`*` with anything but a real number"))
         return self._with(self._entries * other)
 
     __rmul__ = __mul__
