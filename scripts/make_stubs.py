@@ -56,6 +56,7 @@ TENSOR_PROTOCOLS = [
     "__dlpack_device__(self) -> tuple[int, int]",
     "new(self, *args: object, device: object = None) -> Tensor",
     "apply_(self, callable: object) -> Tensor",
+    "narrow_copy(self, dim: int, start: int, length: int) -> Tensor",
     "untyped_storage(self) -> steppe.storage.UntypedStorage",
     "storage(self) -> steppe.storage.TypedStorage",
     "set_(self, source: object = None, storage_offset: int = 0, size: object = None, "

@@ -152,6 +152,10 @@ def __getattr__(name: str) -> _Any:
         function := _import_module(f"{__name__}._foreach").FUNCTIONS.get(name)
     ):
         return function
+    if name.endswith("_copy") and (
+        function := _import_module(f"{__name__}._view_copies").FUNCTIONS.get(name)
+    ):
+        return function
     if (name.endswith("Storage") or name in ("is_storage", "from_file")) and (
         export := _import_module(f"{__name__}.storage").EXPORTS.get(name)
     ):

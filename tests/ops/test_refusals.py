@@ -70,17 +70,14 @@ def test_an_error_from_a_callback_is_kept():
 @pytest.mark.parametrize(
     ("owner", "name", "advice"),
     [
-        (steppe, "permute_copy", "`permute`"),
         (steppe, "as_strided_scatter", "low-level"),
         (steppe, "unsafe_split", "Use `split`"),
         (steppe, "native_layer_norm", "nn.functional.layer_norm"),
         (steppe, "sparse_csr_tensor", "dense"),
         (steppe, "hspmm", "dense"),
         (steppe, "quantize_per_tensor", "no quantised"),
-        (steppe, "qint8", "no quantised"),
         (special, "legendre_polynomial_p", "scipy.special"),
         (X, "to_sparse_csr", "dense"),
-        (X, "narrow_copy", "`narrow`"),
     ],
     ids=lambda item: item if isinstance(item, str) else "",
 )

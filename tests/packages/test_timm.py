@@ -77,6 +77,19 @@ def test_architecture(name):
     assert_agrees(forward_and_backward, name, tolerance=1e-3)
 
 
+def patches_of_mixed_shapes(grid_sample):
+    model = build("naflexvit_base_patch16_gap", depth=1, embed_dim=24, num_classes=3).eval()
+    model.embeds.pos_embed_use_grid_sample = grid_sample
+    places = torch.tensor([[[0, 0], [0, 1], [1, 0], [1, 1]], [[0, 0], [0, 1], [0, 2], [0, 0]]])
+    valid = torch.arange(4) < torch.tensor([[4], [3]])
+    return model({"patches": normal(2, 4, 768), "patch_coord": places, "patch_valid": valid})
+
+
+@pytest.mark.parametrize("grid_sample", [False, True])
+def test_naflex(grid_sample):
+    assert_agrees(patches_of_mixed_shapes, grid_sample)
+
+
 def features(name):
     with torch.inference_mode():
         return build(name, features_only=True, out_indices=(0, 1)).eval()(images(name))

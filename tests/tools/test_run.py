@@ -53,9 +53,12 @@ def test_types_print_under_pytorchs_names_and_are_still_saved(run):
         steppe.safetensors.save_file({"x": x}, __file__ + ".weights")
         weights = steppe.safetensors.safe_open(__file__ + ".weights")
         assert weights.get_slice("x").get_dtype() == "F16"
-        print(x.type(), *torch.load(file))
+        print(x.type(), *torch.load(file), x.shape)
     """)
-    assert done.stdout == "torch.HalfTensor tensor([1.], dtype=torch.float16) torch.float16\n"
+    assert (
+        done.stdout
+        == "torch.HalfTensor tensor([1.], dtype=torch.float16) torch.float16 torch.Size([1])\n"
+    )
 
 
 def test_torch_has_pytorchs_identity_and_loads_nothing_of_pytorchs(run):

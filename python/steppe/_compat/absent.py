@@ -7,10 +7,6 @@ from steppe._compat import manual
 
 _DENSE = "Sparse tensors are only for building and multiplying. Use a dense tensor."
 _ADVICE = {
-    r"(alias|view_as_real|view_as_complex|as_strided|detach|diagonal|expand|narrow|permute|select"
-    r"|slice|split|split_with_sizes|squeeze|t|transpose|unbind|unfold|unsqueeze|view)_copy": (
-        r"Take the view, as `\1` does, and `clone` it."
-    ),
     r"as_strided_scatter": "It is low-level. `clone` the tensor, and `copy_` to its `as_strided`.",
     r"unsafe_(chunk|split|split_with_sizes)": r"Use `\1`.",
     r"_?native_(batch_norm|group_norm|layer_norm|dropout)\w*": (
@@ -21,13 +17,13 @@ _ADVICE = {
         "There are no orthogonal polynomials. Write the recurrence in ops, or use `scipy.special`."
     ),
     r"\w*sparse\w*|coalesce|is_coalesced|smm|hspmm|sspaddmm|c(row|col)_indices": _DENSE,
-    r"\w*quantiz\w*|qu?int\d\w*|q_\w+|qscheme|int_repr|per_(tensor|channel)_\w+": (
+    r"\w*quantiz\w*|q_\w+|qscheme|int_repr|per_(tensor|channel)_\w+": (
         "There are no quantised tensors. Keep an integer tensor and its scale, or use bfloat16."
     ),
 }
 
 #: Tensor has a stand-in for each of these, since a `__getattr__` would slow down every method call.
-METHODS = """narrow_copy unsafe_chunk unsafe_split unsafe_split_with_sizes to_sparse_coo
+METHODS = """unsafe_chunk unsafe_split unsafe_split_with_sizes to_sparse_coo
     to_sparse_csr to_sparse_csc to_sparse_bsr to_sparse_bsc sparse_mask sparse_dim coalesce
     is_coalesced dequantize int_repr q_scale q_zero_point qscheme as_strided_scatter""".split()
 

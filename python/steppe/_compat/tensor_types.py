@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 from steppe import _C
 from steppe._C import Tensor
+from steppe._tuples import Size
 
 PREFIXES = {
     _C.float32: "Float",
@@ -65,6 +66,8 @@ def use_pytorchs_names() -> None:
     _library = "torch"
     kind: Any = _C.dtype
     kind.__repr__ = lambda self: f"torch.{self.__reduce__()}"
+    size: Any = Size
+    size.__repr__ = lambda self: f"torch.Size({list(self)})"
 
 
 def named_type(op: str, name: str) -> TensorType:

@@ -67,6 +67,11 @@ def _apply(self: Tensor, callable: Callable[[Any], Any]) -> Tensor:
     return self.copy_(self.new_tensor(results).view(self.shape))
 
 
+def _narrow_copy(self: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """A contiguous copy of what `narrow` gives."""
+    return self.narrow(dim, start, length).clone(memory_format=_C.contiguous_format)
+
+
 def _overridable_as(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     method = overridable(function)
     method.__name__, method.__qualname__ = name, f"Tensor.{name}"
@@ -92,6 +97,7 @@ MEMBERS: dict[str, Any] = {
     "type": tensor_types.convert_type,
     "new": _overridable_as("new", _new),
     "apply_": _apply,
+    "narrow_copy": _narrow_copy,
     "untyped_storage": memory.untyped_storage,
     "storage": memory.storage,
     "_typed_storage": memory.storage,

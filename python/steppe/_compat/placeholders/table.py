@@ -45,6 +45,8 @@ _TABLE: dict[str, list[Rows]] = {
         dtypes("float8_e5m2", min=-57344.0, max=57344.0, eps=2**-2, tiny=2**-14),
         dtypes("float8_e5m2fnuz", min=-57344.0, max=57344.0, eps=2**-2, tiny=2**-15),
         dtypes("float8_e8m0fnu", min=2**-127, max=2.0**127, eps=1.0, tiny=2**-127),
+        dtypes("qint8 quint8 quint4x2 quint2x4"),
+        dtypes("qint32", itemsize=4),
         dtypes("complex32", itemsize=4),
         classes("Event PyTorchFileReader Stream SymBool SymFloat SymInt"),
         probes(False, "is_inference_mode_enabled"),
