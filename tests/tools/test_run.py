@@ -61,6 +61,11 @@ def test_types_print_under_pytorchs_names_and_are_still_saved(run):
     )
 
 
+def test_placeholder_dtypes_print_under_pytorchs_names_too(run):
+    done = run("import torch; print(torch.qint8, torch.float8_e5m2)")
+    assert done.stdout == "torch.qint8 torch.float8_e5m2\n"
+
+
 def test_torch_has_pytorchs_identity_and_loads_nothing_of_pytorchs(run):
     done = run("""
         import importlib.metadata, pickle, sys, types

@@ -7,6 +7,7 @@ import pkgutil
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Literal, NamedTuple, NoReturn
 
+from steppe import _C
 from steppe._compat import manual
 
 
@@ -169,7 +170,7 @@ class _Dtype:
     is_complex = False
 
     def __repr__(self) -> str:
-        return f"steppe.{type(self).__name__}"
+        return repr(_C.float32).replace("float32", type(self).__name__)  # "torch." under that name
 
     def __reduce__(self) -> str:
         return type(self).__name__

@@ -50,6 +50,7 @@ _TABLE: dict[str, list[Rows]] = {
         dtypes("complex32", itemsize=4),
         classes("Event PyTorchFileReader Stream SymBool SymFloat SymInt"),
         probes(False, "is_inference_mode_enabled"),
+        same_as("_C", "Graph Value"),
         same_as("jit", "ScriptFunction ScriptModule"),
         values(torch=steppe),  # PyTorch imports itself, and some annotations rely on it
     ],
