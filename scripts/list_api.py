@@ -1,7 +1,6 @@
 """Writes docs/reference/names.md. Run it after adding a public name."""
 
-import functools
-import importlib
+import pkgutil
 import textwrap
 import types
 from pathlib import Path
@@ -46,9 +45,11 @@ NAMESPACES = [
     "doctor",
     "fft",
     "func",
+    "hub",
     "jit",
     "linalg",
     "masked",
+    "multiprocessing",
     "nn",
     "nn.Module",
     "nn.functional",
@@ -56,19 +57,24 @@ NAMESPACES = [
     "nn.utils",
     "nn.utils.parametrizations",
     "nn.utils.parametrize",
+    "nn.utils.prune",
     "optim",
     "optim.lr_scheduler",
     "optim.swa_utils",
+    "overrides",
     "profiler",
     "safetensors",
     "serialization",
     "signal.windows",
+    "sparse",
     "special",
     "testing",
     "torch_backend",
     "utils.checkpoint",
     "utils.data",
     "utils.dlpack",
+    "utils.flop_counter",
+    "utils.tensorboard",
 ]
 
 
@@ -79,9 +85,7 @@ def is_ours(item: object) -> bool:
 
 
 def public_names(path: str) -> list[str]:
-    space = functools.reduce(
-        getattr, filter(None, path.split(".")), importlib.import_module("steppe")
-    )
+    space = pkgutil.resolve_name(f"steppe.{path}".rstrip("."))
     names = getattr(space, "__all__", dir(space))
     borrowed = {"TYPE_CHECKING"} | ({"Tensor"} if path else set())
     borrowed.update(MODULES.get(f"steppe.{path}".rstrip("."), ()))

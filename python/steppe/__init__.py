@@ -165,5 +165,11 @@ def __getattr__(name: str) -> _Any:
     raise _absent.error(__name__, name)
 
 
+def __dir__() -> list[str]:
+    from steppe import _view_copies, storage
+
+    return sorted({*globals(), *_LAZY, *_LAZY_FUNCTIONS, *_view_copies.FUNCTIONS, *storage.EXPORTS})
+
+
 _placeholders.extend(__name__)
 _placeholders.extend(_C.__name__)

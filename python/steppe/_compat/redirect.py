@@ -62,20 +62,14 @@ def _fill(torch: ModuleType) -> None:
 
     def get(name: str) -> Any:
         if name == "__all__":
-            names = (
-                name
-                for name in {*vars(steppe), *steppe._LAZY_FUNCTIONS}
-                if not name.startswith("_")
-            )
+            names = (name for name in {*dir(steppe)} - steppe._LAZY if not name.startswith("_"))
             return sorted(name for name in names if not isinstance(get(name), ModuleType))
         if name.startswith("__"):
             raise AttributeError(f"module 'torch' has no attribute {name!r}")
         return vars(torch).setdefault(name, getattr(steppe, name))
 
     def list_names() -> list[str]:
-        return sorted(
-            {*vars(torch), *dir(steppe), *steppe._LAZY, *steppe._LAZY_FUNCTIONS} - _ONLY_STEPPES
-        )
+        return sorted({*vars(torch), *dir(steppe)} - _ONLY_STEPPES)
 
     for name, value in vars(steppe).items():
         if not name.startswith("__"):
