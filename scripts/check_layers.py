@@ -15,6 +15,7 @@ LAYERS = [
     ["ops"],
     ["autograd"],
     ["optim", "io", "compile"],
+    ["infer"],
     ["steppe.h"],
 ]
 HEIGHTS = {folder: height for height, layer in enumerate(LAYERS) for folder in layer}
