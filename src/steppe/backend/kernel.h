@@ -60,6 +60,8 @@ namespace steppe::detail {
   X(batch_norm_backward, BatchNormBackward)   \
   X(softmax_forward, SoftmaxForward)          \
   X(softmax_backward, SoftmaxBackward)        \
+  X(logsumexp_forward, LogsumexpForward)      \
+  X(logsumexp_backward, LogsumexpBackward)    \
   X(attention_forward, AttentionForward)      \
   X(attention_backward, AttentionBackward)    \
   X(recurrent_forward, RecurrentForward)      \
@@ -94,6 +96,7 @@ namespace steppe::detail {
   X(fused, Fused)                             \
   X(fused_matmul, FusedMatmul)                \
   X(fused_conv, FusedConv)                    \
+  X(fused_density, FusedDensity)              \
   X(chain, Chain)                             \
   X(moves, Moves)
 
