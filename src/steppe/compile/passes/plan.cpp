@@ -136,6 +136,12 @@ void Plan::run(void* const* addresses) const {
   without_host_lock([&] { holds_team ? cpu::keep_threads_together(run) : run(); });
 }
 
+std::unique_ptr<HostFrame> Plan::bind(void* const* addresses) const {
+  auto frame = std::make_unique<HostFrame>(program_->trace, program_->placement);
+  frame->bind(addresses);
+  return frame;
+}
+
 std::string Plan::describe(bool kernels) const {
   const PlanSummary& summary = program_->summary;
   const ProductCounts& products = summary.products;

@@ -8,6 +8,7 @@
 
 namespace steppe::detail {
 
+class HostFrame;
 class Workspace;
 
 // A trace made ready to replay: without dead and constant work, fused, and with its temporaries in
@@ -23,6 +24,9 @@ class Plan {
   // `addresses` has one entry for each Result and Bound buffer, in the trace's order. Threads may
   // run one plan at once. It throws what the kernels throw, and can be run again afterwards.
   void run(void* const* addresses) const;
+
+  // For a plan on the CPU, which must outlive it: a frame that is bound to these addresses.
+  std::unique_ptr<HostFrame> bind(void* const* addresses) const;
 
   // A few lines on what was dropped, folded and fused, and with `kernels` one for each call.
   std::string describe(bool kernels) const;

@@ -89,22 +89,39 @@ HostFrame::HostFrame(const Trace& trace, const Placement& placement)
   }
 }
 
-void HostFrame::run(void* const* addresses, Scratch scratch) {
-  if (std::exchange(arena_, scratch.host) != scratch.host) {
-    for (const ArenaPatch& patch : arena_patches_) *patch.pointer = scratch.host + patch.offset;
+[[gnu::always_inline]] inline void HostFrame::patch(void* const* addresses, std::byte* arena) {
+  if (std::exchange(arena_, arena) != arena) {
+    for (const ArenaPatch& patch : arena_patches_) *patch.pointer = arena + patch.offset;
   }
   for (const Patch& patch : patches_) {
     *patch.pointer = static_cast<std::byte*>(addresses[patch.address]) + patch.offset;
   }
+}
+
+void HostFrame::run(void* const* addresses, Scratch scratch) {
+  patch(addresses, scratch.host);
   block_patches_.empty() ? run_steps() : run_with_blocks();
 }
 
-[[gnu::noinline]] void HostFrame::run_with_blocks() {
+void HostFrame::bind(void* const* addresses) {
+  own_ = take_blocks();
+  own_.push_back(allocate_aligned(placement_.arena_bytes + kStagingBytes));
+  patch(addresses, own_.back().get());
+}
+
+void HostFrame::run_bound() { run_steps(); }
+
+std::vector<AlignedMemory> HostFrame::take_blocks() {
   std::vector<AlignedMemory> blocks;
   blocks.reserve(placement_.blocks.size());
   for (const std::size_t bytes : placement_.blocks) blocks.push_back(allocate_aligned(bytes));
   for (const Patch& patch : block_patches_)
     *patch.pointer = blocks[patch.address].get() + patch.offset;
+  return blocks;
+}
+
+[[gnu::noinline]] void HostFrame::run_with_blocks() {
+  std::vector<AlignedMemory> blocks = take_blocks();
   run_steps();
   // Freed from the last, they come back from the allocator in the same order.
   while (!blocks.empty()) blocks.pop_back();

@@ -69,6 +69,11 @@ class HostFrame final : public Frame {
   void run(void* const* addresses, Scratch scratch) override;
   std::string describe() const override;
 
+  // In place of `run`: takes memory of its own and these addresses for good, so that `run_bound`
+  // has only the steps left to do.
+  void bind(void* const* addresses);
+  void run_bound();
+
  private:
   struct Step {
     BlockFunction run;
@@ -92,6 +97,8 @@ class HostFrame final : public Frame {
     KernelFunction function;
   };
 
+  void patch(void* const* addresses, std::byte* arena);
+  std::vector<AlignedMemory> take_blocks();
   void run_with_blocks();
   void run_steps();
   void run_in_spans();
@@ -110,6 +117,7 @@ class HostFrame final : public Frame {
   const Trace& trace_;
   const Placement& placement_;
   const std::byte* arena_ = nullptr;  // of the last replay
+  std::vector<AlignedMemory> own_;    // the blocks and the arena, once bound
   // Patches and steps point into these, so they never grow past what was reserved.
   std::vector<Step> steps_;
   std::vector<Launch> launches_;
