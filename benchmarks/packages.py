@@ -152,7 +152,7 @@ def measure(name: str) -> dict[str, float]:
     work()
     ready = time.perf_counter() - start
     seconds = best_seconds({name: work}, rounds=20, burst=0.1, most=2)[name]
-    names, own = [DISTRIBUTIONS.get(name, name)], 0
+    names, own = [DISTRIBUTIONS.get(name, name), "torch"], 0
     if "steppe" in sys.modules:
         names += tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
         files = (ROOT / "python/steppe").rglob("*")

@@ -287,6 +287,7 @@ MAY_RUN_EAGERLY = {
     *("histc", "histogram", "nonzero_static", "lcm", "lcm_"),
     *("resize_", "resize_as_", "addbmm_.growing"),  # they depend on a storage
     *("istft", "linalg.lstsq by singular values"),  # they read the window, and the rank
+    "grouped_mm",  # it reads where the groups end
     "cholesky_solve",  # its record makes a mask with NumPy
     *("bincount", "one_hot", "repeat_interleave", "repeat_interleave.indices"),
 }

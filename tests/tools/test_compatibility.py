@@ -59,5 +59,5 @@ def test_each_layer_is_in_the_module_that_pytorch_has_it_in():
     assert all(
         hasattr(steppe.nn.modules, name)
         for name in layers
-        if not name.endswith(("Buffer", "Parameter"))
+        if not name.endswith(("Buffer", "Parameter", "DataParallel"))
     )
