@@ -109,6 +109,7 @@ _LAZY = {
     "fft",
     "func",
     "hub",
+    "infer",
     "jit",
     "linalg",
     "masked",

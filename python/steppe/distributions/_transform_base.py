@@ -87,6 +87,11 @@ class Transform:
         """log |det dy/dx| for each event, where y is the image of x."""
         raise NotImplementedError(f"{type(self).__name__} does not define log_abs_det_jacobian")
 
+    def _call_with_log_jacobian(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The image, and terms whose sum is that of all events' log Jacobians, with shared work."""
+        y = self(x)
+        return y, self.log_abs_det_jacobian(x, y)
+
     def forward_shape(self, shape: Sequence[int]) -> Size:
         """The result's shape for an input of this one."""
         return Size(shape)
@@ -229,6 +234,14 @@ class ComposeTransform(_ComparedByValue):
             x = image
         return steppe.zeros_like(x) if total is None else total
 
+    def _call_with_log_jacobian(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        total = None
+        for part in self.parts:
+            x, terms = part._call_with_log_jacobian(x)
+            terms = terms.sum() if terms.ndim else terms
+            total = terms if total is None else total + terms
+        return x, x.new_zeros(()) if total is None else total
+
     def forward_shape(self, shape: Sequence[int]) -> Size:
         for part in self.parts:
             shape = part.forward_shape(shape)
@@ -279,6 +292,9 @@ class IndependentTransform(_ComparedByValue):
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         terms = self.base_transform.log_abs_det_jacobian(x, y)
         return _sum_rightmost(terms, self.reinterpreted_batch_ndims)
+
+    def _call_with_log_jacobian(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self.base_transform._call_with_log_jacobian(x)
 
     def forward_shape(self, shape: Sequence[int]) -> Size:
         return self.base_transform.forward_shape(shape)

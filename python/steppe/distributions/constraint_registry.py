@@ -81,6 +81,7 @@ def _with_common_kinds() -> ConstraintRegistry:
     registry.register(constraints.cat, _to_runs)
     registry.register(constraints.stack, _to_stack)
     registry.register(constraints.corr_cholesky, lambda _: transforms.CorrCholeskyTransform())
+    registry.register(constraints.ordered_vector, lambda _: transforms.OrderedTransform())
     registry.register(constraints.real, lambda _: transforms.identity_transform)
     registry.register(constraints.greater_than, _to_above)
     registry.register(constraints.greater_than_eq, _to_above)

@@ -28,6 +28,8 @@ __all__ = [
     "nonnegative",
     "nonnegative_integer",
     "one_hot",
+    "ordered",
+    "ordered_vector",
     "positive",
     "positive_definite",
     "positive_integer",
@@ -240,6 +242,15 @@ class _Simplex(Constraint):
         return (value >= 0).all(-1) & ((value.sum(-1) - 1).abs() < _SLACK)
 
 
+class _OrderedVector(Constraint):
+    """Vectors in which each element is above the one before."""
+
+    event_dim = 1
+
+    def check(self, value: Tensor) -> Tensor:
+        return (value[..., 1:] > value[..., :-1]).all(-1) & real.check(value).all(-1)
+
+
 class _Multinomial(Constraint):
     """Vectors of counts whose total is at most the bound."""
 
@@ -384,6 +395,7 @@ lower_triangular = _LowerTriangular()
 nonnegative = _GreaterThanEq(0.0)
 nonnegative_integer = _IntegerGreaterThan(0)
 one_hot = _OneHot()
+ordered = ordered_vector = _OrderedVector()
 positive = _GreaterThan(0.0)
 positive_definite = _PositiveDefinite()
 positive_integer = _IntegerGreaterThan(1)

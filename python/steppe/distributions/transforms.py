@@ -39,6 +39,7 @@ __all__ = [
     "ExpTransform",
     "IndependentTransform",
     "LowerCholeskyTransform",
+    "OrderedTransform",
     "PositiveDefiniteTransform",
     "PowerTransform",
     "ReshapeTransform",
@@ -233,6 +234,23 @@ class SoftmaxTransform(_ComparedByValue):
     inverse_shape = forward_shape
 
 
+class OrderedTransform(_ComparedByValue):
+    """To rising vectors: from the first element, and the logarithms of the gaps."""
+
+    bijective = True
+    domain = constraints.real_vector
+    codomain = constraints.ordered_vector
+
+    def _call(self, x: Tensor) -> Tensor:
+        return steppe.cat([x[..., :1], x[..., 1:].exp()], -1).cumsum(-1)
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return steppe.cat([y[..., :1], (y[..., 1:] - y[..., :-1]).log()], -1)
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return x[..., 1:].sum(-1)
+
+
 def _log_pieces_to_come(x: Tensor) -> Tensor:
     return steppe.arange(x.size(-1), 0, -1, dtype=x.dtype, device=x.device).log()
 
@@ -254,7 +272,16 @@ class StickBreakingTransform(_ComparedByValue):
         return pad(log_left, (1, 0)) - pad(_softplus(-log_odds), (0, 1))
 
     def _call(self, x: Tensor) -> Tensor:
-        return self._log_pieces(x).softmax(-1).clamp(min=steppe.finfo(x.dtype).tiny)
+        return self._simplex(self._log_pieces(x))
+
+    def _simplex(self, log_pieces: Tensor) -> Tensor:
+        return log_pieces.softmax(-1).clamp(min=steppe.finfo(log_pieces.dtype).tiny)
+
+    def _call_with_log_jacobian(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        if type(self) is not StickBreakingTransform:
+            return super()._call_with_log_jacobian(x)
+        log_pieces = self._log_pieces(x)
+        return self._simplex(log_pieces), log_pieces.sum(-1)
 
     def _inverse(self, y: Tensor) -> Tensor:
         left_after = y[..., 1:].flip(-1).cumsum(-1).flip(-1).clamp(min=steppe.finfo(y.dtype).tiny)
@@ -315,17 +342,29 @@ class CorrCholeskyTransform(_ComparedByValue):
 
     def _call(self, x: Tensor) -> Tensor:
         lower = vec_to_tril_matrix(x, -1)
-        identity = steppe.eye(lower.size(-1), dtype=x.dtype, device=x.device)
-        lengths = self._log_lengths(lower)[1].exp().clamp(min=steppe.finfo(x.dtype).tiny)
+        return self._factor(lower, self._log_lengths(lower)[1])
+
+    def _factor(self, lower: Tensor, log_lengths: Tensor) -> Tensor:
+        identity = steppe.eye(lower.size(-1), dtype=lower.dtype, device=lower.device)
+        lengths = log_lengths.exp().clamp(min=steppe.finfo(lower.dtype).tiny)
         return (lower.tanh() + identity) * lengths
+
+    def _log_jacobian(self, shares: Tensor, log_lengths: Tensor) -> Tensor:
+        return log_lengths.tril(-1).add(shares, alpha=2).sum((-2, -1))
+
+    def _call_with_log_jacobian(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        if type(self) is not CorrCholeskyTransform:
+            return super()._call_with_log_jacobian(x)
+        lower = vec_to_tril_matrix(x, -1)
+        shares, log_lengths = self._log_lengths(lower)
+        return self._factor(lower, log_lengths), self._log_jacobian(shares, log_lengths)
 
     def _inverse(self, y: Tensor) -> Tensor:
         after = steppe.nn.functional.pad(y[..., 1:].square().flip(-1).cumsum(-1).flip(-1), (0, 1))
         return (tril_matrix_to_vec(y, -1) * tril_matrix_to_vec(after, -1).rsqrt()).asinh()
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        shares, lengths = self._log_lengths(vec_to_tril_matrix(x, -1))
-        return lengths.tril(-1).add(shares, alpha=2).sum((-2, -1))
+        return self._log_jacobian(*self._log_lengths(vec_to_tril_matrix(x, -1)))
 
     def forward_shape(self, shape: Sequence[int]) -> Size:
         _check_rank("CorrCholeskyTransform", shape, 1)

@@ -32,6 +32,16 @@ int remove_calls(Trace& trace, const std::vector<bool>& removed) {
 // A larger constant would cost more to keep and to read than to make.
 constexpr std::size_t kMaxFoldedBytes = 4096;
 
+// Unless it is made from a large one, which would have to be kept and read in its place.
+std::size_t most_folded_bytes(const Trace& trace, const Call& call) {
+  std::size_t most = kMaxFoldedBytes;
+  for (const Access& input : call.inputs) {
+    if (!is_present(input) || trace.buffers[input.buffer].bytes <= kMaxFoldedBytes) continue;
+    most = std::max(most, extent(input.sizes, input.strides) * sizeof(double));
+  }
+  return most;
+}
+
 void run_on_initial_contents(Trace& trace, const Call& call) {
   SmallVector<Operand, 16> operands;
   for (const auto* accesses : {&call.outputs, &call.inputs}) {
@@ -118,17 +128,20 @@ int fold_constants(Trace& trace) {
     return !is_present(input) ||
            (!trace.buffers[input.buffer].initial.empty() && !written[input.buffer]);
   };
-  const auto can_set = [&](const Access& output) {
-    if (!is_present(output)) return true;
-    const Buffer& buffer = trace.buffers[output.buffer];
-    return buffer.role != Role::Bound && buffer.device.is_cpu() &&
-           buffer.bytes <= kMaxFoldedBytes && !named[output.buffer];
+  const auto can_set_outputs = [&](const Call& call) {
+    const std::size_t most_bytes = most_folded_bytes(trace, call);
+    return std::ranges::all_of(call.outputs, [&](const Access& output) {
+      if (!is_present(output)) return true;
+      const Buffer& buffer = trace.buffers[output.buffer];
+      return buffer.role != Role::Bound && buffer.device.is_cpu() && buffer.bytes <= most_bytes &&
+             !named[output.buffer];
+    });
   };
   for (int i = 0; i < std::ssize(trace.calls); ++i) {
     const Call& call = trace.calls[i];
     // Optimizer steps have a flush mode of their own, which a plan does not guard.
     if (cpu::function_in_elementwise_mode(call.kernel) &&
-        std::ranges::all_of(call.inputs, is_known) && std::ranges::all_of(call.outputs, can_set)) {
+        std::ranges::all_of(call.inputs, is_known) && can_set_outputs(call)) {
       run_on_initial_contents(trace, call);
       folded[i] = true;
       for_each_access(call, [&](const Access& access) {

@@ -1,0 +1,231 @@
+#include "steppe/infer/posterior.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "steppe/autograd/autograd.h"
+#include "steppe/compile/run/bound_plan.h"
+#include "steppe/core/linalg_error.h"
+#include "steppe/dispatch/allocate.h"
+#include "steppe/ops/shape/copy.h"
+#include "steppe/ops/shape/view.h"
+
+namespace steppe::detail {
+namespace {
+
+constexpr double kInvalidDensity = std::numeric_limits<double>::quiet_NaN();
+
+// Whether the error says that the density has no value at this point, and not that it is faulty.
+bool blames_point(const Error& error) {
+  return error.kind() == ErrorKind::Value || dynamic_cast<const linalg::LinAlgError*>(&error) ||
+         // Its kind is PyTorch's.
+         std::string_view(error.what()).starts_with("binary_cross_entropy: all elements");
+}
+
+// Contiguous float32 or float64 elements.
+struct Elements {
+  Elements(const void* first, const Tensor& like)
+      : data(const_cast<void*>(first)), count(like.numel()), dtype(like.dtype()) {}
+  explicit Elements(const Tensor& tensor) : Elements(tensor.impl().data(), tensor) {}
+
+  // Each returns where the next values are.
+  const double* fill_from(const double* values) const {
+    if (dtype == DType::Float64) {
+      std::copy_n(values, count, static_cast<double*>(data));
+    } else {
+      std::copy_n(values, count, static_cast<float*>(data));
+    }
+    return values + count;
+  }
+  double* copy_to(double* values) const {
+    return dtype == DType::Float64 ? std::copy_n(static_cast<const double*>(data), count, values)
+                                   : std::copy_n(static_cast<const float*>(data), count, values);
+  }
+
+  void* data;
+  std::int64_t count;
+  DType dtype;
+};
+
+std::vector<double> as_doubles(const Tensor& tensor) {
+  std::vector<double> values(tensor.numel());
+  Elements(contiguous(detach(tensor))).copy_to(values.data());
+  return values;
+}
+
+void check_finite(const Tensor& tensor, const std::string& what) {
+  for (const double value : as_doubles(tensor)) {
+    if (!std::isfinite(value)) {
+      fail<ErrorKind::Value>("nuts: expected ", what, " to be finite, but got ", value);
+    }
+  }
+}
+
+std::vector<Tensor> tensors_at(const Model& model, const double* position) {
+  std::vector<Tensor> tensors;
+  for (const Tensor& like : model.init) {
+    tensors.push_back(allocate(like.sizes(), like.dtype(), Device()));
+    position = Elements(tensors.back()).fill_from(position);
+  }
+  return tensors;
+}
+
+// The gradient by each tensor, and then the log density in float64.
+std::vector<Tensor> differentiate_model(const Model& model, const std::vector<Tensor>& point) {
+  const GradMode recording(true);
+  std::vector<Tensor> leaves;
+  leaves.reserve(point.size());
+  for (const Tensor& tensor : point) leaves.push_back(requires_grad_(detach(tensor)));
+  const Tensor value = model.log_density(leaves);
+  if (!value.defined()) fail("nuts: expected log_density to return a tensor");
+  if (value.numel() != 1 || !is_floating(value.dtype())) {
+    fail("nuts: expected log_density to return a floating-point scalar, but got a ", value.dtype(),
+         " tensor of shape ", value.sizes(), value.numel() > 1 ? ". Sum its terms." : "");
+  }
+  std::vector<Tensor> results = value.requires_grad()
+                                    ? grad({value}, leaves, {}, {.allow_unused = true})
+                                    : std::vector<Tensor>(leaves.size());
+  results.push_back(to(detach(value), Device(), DType::Float64));
+  return results;
+}
+
+class EagerTarget final : public Target {
+ public:
+  explicit EagerTarget(const Model& model) : model_(model) {}
+
+  double evaluate(const double* position, double* gradient) override {
+    std::vector<Tensor> results;
+    try {
+      results = differentiate_model(model_, tensors_at(model_, position));
+    } catch (const Error& error) {
+      if (!blames_point(error)) throw;
+      return kInvalidDensity;
+    }
+    for (std::size_t i = 0; i < model_.init.size(); ++i) {
+      // A branch of the model may leave a tensor out.
+      gradient = results[i].defined() ? Elements(contiguous(results[i])).copy_to(gradient)
+                                      : std::fill_n(gradient, model_.init[i].numel(), 0.0);
+    }
+    return item(results.back()).to_double();
+  }
+
+ private:
+  const Model& model_;
+};
+
+class PlanTarget final : public Target {
+ public:
+  PlanTarget(const BoundPlan& plan, std::span<const Tensor> init)
+      : instance_(plan), value_(static_cast<const double*>(instance_.result(init.size()))) {
+    for (std::size_t i = 0; i < init.size(); ++i) {
+      arguments_.emplace_back(instance_.argument(i), init[i]);
+      gradients_.emplace_back(instance_.result(i), init[i]);
+    }
+  }
+
+  double evaluate(const double* position, double* gradient) override {
+    for (const Elements& argument : arguments_) position = argument.fill_from(position);
+    try {
+      instance_.run();
+    } catch (const Error& error) {
+      if (!blames_point(error)) throw;
+      return kInvalidDensity;
+    }
+    for (const Elements& part : gradients_) gradient = part.copy_to(gradient);
+    return *value_;
+  }
+
+ private:
+  BoundPlan::Instance instance_;
+  const double* value_;
+  std::vector<Elements> arguments_, gradients_;
+};
+
+}  // namespace
+
+Posterior::Posterior(const Model& model) : model_(model) {
+  for (std::size_t i = 0; i < model.init.size(); ++i) {
+    const Tensor& tensor = model.init[i];
+    const std::string& name = model.names[i];
+    if (!tensor.defined()) fail<ErrorKind::Type>("nuts: expected ", name, " to be a tensor");
+    if (tensor.dtype() != DType::Float32 && tensor.dtype() != DType::Float64) {
+      fail<ErrorKind::Type>("nuts: expected ", name, " to be float32 or float64, but got ",
+                            tensor.dtype());
+    }
+    if (!tensor.device().is_cpu()) {
+      fail<ErrorKind::Value>("nuts: expected ", name, " on the CPU, but it is on ",
+                             tensor.device());
+    }
+    check_finite(tensor, name);
+    const std::vector<double> values = as_doubles(tensor);
+    initial_.insert(initial_.end(), values.begin(), values.end());
+  }
+  if (initial_.empty()) fail<ErrorKind::Value>("nuts: init has no elements to sample");
+
+  // This call also fills whatever the model caches on first use.
+  check_start();
+  try {
+    PureTrace first = record_at(initial_.data());
+    if (!first.agrees_with(record_nearby())) throw Refusal("does different work in each call");
+    plan_ = std::make_unique<BoundPlan>(std::move(first));
+  } catch (const Refusal& refusal) {
+    model.warn(join({"nuts: log_density is sampled eagerly, which is much slower, because it ",
+                     refusal.what()}));
+  }
+}
+
+Posterior::~Posterior() = default;
+
+void Posterior::check_start() const {
+  std::vector<Tensor> results;
+  try {
+    results = differentiate_model(model_, tensors_at(model_, initial_.data()));
+  } catch (const Error& error) {
+    if (!blames_point(error)) throw;
+    const std::string message = join({"nuts: log_density fails at init: ", error.what()});
+    if (dynamic_cast<const linalg::LinAlgError*>(&error)) throw linalg::LinAlgError(message);
+    throw Error(error.kind(), message);
+  }
+  check_finite(results.back(), "the log density at init");
+  for (std::size_t i = 0; i < model_.init.size(); ++i) {
+    if (!results[i].defined()) {
+      fail<ErrorKind::Value>("nuts: log_density does not depend on ", model_.names[i],
+                             " through ops that have a gradient");
+    }
+    check_finite(results[i], "the gradient of the log density by " + model_.names[i]);
+  }
+}
+
+PureTrace Posterior::record_at(const double* position) const {
+  const std::vector<Tensor> point = tensors_at(model_, position);
+  const auto run = [&] {
+    std::vector<Tensor> results = differentiate_model(model_, point);
+    if (!std::ranges::all_of(results, &Tensor::defined)) {
+      throw Refusal("does different work in each call");
+    }
+    return results;
+  };
+  return {point, run, model_.locate};
+}
+
+// What a model learns of its arguments behind the recorder's back differs at another point.
+PureTrace Posterior::record_nearby() const {
+  for (const double step : {1e-2, -1e-2, 1e-5, -1e-5}) {
+    std::vector<double> position = initial_;
+    for (double& value : position) value += step * (1 + std::abs(value));
+    try {
+      return record_at(position.data());
+    } catch (const Error& error) {
+      if (!blames_point(error)) throw;
+    }
+  }
+  return record_at(initial_.data());
+}
+
+std::unique_ptr<Target> Posterior::make_target() const {
+  if (plan_) return std::make_unique<PlanTarget>(*plan_, model_.init);
+  return std::make_unique<EagerTarget>(model_);
+}
+
+}  // namespace steppe::detail
