@@ -7,6 +7,7 @@
 #include "steppe/autograd/accumulate.h"
 #include "steppe/autograd/autograd.h"
 #include "steppe/dispatch/interrupt.h"
+#include "steppe/core/use_watcher.h"
 #include "steppe/dispatch/observer.h"
 #include "steppe/dispatch/profiler.h"
 #include "steppe/graph/anomaly.h"
@@ -80,6 +81,8 @@ class Pass final : public Backward {
   const char* op_;
   bool keeps_graph_;
   bool restricted_ = false;
+  // A recorded call made them all, so in no replay does an older graph lead to one.
+  bool inputs_are_new_ = false;
   bool checks_nan_ = is_anomaly_enabled() && is_anomaly_check_nan_enabled();
   NoAutocast no_autocast_;  // each gradient is computed in the dtype of its forward op
   std::uint64_t earliest_needed_ = 0;
@@ -153,6 +156,10 @@ void Pass::add_outputs(std::span<const Tensor> outputs, std::span<const Tensor> 
 void Pass::restrict_to(std::span<const Tensor> inputs, Tensor* results) {
   restricted_ = true;
   earliest_needed_ = ~std::uint64_t{0};
+  if (UseWatcher* watcher = use_watcher()) {
+    inputs_are_new_ =
+        std::ranges::all_of(inputs, [&](const Tensor& input) { return watcher->is_new(input); });
+  }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i].requires_grad()) fail(op_, ": input ", i, " does not require grad");
     Edge edge = edge_to(inputs[i]);
@@ -174,7 +181,7 @@ void Pass::restrict_to(std::span<const Tensor> inputs, Tensor* results) {
 }
 
 void Pass::discover() {
-  Observer* seen_by = observer();
+  Observer* seen_by = inputs_are_new_ ? nullptr : observer();
   for (std::size_t i = 0; i < tasks_.size(); ++i) {
     const Node& node = *tasks_[i].node;
     tasks_[i].first_target = static_cast<std::uint32_t>(edge_targets_.size());
@@ -196,6 +203,7 @@ void Pass::discover() {
 }
 
 void Pass::prune() {
+  Observer* seen_by = inputs_are_new_ ? observer() : nullptr;
   for (std::size_t i = order_.size(); i-- > 0;) {
     Task& task = tasks_[order_[i]];
     task.runs = false;
@@ -204,6 +212,7 @@ void Pass::prune() {
       if (target >= 0 && !tasks_[target].runs && tasks_[target].first_request < 0) target = -1;
       task.runs |= target >= 0;
     }
+    if (seen_by && (task.runs || task.first_request >= 0)) seen_by->visiting(*task.node);
   }
 }
 

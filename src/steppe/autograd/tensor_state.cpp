@@ -4,6 +4,7 @@
 
 #include "steppe/autograd/autograd.h"
 #include "steppe/autograd/data_alias.h"
+#include "steppe/core/use_watcher.h"
 #include "steppe/dispatch/observer.h"
 #include "steppe/graph/graph.h"
 
@@ -41,6 +42,7 @@ void replace_leaf(const Tensor& tensor) {
 bool is_leaf(const Tensor& tensor) { return grad_fn_of(tensor) == nullptr; }
 
 Tensor requires_grad_(const Tensor& tensor, bool requires_grad) {
+  note_use(tensor);
   if (tensor.requires_grad() == requires_grad) return tensor;
   if (!is_leaf(tensor)) {
     fail("requires_grad_: only a leaf can stop requiring grad. Use detach() on a computed tensor.");
@@ -56,12 +58,15 @@ Tensor requires_grad_(const Tensor& tensor, bool requires_grad) {
 }
 
 Tensor grad_of(const Tensor& tensor) {
+  note_use(tensor);
   if (Observer* seen_by = observer()) seen_by->touching_grad(ensure_leaf(tensor), true);
   const Leaf* leaf = existing_leaf(tensor);
   return leaf ? leaf->grad : Tensor();
 }
 
 void set_grad(const Tensor& tensor, const Tensor& gradient) {
+  note_use(tensor);
+  note_use(gradient);
   if (Observer* seen_by = observer()) seen_by->touching_grad(ensure_leaf(tensor), false);
   if (!gradient.defined()) {
     if (Leaf* leaf = existing_leaf(tensor)) leaf->grad = {};
@@ -91,6 +96,8 @@ void retain_grad(const Tensor& tensor) {
 
 void set_data(const Tensor& tensor, const Tensor& data) {
   if (tensor.is_same(data)) return;
+  note_use(tensor);
+  note_use(data);
   // A lazy module's empty parameter gets its shape once, which the guards see.
   if (tensor.sizes() != data.sizes() && existing_leaf(tensor) && tensor.numel() > 0) {
     note_unrepeatable("gives a leaf data of another shape");
@@ -123,6 +130,7 @@ void set_data(const Tensor& tensor, const Tensor& data) {
 }
 
 Tensor detach_(const Tensor& tensor) {
+  note_use(tensor);
   if (base_of(tensor).defined()) fail("detach_: cannot detach a view in place. Use detach().");
   TensorImpl& impl = tensor.impl();
   if (impl.grad_fn) impl.leaf = {};

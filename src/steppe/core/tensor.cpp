@@ -1,5 +1,7 @@
 #include "steppe/core/tensor.h"
 
+#include "steppe/core/use_watcher.h"
+
 namespace steppe {
 
 bool Tensor::is_contiguous(MemoryFormat format) const {
@@ -33,7 +35,12 @@ Tensor alias(const Tensor& source, IntList sizes, IntList strides, std::int64_t 
   impl->sizes.append(sizes);
   impl->strides.append(strides);
   impl->refresh_layout();
-  return Tensor(std::move(impl));
+  Tensor result(std::move(impl));
+  if (UseWatcher* watcher = use_watcher()) [[unlikely]] {
+    watcher->uses(source);
+    watcher->made(result);
+  }
+  return result;
 }
 
 Tensor alias(const Tensor& source) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "steppe/core/use_watcher.h"
 #include "steppe/dispatch/observer.h"
 #include "steppe/graph/anomaly.h"
 #include "steppe/graph/saved_hooks.h"
@@ -109,6 +110,7 @@ void set_grad_fn(const Tensor& tensor, Edge edge) {
 
 Edge edge_to(const Tensor& tensor) {
   if (!requires_grad(tensor)) return {};
+  note_use(tensor);
   if (Node* node = grad_fn_of(tensor)) return {Ref<Node>::share(node), tensor.impl().output_index};
   return {Ref<Node>::share(&ensure_leaf(tensor)), 0};
 }

@@ -1,6 +1,7 @@
 #include "steppe/compile/record/recorder.h"
 
 #include "steppe/autograd/data_alias.h"
+#include "steppe/core/use_watcher.h"
 
 namespace steppe::detail {
 
@@ -18,6 +19,7 @@ int Recorder::memory_of(const Tensor& tensor) {
 
 Access Recorder::describe(const Tensor& tensor) {
   if (!tensor.defined()) return {};
+  note_use(tensor);
   if (!tensor.device().is_cpu()) {
     if (!tensor.device().is_cuda()) refuse("uses a device that plans cannot run on");
     if (!gpu_.is_cpu() && gpu_ != tensor.device()) refuse("uses more than one GPU");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "steppe/compile/record/outside_tensors.h"
 #include "steppe/compile/record/segment_builder.h"
 #include "steppe/dispatch/cuda_loader.h"
 #include "steppe/graph/graph.h"
@@ -30,14 +31,20 @@ class RecordingBuilder {
   }
 
   Recording run() {
+    OutsideTensors outside(recorder_);
     {
       const ObservedScope scope(recorder_);
+      const WatchedScope watched(steps_.captures_what_it_uses ? &outside : nullptr);
       tensors_ = steps_.run();
+      for (const Tensor& result : tensors_) note_use(result);
     }
     recorder_.throw_if_refused();
     check_arguments();
     const int results = size_of(tensors_);
-    add_captured(steps_.find_captures());
+    std::vector<Tensor> reached;
+    if (steps_.find_captures) reached = steps_.find_captures();
+    add_unless_known(outside.found, reached);
+    add_captured(std::move(reached));
     add_gradients();
     find_places();
     check_reach(recorder_.calls);
@@ -69,6 +76,7 @@ class RecordingBuilder {
   }
 
   void check_arguments();
+  void add_unless_known(std::span<const Tensor> used, std::vector<Tensor>& reached) const;
   void add_captured(std::vector<Tensor> reached);
   void add_gradients();
   void find_places();
@@ -116,6 +124,19 @@ void RecordingBuilder::check_arguments() {
         (before_[i].edge.node && !same_edge(before_[i].edge, edge_to(argument)))) {
       throw Refusal("changes the shape, the memory or the grad_fn of an argument");
     }
+  }
+}
+
+// A replay finds its own arguments and gradients.
+void RecordingBuilder::add_unless_known(std::span<const Tensor> used,
+                                        std::vector<Tensor>& reached) const {
+  std::unordered_set<const TensorImpl*> known;
+  for (const Tensor& argument : known_) known.insert(&argument.impl());
+  for (const Recorder::GradUse& grad : recorder_.grads) {
+    if (grad.before.defined()) known.insert(&grad.before.impl());
+  }
+  for (const Tensor& tensor : used) {
+    if (!known.contains(&tensor.impl())) reached.push_back(tensor);
   }
 }
 

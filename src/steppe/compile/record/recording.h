@@ -66,6 +66,9 @@ struct RecordedSteps {
   std::function<std::vector<Tensor>()>
       find_captures;  // afterwards, the tensors that the function reaches
   std::function<std::string()> locate;
+  // Whether each tensor from outside that the call uses, its arguments aside, is captured too.
+  // `find_captures` may then be empty.
+  bool captures_what_it_uses = false;
 };
 
 // Makes the call. Throws Refusal, once it is over, if it cannot be replayed.
