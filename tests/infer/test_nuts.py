@@ -153,7 +153,7 @@ def _unrecordable():
     return {
         "branch": (lambda x: standard_normal(x if x > 0 else -x), "reads a tensor's values"),
         "item": (lambda x: standard_normal(x) + 0 * x.item(), "test_nuts.py"),
-        "numpy": (lambda x: standard_normal(x) + 0 * float(x.detach().numpy()[0]), "reads"),
+        "numpy": (lambda x: standard_normal(x) + 0 * float(x.detach().numpy()[0]), "shares"),
         "shape": (lambda x: standard_normal(x[x > 0]) + standard_normal(x[x <= 0]), "shape"),
         "random": (lambda x: standard_normal(x) + 0 * steppe.randn(()), "random numbers"),
         "write": (lambda x: standard_normal(x) + 0 * count.add_(1), "writes to"),

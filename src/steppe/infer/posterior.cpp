@@ -166,8 +166,11 @@ Posterior::Posterior(const Model& model) : model_(model) {
   // This call also fills whatever the model caches on first use.
   check_start();
   try {
-    PureTrace first = record_at(initial_.data());
-    if (!first.agrees_with(record_nearby())) throw Refusal("does different work in each call");
+    // In this order, a model that remembers its last argument also sees two different ones.
+    PureTrace first = record_nearby();
+    if (!first.agrees_with(record_at(initial_.data()))) {
+      throw Refusal("does different work in each call");
+    }
     plan_ = std::make_unique<BoundPlan>(std::move(first));
   } catch (const Refusal& refusal) {
     model.warn(join({"nuts: log_density is sampled eagerly, which is much slower, because it ",
