@@ -145,7 +145,7 @@ def test_embeddings_give_pytorchs_files(tmp_path):
         (lambda w: w.add_image("a", steppe.ones(5, 4, 3)), "channels"),
         (lambda w: w.add_hparams({"a": [1]}, {}), "for 'a'"),
         (lambda w: w.add_embedding(steppe.ones(2, 2), ["a"]), "metadata has 1"),
-        (lambda w: w.add_graph(steppe.nn.ReLU(), steppe.ones(1)), "jit.trace"),
+        (lambda w: w.add_graph(steppe.nn.ReLU(), steppe.ones(1)), "TorchScript"),
     ],
 )
 def test_bad_input_is_named(log, message, tmp_path):

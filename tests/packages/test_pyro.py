@@ -1,6 +1,8 @@
 """Pyro. Draws differ from PyTorch's, so samplers are held to posteriors that are known."""
 
 import pickle
+import re
+import warnings
 
 import pyro
 import pyro.contrib.gp as gp
@@ -9,8 +11,10 @@ import torch
 from pyro import distributions as dist
 from pyro import infer, poutine
 from pyro.infer import autoguide, reparam
+from pyro.infer.mcmc.util import initialize_model
 from pyro.nn import PyroModule, PyroParam, PyroSample
 from pyro.ops import stats
+from pyro.ops.integrator import potential_grad
 
 from packages.oracle import assert_agrees, normal, seeded
 
@@ -237,6 +241,96 @@ def enumerated_mixture():
 @pytest.mark.quick
 def test_enumeration():
     assert_agrees(enumerated_mixture)
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """The traces that Pyro makes, none of which may warn."""
+    made, trace = [], torch.jit.trace
+
+    def noted(*args, **options):
+        made.append(trace(*args, **options))
+        return made[-1]
+
+    monkeypatch.setattr(torch.jit, "trace", noted)
+    with warnings.catch_warnings(action="error", category=torch.jit.TracerWarning):
+        yield made
+
+
+def assert_replayed(traces, at_least):
+    (text,) = (trace.explain() for trace in traces)
+    _, recordings, replays, eager_calls = map(int, re.findall(r"\d+", text.splitlines()[0]))
+    assert replays >= at_least and recordings < 10 and eager_calls == 0, text
+
+
+@pytest.mark.parametrize("kernel", [pytest.param(infer.NUTS, marks=pytest.mark.quick), infer.HMC])
+def test_traced_markov_chain(kernel, traces):
+    options = {"trajectory_length": 1.0} if kernel is infer.HMC else {}
+    kernel = kernel(conjugate, jit_compile=True, **options)
+    chain = infer.MCMC(kernel, 800, 200, disable_progbar=True)
+    chain.run()
+    draws = chain.get_samples()["mean"]
+    assert draws.mean().item() == pytest.approx(MEAN, abs=0.1)
+    assert draws.std().item() == pytest.approx(SD, abs=0.07)
+    assert_replayed(traces, 1000)
+
+
+def schools(effects, errors):
+    mean = pyro.sample("mean", dist.Normal(0.0, 5.0))
+    spread = pyro.sample("spread", dist.HalfCauchy(5.0))
+    with pyro.plate("schools", len(effects)):
+        offset = pyro.sample("offset", dist.Normal(0.0, 1.0))
+        pyro.sample("effect", dist.Normal(mean + spread * offset, errors), obs=effects)
+
+
+@infer.config_enumerate
+def mixture(effects, errors):
+    weights = pyro.sample("weights", dist.Dirichlet(torch.ones(2)))
+    means = pyro.sample("means", dist.Normal(torch.zeros(2), 1.0).to_event(1))
+    scale = pyro.param("scale", torch.ones(()), constraint=dist.constraints.positive)
+    with pyro.plate("rows", len(effects)):
+        which = pyro.sample("which", dist.Categorical(weights))
+        pyro.sample("effect", dist.Normal(means[which], scale * errors), obs=effects)
+
+
+@pytest.mark.parametrize("model", [schools, mixture])
+def test_traced_potential(model, traces):
+    data = normal(8), normal(8, seed=1).exp()
+    start, eager, *_ = initialize_model(model, data)
+    traced = initialize_model(model, data, jit_compile=True)[1]
+    traced(start)  # without gradients, so that those are recorded in a later call
+    for _ in range(10):
+        point = {name: torch.randn_like(value) for name, value in start.items()}
+        torch.testing.assert_close(potential_grad(traced, point), potential_grad(eager, point))
+    assert_replayed(traces, 6)
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        ("Trace_ELBO", schools),
+        ("TraceMeanField_ELBO", schools),
+        ("TraceGraph_ELBO", schools),
+        ("TraceEnum_ELBO", schools),
+        ("TraceEnum_ELBO", mixture),
+    ],
+)
+def test_traced_loss(name, model, traces):
+    def losses(loss):
+        pyro.clear_param_store()
+        pyro.set_rng_seed(0)
+        guide = autoguide.AutoNormal(poutine.block(model, hide=["which"]))
+        errors = normal(8, seed=1).exp() + 1
+        guide(normal(8), errors)
+        fit = infer.SVI(model, guide, pyro.optim.Adam({"lr": 0.05}), loss(max_plate_nesting=1))
+        for step in range(20):
+            if step == 0 and loss.__name__ == name:  # the traced loss first runs once for nothing
+                loss(max_plate_nesting=1).loss(model, guide, normal(8), errors)
+            yield fit.step(normal(8, seed=step), errors)
+
+    expected = list(losses(getattr(infer, name)))
+    assert list(losses(getattr(infer, "Jit" + name))) == pytest.approx(expected, rel=1e-4)
+    assert_replayed(traces, 17)
 
 
 def gaussian_process(sparse):

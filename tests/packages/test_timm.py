@@ -77,6 +77,15 @@ def test_architecture(name):
     assert_agrees(forward_and_backward, name, tolerance=1e-3)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
+def test_a_trace_replays(name):
+    model = build(name, num_classes=5).eval()
+    traced = torch.jit.trace(model, images(name))
+    torch.testing.assert_close(traced(-images(name)), model(-images(name)), rtol=1e-4, atol=1e-4)
+    assert traced.explain().startswith("1 plans, 2 recordings, 2 replays")
+
+
 def patches_of_mixed_shapes(grid_sample):
     model = build("naflexvit_base_patch16_gap", depth=1, embed_dim=24, num_classes=3).eval()
     model.embeds.pos_embed_use_grid_sample = grid_sample

@@ -56,6 +56,17 @@ def test_generation_with_other_caches(name):
     assert_agrees(generated, name, "beams")
 
 
+@pytest.mark.filterwarnings("error::steppe.jit.TracerWarning")
+@pytest.mark.parametrize("name", ["bert", "gpt2", "llama"])
+def test_a_trace_replays(name):
+    model = tiny(name)
+    model.config.use_cache = False
+    unpadded = {"input_ids": tokens(seed=1), "attention_mask": torch.ones(2, 9).long()}
+    traced = torch.jit.trace(model, example_kwarg_inputs=unpadded, strict=False)
+    torch.testing.assert_close(traced(**text())["logits"], model(**text()).logits)
+    assert traced.explain().startswith("1 plans, 2 recordings, 2 replays")
+
+
 def speculated():
     model, options = tiny("llama"), {"inputs": tokens()[:1], "max_new_tokens": 8}
     assisted = model.generate(**options, assistant_model=tiny("qwen3"))

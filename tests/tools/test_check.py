@@ -68,15 +68,15 @@ PROGRAMS = {
     """,
     "placeholders": """
         import torch
-        from torch.jit import trace, ScriptModule
+        from torch.jit import freeze, RecursiveScriptModule
         Graph = torch.fx.GraphModule
-        isinstance(x, (ScriptModule, Graph)) or x.dtype == torch.float8_e5m2
+        isinstance(x, (RecursiveScriptModule, Graph)) or x.dtype == torch.float8_e5m2
         def f(x: Graph): ...
-        trace(f)  # ! torch.jit.trace
+        freeze(f)  # ! torch.jit.freeze
         Graph(f)  # ! torch.fx.GraphModule
         x.to(torch.float8_e5m2)  # ! torch.float8_e5m2
         try:
-            trace(f)
+            freeze(f)
         except RuntimeError:
             pass
         torch.jit.unused(torch.xpu.is_available)

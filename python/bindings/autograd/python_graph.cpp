@@ -3,11 +3,15 @@
 
 #include <nanobind/stl/string.h>
 
+#include <algorithm>
+
 #include "bindings/runtime/binder.h"
 #include "bindings/runtime/interpreter.h"
+#include "bindings/runtime/nests.h"
 #include "steppe/autograd/accumulate.h"
 #include "steppe/autograd/autograd.h"
 #include "steppe/autograd/custom_node.h"
+#include "steppe/core/use_watcher.h"
 #include "steppe/dispatch/observer.h"
 #include "steppe/graph/graph.h"
 
@@ -82,7 +86,7 @@ class PythonNode final : public detail::CustomNode {
     }
     {
       const GradMode with_grad(true);  // backward may turn grad mode on and differentiate them
-      for (std::size_t i = 0; i < saved.size(); ++i) tensors.push_back(unpack(i));
+      for (std::size_t i = 0; i < saved.size(); ++i) tensors.push_back(b.saved(i));
     }
     const nb::object returned = context.get().attr("_backward")(checked(tensor_tuple(gradients)),
                                                                 checked(tensor_tuple(tensors)));
@@ -146,6 +150,18 @@ bool take_marks(detail::CustomCall& call, nb::handle context) {
   return static_cast<bool>(nb::bool_(marks.attr("materialize")));
 }
 
+bool is_constant(PyObject* value, int depth = 0) {
+  if (!PyTuple_CheckExact(value)) return is_immutable(value);
+  return depth < 4 && std::ranges::all_of(items_of(value), [&](PyObject* item) {
+           return is_constant(item, depth + 1);
+         });
+}
+
+bool holds_only_constants(nb::handle context) {
+  const nb::tuple values(context.attr("__dict__").attr("values")());
+  return is_constant(values.ptr());
+}
+
 // Gives the outputs of a custom forward their grad_fn, and returns them.
 nb::object connect_function(nb::handle context, Objects inputs, nb::handle output) {
   PyObject* const only = output.ptr();
@@ -159,6 +175,8 @@ nb::object connect_function(nb::handle context, Objects inputs, nb::handle outpu
   const auto node = detail::make_ref<PythonNode>(context, name, materialize);
   for (const Tensor& input : call.inputs) node->input_is_tensor.push_back(input.defined());
   for (const Tensor& result : call.outputs) node->output_is_tensor.push_back(result.defined());
+  // To a trace, Python's values are constant.
+  node->is_reusable = detail::use_watcher() && holds_only_constants(context);
   connect_custom(node, call);
 
   const auto result = [&](std::size_t i) {

@@ -12,6 +12,7 @@
 #include "bindings/runtime/nests.h"
 #include "bindings/runtime/overrides.h"
 #include "steppe/compile/cache.h"
+#include "steppe/core/use_watcher.h"
 
 namespace steppe::python {
 namespace {
@@ -33,7 +34,7 @@ struct PythonState final : HostState {
   bool repeats(const HostState& earlier) const override {
     const auto& other = static_cast<const PythonState&>(earlier);
     return same_tokens(results, other.results) && identities == other.identities &&
-           nb::handle(code_run) <= nb::handle(other.code_run);
+           (!code_run || nb::handle(code_run) <= nb::handle(other.code_run));
   }
 
   std::vector<Token> keep(std::span<const Token> tokens) {
@@ -48,14 +49,26 @@ struct PythonState final : HostState {
   std::vector<PyObject*> captured;
   detail::SmallVector<Identity, 8> aliases;
   PyObject* guards = nullptr;
-  PyObject* code_run = nullptr;  // a set
+  PyObject* code_run = nullptr;  // a set, or null in a trace
   std::uint64_t overrides_seen = unguarded_overrides;
 };
 
+void refuse_objects(std::span<const Token> tokens, const char* verb) {
+  for (const auto& [object, kind] : tokens) {
+    if (kind != Token::kPlain || is_immutable(object)) continue;
+    throw Refusal(detail::join({verb, " an object of type ", Py_TYPE(object)->tp_name}));
+  }
+}
+
 class PythonInvocation final : public detail::Invocation {
  public:
-  PythonInvocation(PyObject* function, PyObject* const* args, size_t flags, PyObject* keywords)
-      : function_(function), args_(args), flags_(flags), keywords_(keywords) {
+  PythonInvocation(PyObject* function, PyObject* trace_guards, PyObject* const* args, size_t flags,
+                   PyObject* keywords)
+      : function_(function),
+        trace_guards_(trace_guards),
+        args_(args),
+        flags_(flags),
+        keywords_(keywords) {
     flatten(given_);
   }
   PythonInvocation(const PythonInvocation&) = delete;
@@ -92,11 +105,9 @@ class PythonInvocation final : public detail::Invocation {
 
   std::vector<Tensor> run(HostState& host_state) override {
     auto& state = static_cast<PythonState&>(host_state);
-    groups_ = nb::list();
-    watcher_ = nb::module_::import_("steppe._compile.guards").attr("Watcher")();
-    live_groups = groups_.ptr();
-    watcher_.attr("start")();
+    if (!trace_guards_) start_watching();
     result = checked(call_function());
+    if (trace_guards_) refuse_objects(state.arguments, "takes");
 
     Nest after, returned;
     flatten(after);
@@ -107,16 +118,20 @@ class PythonInvocation final : public detail::Invocation {
       throw Refusal("changes a list or a dict that it is given");
     }
     returned.add(result.ptr());
-    for (const auto& [object, kind] : returned.tokens) {
-      if (kind != Token::kPlain || is_immutable(object)) continue;
-      throw Refusal(detail::join({"returns an object of type ", Py_TYPE(object)->tp_name}));
-    }
+    refuse_objects(returned.tokens, "returns");
     state.results = state.keep(returned.tokens);
     return {returned.tensors.begin(), returned.tensors.end()};
   }
 
   std::vector<Tensor> find_captures(HostState& host_state) override {
     auto& state = static_cast<PythonState&>(host_state);
+    if (trace_guards_) {
+      const nb::object guards = nb::handle(trace_guards_)();
+      state.held.append(guards);
+      state.guards = guards.ptr();
+      identify_containers(state, nb::dict());
+      return {};
+    }
     stop_watching();
     nb::list roots;
     for (const Token& token : state.arguments) roots.append(nb::handle(token.object));
@@ -145,12 +160,23 @@ class PythonInvocation final : public detail::Invocation {
 
   void warn(const std::string& message) override {
     stop_watching();
-    if (PyErr_WarnEx(PyExc_RuntimeWarning, message.c_str(), 1) < 0) throw nb::python_error();
+    if (trace_guards_) {
+      nb::module_::import_("steppe.jit._trace").attr("warn")(message);
+    } else if (PyErr_WarnEx(PyExc_RuntimeWarning, message.c_str(), 1) < 0) {
+      throw nb::python_error();
+    }
   }
 
   nb::object result;  // of a recorded call
 
  private:
+  void start_watching() {
+    groups_ = nb::list();
+    watcher_ = nb::module_::import_("steppe._compile.guards").attr("Watcher")();
+    live_groups = groups_.ptr();
+    watcher_.attr("start")();
+  }
+
   void flatten(Nest& nest) const {
     const Py_ssize_t named = keywords_ ? PyTuple_GET_SIZE(keywords_) : 0;
     for (Py_ssize_t i = 0; i < PyVectorcall_NARGS(flags_) + named; ++i) nest.add(args_[i]);
@@ -159,7 +185,8 @@ class PythonInvocation final : public detail::Invocation {
       nest.tokens.push_back({Py_None, named});
       nest.add(keywords_);
     }
-    // Attributes make a tensor an object with state of its own.
+    // Attributes make a tensor an object with state of its own, which to a trace is constant.
+    if (trace_guards_) return;
     for (const Tensor& tensor : nest.tensors) {
       auto* object = static_cast<PyObject*>(tensor.impl().host_object);
       if (object && has_attributes(object)) nest.tokens.push_back({object, Token::kPlain});
@@ -209,6 +236,7 @@ class PythonInvocation final : public detail::Invocation {
   }
 
   PyObject* function_;
+  PyObject* trace_guards_;
   PyObject* const* args_;
   size_t flags_;
   PyObject* keywords_;
@@ -219,6 +247,7 @@ class PythonInvocation final : public detail::Invocation {
 struct Compiled {
   PyObject_HEAD vectorcallfunc vectorcall;
   PyObject* function;
+  PyObject* trace_guards;  // null unless it is a trace, and then a function that gives _Guards
   PyObject* dict;
   PyObject* weak_references;
   PlanCache* cache;
@@ -235,7 +264,7 @@ PyObject* call(PyObject* self, PyObject* const* args, size_t flags, PyObject* ke
     // A replay would hide its ops from a mode, and a recording would miss the overrides that are
     // off.
     if (has_override_state()) return PyObject_Vectorcall(compiled.function, args, flags, keywords);
-    PythonInvocation invocation(compiled.function, args, flags, keywords);
+    PythonInvocation invocation(compiled.function, compiled.trace_guards, args, flags, keywords);
     detail::Results results;
     PlanCache::Outcome outcome{};
     try {
@@ -256,13 +285,18 @@ PyObject* call(PyObject* self, PyObject* const* args, size_t flags, PyObject* ke
 PyObject* construct(PyTypeObject* type, PyObject* args, PyObject* /*kwargs*/) {
   PyObject* function = nullptr;
   int fullgraph = 0;
-  if (!PyArg_ParseTuple(args, "Op", &function, &fullgraph)) return nullptr;
+  PyObject* trace_guards = nullptr;
+  if (!PyArg_ParseTuple(args, "Op|O", &function, &fullgraph, &trace_guards)) return nullptr;
   return guarded([&] {
     nb::object self = checked(type->tp_alloc(type, 0));
     Compiled& compiled = as_compiled(self.ptr());
     compiled.vectorcall = call;
     compiled.function = Py_NewRef(function);
-    compiled.cache = new PlanCache(fullgraph != 0);
+    compiled.trace_guards = Py_XNewRef(trace_guards);
+    using Tier = PlanCache::Tier;
+    compiled.cache = new PlanCache(trace_guards ? Tier::Trace
+                                   : fullgraph  ? Tier::Fullgraph
+                                                : Tier::Compile);
     return self.release().ptr();
   });
 }
@@ -271,6 +305,7 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
   const Compiled& compiled = as_compiled(self);
   Py_VISIT(Py_TYPE(self));
   Py_VISIT(compiled.function);
+  Py_VISIT(compiled.trace_guards);
   Py_VISIT(compiled.dict);
   if (!compiled.cache) return 0;
   for (const HostState* state : compiled.cache->states()) {
@@ -283,6 +318,7 @@ int clear(PyObject* self) {
   Compiled& compiled = as_compiled(self);
   delete std::exchange(compiled.cache, nullptr);
   Py_CLEAR(compiled.function);
+  Py_CLEAR(compiled.trace_guards);
   Py_CLEAR(compiled.dict);
   return 0;
 }
@@ -316,6 +352,11 @@ PyObject* explain(PyObject* self, PyObject* args, PyObject* kwargs) {
   });
 }
 
+PyObject* count_recordings(PyObject* self, void* /*closure*/) {
+  const PlanCache* cache = as_compiled(self).cache;
+  return PyLong_FromLongLong(cache ? cache->recordings() : 0);
+}
+
 nb::object create_compiled_type() {
   static PyMemberDef members[] = {
       {"__vectorcalloffset__", T_PYSSIZET, offsetof(Compiled, vectorcall), READONLY, nullptr},
@@ -323,7 +364,9 @@ nb::object create_compiled_type() {
       {"__weaklistoffset__", T_PYSSIZET, offsetof(Compiled, weak_references), READONLY, nullptr},
       {}};
   static PyGetSetDef attributes[] = {
-      {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, nullptr, nullptr}, {}};
+      {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, nullptr, nullptr},
+      {"_recordings", count_recordings, nullptr, nullptr, nullptr},
+      {}};
   static PyMethodDef methods[] = {
       {"explain", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(explain)),
        METH_VARARGS | METH_KEYWORDS,
@@ -360,6 +403,8 @@ std::function<double()> reader_of(nb::handle group, const char* name) {
 void note_param_group(nb::handle group, const char* momentum_key) {
   detail::Observer* observer = detail::observer();
   if (!observer) return;
+  if (detail::use_watcher())
+    return observer->refuse("steps an optimizer, which only compile follows");
   if (!live_groups || !PyDict_CheckExact(group.ptr())) {
     return observer->refuse("steps an optimizer whose groups are not plain dicts");
   }
@@ -368,6 +413,18 @@ void note_param_group(nb::handle group, const char* momentum_key) {
   observer->momentum = momentum_key ? reader_of(group, momentum_key) : nullptr;
 }
 
-STEPPE_BINDINGS(bind) { bind.root().attr("_Compiled") = create_compiled_type(); }
+STEPPE_BINDINGS(bind) {
+  bind.root().attr("_Compiled") = create_compiled_type();
+  bind.root()
+      .def(
+          "_is_tracing", [] { return detail::use_watcher() != nullptr; },
+          "Whether a call is being recorded with its Python taken as constant.")
+      .def(
+          "_get_tracing_state",
+          []() -> nb::object {
+            return detail::use_watcher() ? nb::object(nb::bool_(true)) : nb::none();
+          },
+          "None, unless `_is_tracing()`.");
+}
 
 }  // namespace steppe::python

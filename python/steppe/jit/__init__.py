@@ -1,4 +1,4 @@
-"""TorchScript's annotations. Steppe has no TorchScript, so scripted code runs as Python."""
+"""Tracing, and TorchScript's annotations. There is no TorchScript: scripted code runs as Python."""
 
 import builtins
 import types
@@ -6,12 +6,25 @@ import typing
 from typing import Any, NamedTuple, TypeVar
 from typing import Final as Final
 
+from steppe import _C
 from steppe._compat import placeholders as _placeholders
+from steppe.jit._trace import (
+    ScriptFunction,
+    ScriptModule,
+    TracedModule,
+    TracerWarning,
+    trace,
+    trace_module,
+)
 from steppe.nn import Module as _Module
 
 __all__ = [
     "Attribute",
     "Final",
+    "ScriptFunction",
+    "ScriptModule",
+    "TracedModule",
+    "TracerWarning",
     "annotate",
     "export",
     "ignore",
@@ -20,6 +33,8 @@ __all__ = [
     "isinstance",
     "script",
     "script_if_tracing",
+    "trace",
+    "trace_module",
     "unused",
 ]
 
@@ -39,8 +54,8 @@ def is_scripting() -> bool:
 
 
 def is_tracing() -> bool:
-    """Always False."""
-    return False
+    """Whether `trace` or `infer.nuts` is recording this call."""
+    return _C._is_tracing()
 
 
 def annotate(the_type: Any, the_value: _T) -> _T:

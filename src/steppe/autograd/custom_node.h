@@ -9,6 +9,9 @@ namespace steppe::detail {
 class CustomNode : public Node {
  public:
   using Node::Node;
+
+  // Whether `apply` needs only its argument and constants, so that it can serve other calls.
+  bool is_reusable = false;
 };
 
 // What a custom forward did. Entries of `inputs` and `outputs` that are not tensors are undefined.

@@ -6,8 +6,8 @@
 
 #include "steppe/autograd/accumulate.h"
 #include "steppe/autograd/autograd.h"
-#include "steppe/dispatch/interrupt.h"
 #include "steppe/core/use_watcher.h"
+#include "steppe/dispatch/interrupt.h"
 #include "steppe/dispatch/observer.h"
 #include "steppe/dispatch/profiler.h"
 #include "steppe/graph/anomaly.h"

@@ -5,6 +5,7 @@
 #include "steppe/compile/run/workspace.h"
 #include "steppe/graph/anomaly.h"
 #include "steppe/graph/saved_hooks.h"
+#include "steppe/ops/random/random.h"
 
 namespace steppe::detail {
 namespace {
@@ -14,11 +15,31 @@ constexpr int kMostDisagreements = 4;
 constexpr std::size_t kMostEvents = 64;
 // Recording is slower than running eagerly, so one that leads to no plan must be rare.
 constexpr std::int64_t kReplaysPerForgottenRecording = 8;
+constexpr int kMostMisses = 8;
+
+using Identities = std::vector<const TensorImpl*>;
+
+// Those arguments that are among the `earlier` ones, in the same place. Empty if there is none.
+Identities unvaried_among(std::span<const Tensor> arguments, const Identities* earlier) {
+  Identities same;
+  for (std::size_t i = 0; i < (earlier ? earlier->size() : arguments.size()); ++i) {
+    const TensorImpl* argument = &arguments[i].impl();
+    same.push_back(!earlier || (*earlier)[i] == argument ? argument : nullptr);
+  }
+  if (std::ranges::count(same, nullptr) == std::ssize(same)) same.clear();
+  return same;
+}
+
+bool keeps_unvaried(std::span<const Tensor> arguments, const Identities& unvaried) {
+  for (std::size_t i = 0; i < unvaried.size(); ++i) {
+    if (unvaried[i] && unvaried[i] != &arguments[i].impl()) return false;
+  }
+  return true;
+}
 
 }  // namespace
 
-PlanCache::PlanCache(bool fullgraph)
-    : fullgraph_(fullgraph), workspace_(std::make_shared<Workspace>()) {}
+PlanCache::PlanCache(Tier tier) : tier_(tier), workspace_(std::make_shared<Workspace>()) {}
 
 std::shared_ptr<const PlanCache::Entries> PlanCache::snapshot() const {
   const std::lock_guard lock(mutex_);
@@ -43,6 +64,14 @@ PlanCache::Outcome PlanCache::call(Invocation& invocation, Results& results) {
     if (!invocation.resembles(*entry->state)) continue;
     if (entry->replay) {
       if (!entry->replay->signature().bind(arguments, known) || !entry->state->holds()) continue;
+      if (!keeps_unvaried(arguments, entry->unvaried)) {
+        if (!earlier) earlier = entry.get();
+        continue;
+      }
+      if (entry->replay->assumes_shapes()) {
+        if (!replay_if_shapes_hold(*entry, known, results)) return {Outcome::Kind::NotRun};
+        return {Outcome::Kind::Replayed, entry->state};
+      }
       replays_.fetch_add(1, std::memory_order_relaxed);
       entry->replay->run(known, results);
       return {Outcome::Kind::Replayed, entry->state};
@@ -58,7 +87,7 @@ PlanCache::Outcome PlanCache::call(Invocation& invocation, Results& results) {
   if (refused || (!earlier && entries->size() >= kMostEntries)) {
     if (refused) {
       give_up(invocation, refused->refusal);
-    } else if (fullgraph_ || !is_full_.exchange(true)) {
+    } else if (tier_ == Tier::Fullgraph || !is_full_.exchange(true)) {
       const std::string reason = join({"has reached its limit of ", kMostEntries, " plans (",
                                        why_new(invocation, *entries), ")"});
       note("Ran eagerly, because it " + reason);
@@ -70,6 +99,24 @@ PlanCache::Outcome PlanCache::call(Invocation& invocation, Results& results) {
   if (!earlier && !entries->empty()) note("Recorded again: " + why_new(invocation, *entries));
   record(invocation, earlier);
   return {Outcome::Kind::Recorded};
+}
+
+bool PlanCache::replay_if_shapes_hold(const Entry& entry, const KnownTensors& known,
+                                      Results& results) {
+  const Tensor stream = default_generator().get_state();
+  try {
+    entry.replay->run(known, results);
+  } catch (const Error&) {
+    // Other draws would favour the recorded shapes. An error of any other cause comes again.
+    default_generator().set_state(stream);
+    note("Ran eagerly, because a mask had another count of true elements");
+    ++eager_calls_;
+    if (++*entry.misses == kMostMisses) replace(&entry, std::nullopt);
+    return false;
+  }
+  *entry.misses = 0;
+  ++replays_;
+  return true;
 }
 
 std::string PlanCache::why_new(Invocation& invocation, const Entries& entries) {
@@ -116,11 +163,12 @@ void PlanCache::record(Invocation& invocation, const Entry* earlier) {
   const Entries fitting = plans_that_fit(invocation);
   const std::shared_ptr<HostState> state = invocation.begin_state();
   Entry entry{CallSpec(invocation.arguments()), state};
+  const bool traces = tier_ == Tier::Trace;
   try {
     Recording recording =
         record_call(invocation.arguments(), {[&] { return invocation.run(*state); },
                                              [&] { return invocation.find_captures(*state); },
-                                             [&] { return invocation.locate(); }});
+                                             [&] { return invocation.locate(); }, traces, traces});
     if (!earlier && may_forget_recording(fitting)) return;
     std::string difference;
     if (earlier && !earlier->state->holds()) {
@@ -131,8 +179,15 @@ void PlanCache::record(Invocation& invocation, const Entry* earlier) {
                !(recording.agrees_with(*earlier->pending) && state->repeats(*earlier->state))) {
       difference = "does different work in each call";
     }
-    if (earlier && difference.empty()) {
-      entry.replay = std::make_shared<Replay>(std::move(recording), workspace_);
+    const bool agrees = earlier && difference.empty();
+    if (traces) {
+      entry.unvaried =
+          unvaried_among(invocation.arguments(), agrees ? &earlier->unvaried : nullptr);
+    }
+    if (agrees) {
+      if (!entry.unvaried.empty()) entry.pending = earlier->pending;
+      entry.replay = earlier->replay ? earlier->replay
+                                     : std::make_shared<Replay>(std::move(recording), workspace_);
     } else {
       entry.disagreements = earlier ? earlier->disagreements + 1 : 0;
       if (entry.disagreements == kMostDisagreements) throw Refusal(difference);
@@ -148,8 +203,9 @@ void PlanCache::record(Invocation& invocation, const Entry* earlier) {
   if (!refusal.empty()) give_up(invocation, refusal);
 }
 
-void PlanCache::replace(const Entry* old, Entry entry) {
-  auto entries = std::make_shared<Entries>(1, std::make_shared<const Entry>(std::move(entry)));
+void PlanCache::replace(const Entry* old, std::optional<Entry> entry) {
+  auto entries = std::make_shared<Entries>();
+  if (entry) entries->push_back(std::make_shared<const Entry>(std::move(*entry)));
   std::shared_ptr<const Entries> previous;  // freed after the lock, since that can run host code
   const std::lock_guard lock(mutex_);
   for (const auto& kept : *entries_) {
@@ -166,9 +222,12 @@ void PlanCache::note(std::string event) {
 }
 
 void PlanCache::give_up(Invocation& invocation, const std::string& reason) {
-  if (fullgraph_) fail("compile: with fullgraph, the function must replay, but it ", reason);
+  if (tier_ == Tier::Fullgraph) {
+    fail("compile: with fullgraph, the function must replay, but it ", reason);
+  }
   if (!has_warned_.exchange(true)) {
-    invocation.warn("compile: the function runs eagerly, because it " + reason);
+    invocation.warn(join({tier_ == Tier::Trace ? "jit.trace" : "compile",
+                          ": the function runs eagerly, because it ", reason}));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "steppe/compile/run/replay.h"
 
@@ -51,11 +52,18 @@ class PlanCache {
     std::shared_ptr<const HostState> state = {};  // of a replay
   };
 
-  explicit PlanCache(bool fullgraph);
+  enum class Tier : std::uint8_t {
+    Compile,
+    Fullgraph,  // throws where it would otherwise run eagerly
+    Trace,      // finds the captured tensors by their use, with no help from the front end
+  };
+
+  explicit PlanCache(Tier tier);
 
   Outcome call(Invocation& invocation, Results& results);
   std::string explain(bool kernels = false) const;
   std::vector<const HostState*> states() const;
+  std::int64_t recordings() const { return recordings_; }
 
  private:
   // A replay, or a recording that waits for a second to agree, or with neither a refusal.
@@ -66,19 +74,25 @@ class PlanCache {
     std::shared_ptr<const Recording> pending = {};
     int disagreements = 0;
     std::string refusal = {};
+    // In a trace, the arguments that were the same tensor in each recording, and else null. The
+    // function may also reach them in another way, so the replay keeps `pending` and waits for a
+    // recording to agree before it takes others.
+    std::vector<const TensorImpl*> unvaried = {};
+    std::shared_ptr<std::atomic<int>> misses = std::make_shared<std::atomic<int>>();  // in a row
   };
   using Entries = std::vector<std::shared_ptr<const Entry>>;
 
   std::shared_ptr<const Entries> snapshot() const;
+  bool replay_if_shapes_hold(const Entry& entry, const KnownTensors& known, Results& results);
   void record(Invocation& invocation, const Entry* earlier);
   Entries plans_that_fit(Invocation& invocation) const;
   bool may_forget_recording(const Entries& fitting);
-  void replace(const Entry* old, Entry entry);
+  void replace(const Entry* old, std::optional<Entry> entry);
   void note(std::string event);
   void give_up(Invocation& invocation, const std::string& reason);
   static std::string why_new(Invocation& invocation, const Entries& entries);
 
-  const bool fullgraph_;
+  const Tier tier_;
   const std::shared_ptr<Workspace> workspace_;
   mutable std::mutex mutex_;  // never held while a front end's code runs
   std::shared_ptr<const Entries> entries_ = std::make_shared<Entries>();

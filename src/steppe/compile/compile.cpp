@@ -42,7 +42,8 @@ class PlainInvocation final : public Invocation {
 CompiledFunction::CompiledFunction(Function function, CompileOptions options)
     : function_(std::move(function)),
       captures_(std::move(options.captures)),
-      cache_(std::make_shared<PlanCache>(options.fullgraph)) {
+      cache_(std::make_shared<PlanCache>(options.fullgraph ? PlanCache::Tier::Fullgraph
+                                                           : PlanCache::Tier::Compile)) {
   if (!function_) fail("compile: expected a function, but got an empty one");
   default_generator();  // its first use seeds it, which a recording would take for the function's
                         // doing

@@ -14,6 +14,8 @@ class UseWatcher {
   // A new tensor on the memory of one that was used.
   virtual void made(const Tensor& alias) = 0;
   virtual bool is_new(const Tensor& tensor) = 0;
+  // Whether an op may take a shape from values, if it launches a kernel that throws for another.
+  virtual bool assume_shape() = 0;
 
  protected:
   ~UseWatcher() = default;

@@ -55,7 +55,6 @@ _TABLE: dict[str, list[Rows]] = {
         values(torch=steppe),  # PyTorch imports itself, and some annotations rely on it
     ],
     "_C": [
-        probes(None, "_get_tracing_state"),
         probes(False, "_cuda_isInBadFork _jit_can_fuse_on_cpu _jit_can_fuse_on_gpu"),
         probes("privateuseone", "_get_privateuse1_backend_name"),
         no_ops("""_cuda_clearCublasWorkspaces _jit_override_can_fuse_on_cpu
@@ -105,13 +104,12 @@ _TABLE: dict[str, list[Rows]] = {
         same_as("jit", "Final is_scripting"),
     ],
     "jit": [
-        classes("RecursiveScriptModule ScriptFunction ScriptModule"),
+        classes("RecursiveScriptModule"),
         errors(RuntimeError, "Error"),
-        errors(Warning, "TracerWarning"),
         decorators("_overload _overload_method interface"),
         no_ops("enable_onednn_fusion set_fusion_strategy"),
         contexts("optimized_execution"),
-        functions("freeze load optimize_for_inference save trace trace_module"),
+        functions("freeze load optimize_for_inference save"),
     ],
     "jit.annotations": [
         values(**{name: getattr(typing, name) for name in "Any Dict List Optional Tuple".split()}),

@@ -298,7 +298,7 @@ class SummaryWriter:
 
     def add_graph(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Raises, since the graph would come from TorchScript."""
-        raise NotImplementedError("SummaryWriter.add_graph: it needs jit.trace, which steppe lacks")
+        raise NotImplementedError("SummaryWriter.add_graph: steppe has no TorchScript graph")
 
     def _add(self, value: Any, step: int | None, walltime: float | None) -> None:
         self._get_file_writer().add_summary(value, step, walltime)

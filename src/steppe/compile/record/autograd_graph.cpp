@@ -18,7 +18,11 @@ namespace {
 constexpr std::size_t kMostResults = 32;
 using ResultSet = std::bitset<kMostResults>;
 
-bool is_custom(const Node& node) { return dynamic_cast<const CustomNode*>(&node) != nullptr; }
+// Whether its gradient needs the state of the very call that made it.
+bool is_custom(const Node& node) {
+  const auto* custom = dynamic_cast<const CustomNode*>(&node);
+  return custom && !custom->is_reusable;
+}
 
 // A second derivative follows a saved tensor's edge as it does an input's.
 void for_each_edge(Node& node, const auto& body) {

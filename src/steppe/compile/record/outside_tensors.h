@@ -11,7 +11,8 @@ namespace steppe::detail {
 // Collects the tensors from before a recorded call that it uses, its arguments included.
 class OutsideTensors final : public UseWatcher {
  public:
-  explicit OutsideTensors(Recorder& recorder) : recorder_(recorder) {}
+  OutsideTensors(Recorder& recorder, bool may_assume_shapes)
+      : recorder_(recorder), may_assume_shapes_(may_assume_shapes) {}
 
   void uses(const Tensor& tensor) override {
     if (!tensor.defined() || !seen_.insert(&tensor.impl()).second) return;
@@ -24,11 +25,14 @@ class OutsideTensors final : public UseWatcher {
     uses(tensor);
     return !outside_.contains(&tensor.impl());
   }
+  bool assume_shape() override { return has_assumed_shape = may_assume_shapes_; }
 
   std::vector<Tensor> found;  // in the order of their first use
+  bool has_assumed_shape = false;
 
  private:
   Recorder& recorder_;
+  bool may_assume_shapes_;
   // The call's own tensors may have been freed, but no older one can come to have their address.
   std::unordered_set<const TensorImpl*> seen_, outside_;
 };

@@ -7,6 +7,7 @@
 #include "steppe/compile/record/segment_builder.h"
 #include "steppe/dispatch/cuda_loader.h"
 #include "steppe/graph/graph.h"
+#include "steppe/ops/random/random.h"
 
 namespace steppe::detail {
 namespace {
@@ -15,6 +16,11 @@ int size_of(const auto& items) { return static_cast<int>(items.size()); }
 
 bool same_edge(const Edge& a, const Edge& b) {
   return a.node.get() == b.node.get() && a.output == b.output;
+}
+
+std::uint64_t default_draws() {
+  const Tensor state = default_generator().get_state();
+  return reinterpret_cast<const std::uint64_t*>(state.impl().data())[1];
 }
 
 class RecordingBuilder {
@@ -31,7 +37,8 @@ class RecordingBuilder {
   }
 
   Recording run() {
-    OutsideTensors outside(recorder_);
+    OutsideTensors outside(recorder_, steps_.may_assume_shapes);
+    const std::uint64_t draws_before = steps_.may_assume_shapes ? default_draws() : 0;
     {
       const ObservedScope scope(recorder_);
       const WatchedScope watched(steps_.captures_what_it_uses ? &outside : nullptr);
@@ -39,6 +46,7 @@ class RecordingBuilder {
       for (const Tensor& result : tensors_) note_use(result);
     }
     recorder_.throw_if_refused();
+    if (outside.has_assumed_shape) assume_shapes(default_draws() - draws_before);
     check_arguments();
     const int results = size_of(tensors_);
     std::vector<Tensor> reached;
@@ -75,6 +83,7 @@ class RecordingBuilder {
     });
   }
 
+  void assume_shapes(std::uint64_t draws);
   void check_arguments();
   void add_unless_known(std::span<const Tensor> used, std::vector<Tensor>& reached) const;
   void add_captured(std::vector<Tensor> reached);
@@ -107,6 +116,17 @@ class RecordingBuilder {
   std::unordered_map<const TensorImpl*, int> first_known_;
   std::unordered_map<int, std::vector<int>> known_in_memory_;  // the anchor first
 };
+
+// A replay that stops halfway is run again eagerly, so all that it has done must be undone.
+void RecordingBuilder::assume_shapes(std::uint64_t draws) {
+  const auto is_changed = [](const Recorder::Memory& each) { return each.outside && each.written; };
+  if (std::ranges::any_of(recorder_.memories, is_changed) || draws != recorder_.refills.size()) {
+    throw Refusal(
+        "needs a tensor's values for a shape, and also writes to a tensor from outside or draws "
+        "from a generator of its own");
+  }
+  recording_.assumes_shapes = true;
+}
 
 void RecordingBuilder::check_arguments() {
   const CallSpec& call = recording_.signature.call;

@@ -58,6 +58,8 @@ struct Recording {
   bool leaves_new_state = false;               // it captures memory that it allocated
   std::vector<ViewOf> views = {};
   AutogradGraph graph = {};
+  // A replay throws if a mask has another count. It has then only advanced the default generator.
+  bool assumes_shapes = false;
 };
 
 // What a front end does while it is recorded. Either may throw Refusal.
@@ -69,6 +71,8 @@ struct RecordedSteps {
   // Whether each tensor from outside that the call uses, its arguments aside, is captured too.
   // `find_captures` may then be empty.
   bool captures_what_it_uses = false;
+  // With that, whether a mask may be taken to keep its count of true elements.
+  bool may_assume_shapes = false;
 };
 
 // Makes the call. Throws Refusal, once it is over, if it cannot be replayed.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "steppe/autograd/custom_node.h"
 #include "steppe/autograd/data_alias.h"
 #include "steppe/compile/record/segment_builder.h"
 #include "steppe/compile/record/subgraph_pass.h"
@@ -144,6 +145,7 @@ Segment BackwardPlans::trace(Node& node, const Use& use) const {
   for (const Tensor& grad : use.grads) grads.push_back(add_known(grad));
   for (const Node::Saved& slot : node.saved) slots.push_back({add_known(slot.values), {}});
   for (const Subgraph::Op& op : subgraph_.ops) {
+    if (dynamic_cast<const CustomNode*>(op.gradient.get())) throw Refusal("has a custom backward");
     for (const Subgraph::Saved& saved : op.saved) {
       if (saved.constant.defined()) recorder.allocated(*original_storage(saved.constant));
     }

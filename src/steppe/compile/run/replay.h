@@ -15,6 +15,7 @@ class Replay : public std::enable_shared_from_this<Replay> {
   Replay(Recording recording, const std::shared_ptr<Workspace>& workspace);
 
   const Signature& signature() const { return recording_.signature; }
+  bool assumes_shapes() const { return recording_.assumes_shapes; }
   // `known` is what the signature has bound.
   void run(const KnownTensors& known, Results& results) const;
 

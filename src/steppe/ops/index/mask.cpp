@@ -1,12 +1,14 @@
 #include "steppe/ops/index/mask.h"
 
 #include "steppe/backend/calls/nonzero.h"
+#include "steppe/core/use_watcher.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/ops/detail/inplace.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/index/advanced.h"
 #include "steppe/ops/index/index.h"
+#include "steppe/ops/random/sample.h"
 #include "steppe/ops/reduce/reduce.h"
 #include "steppe/ops/reduce/scan.h"
 #include "steppe/ops/reduce/sort.h"
@@ -34,6 +36,15 @@ Tensor coordinates_by_search(const Tensor& mask, IntList sizes) {
   return result;
 }
 
+std::int64_t count_on_host(const Tensor& mask) {
+  const Tensor total = sum(mask);
+  UseWatcher* watcher = use_watcher();
+  if (!watcher || !watcher->assume_shape()) return item(total).to_int();
+  const std::int64_t count = *reinterpret_cast<const std::int64_t*>(total.impl().data());
+  require(total == count, ErrorKind::Runtime, "nonzero: the count is not the recorded one");
+  return count;
+}
+
 // Of shape (rank, count), for the input taken as having `sizes`.
 Tensor coordinates(const Tensor& input, IntList sizes) {
   if (input.device().is_meta()) {
@@ -42,7 +53,7 @@ Tensor coordinates(const Tensor& input, IntList sizes) {
   }
   const Tensor mask = contiguous(to(input, DType::Bool));
   if (!has_kernel<kernel::Nonzero>(mask)) return coordinates_by_search(mask, sizes);
-  Tensor result = allocate({std::ssize(sizes), item(sum(mask)).to_int()}, DType::Int64, Device{});
+  Tensor result = allocate({std::ssize(sizes), count_on_host(mask)}, DType::Int64, Device{});
   if (result.numel() > 0) {
     launch<kernel::Nonzero>({result},
                             {alias(mask, sizes, contiguous_strides(sizes), mask.storage_offset())});
