@@ -49,18 +49,17 @@ nb::tuple run_nuts(const nb::callable& log_density, const std::vector<Tensor>& i
                    std::int64_t max_tree_depth, const std::string& metric,
                    const nb::callable& progress, const nb::callable& warn) {
   bool is_first = true;
-  detail::Model model{
-      .log_density =
-          [&](const std::vector<Tensor>& point) {
-            return call_density(log_density, point, std::exchange(is_first, false));
-          },
-      .init = init,
-      .warn = [&](const std::string& message) { warn(message); },
-      .locate =
-          [] {
-            return nb::cast<std::string>(
-                nb::module_::import_("steppe._compile").attr("user_line")());
-          }};
+  detail::Model model{.log_density =
+                          [&](const std::vector<Tensor>& point) {
+                            return call_density(log_density, point, std::exchange(is_first, false));
+                          },
+                      .init = init,
+                      .warn = [&](const std::string& message) { warn(message); },
+                      .locate =
+                          [] {
+                            return nb::cast<std::string>(
+                                nb::module_::import_("steppe._compile").attr("user_line")());
+                          }};
   for (const nb::handle name : names) model.names.push_back(nb::cast<std::string>(name));
   const auto poll = [&](std::int64_t done) {
     const nb::gil_scoped_acquire gil;
@@ -75,11 +74,12 @@ nb::tuple run_nuts(const nb::callable& log_density, const std::vector<Tensor>& i
 }  // namespace
 
 STEPPE_BINDINGS(bind) {
-  bind.root().def("_nuts", run_nuts, "log_density"_a, "init"_a, "names"_a, nb::kw_only(),
-                  "chains"_a, "warmup"_a, "draws"_a, "seed"_a, "target_accept"_a,
-                  "max_tree_depth"_a, "metric"_a, "progress"_a, "warn"_a,
-                  "The draws, the statistics, the gradients evaluated, and whether `progress` ended "
-                  "the run.");
+  bind.root().def(
+      "_nuts", run_nuts, "log_density"_a, "init"_a, "names"_a, nb::kw_only(), "chains"_a,
+      "warmup"_a, "draws"_a, "seed"_a, "target_accept"_a, "max_tree_depth"_a, "metric"_a,
+      "progress"_a, "warn"_a,
+      "The draws, the statistics, the gradients evaluated, and whether `progress` ended "
+      "the run.");
 }
 
 }  // namespace steppe::python

@@ -20,7 +20,9 @@ class Parameter:
         #: Whether a constant density is a distribution on its set.
         self.is_bounded = False
         if value.dtype not in (steppe.float32, steppe.float64):
-            raise TypeError(f"nuts: expected {name} to be float32 or float64, but got {value.dtype}")
+            raise TypeError(
+                f"nuts: expected {name} to be float32 or float64, but got {value.dtype}"
+            )
         if value.device.type != "cpu":
             raise ValueError(f"nuts: expected {name} on the CPU, but it is on {value.device}")
         if constraint is not None:
@@ -92,7 +94,9 @@ def _counted_from_the_right(constraint: Any, ndim: int) -> Any:
         return constraint
     dim = constraint.dim - ndim if constraint.dim >= 0 else constraint.dim
     if type(constraint) is constraints.stack:
-        return constraints.stack([_counted_from_the_right(c, ndim - 1) for c in constraint.cseq], dim)
+        return constraints.stack(
+            [_counted_from_the_right(c, ndim - 1) for c in constraint.cseq], dim
+        )
     parts = [_counted_from_the_right(part, ndim) for part in constraint.cseq]
     return constraints.cat(parts, dim, constraint.lengths)
 
@@ -109,7 +113,9 @@ def _entries(name: str, init: Any, constraints: Any) -> Iterator[tuple[str, Any,
     if constraints is None:
         constraints = {}
     if not isinstance(constraints, Mapping):
-        raise TypeError(f"nuts: {name} is a dict, so its constraints must be, but got {constraints}")
+        raise TypeError(
+            f"nuts: {name} is a dict, so its constraints must be, but got {constraints}"
+        )
     for key in constraints:
         if key not in init:
             raise ValueError(f"nuts: constraints names {key!r}, but {name} has only {list(init)}")

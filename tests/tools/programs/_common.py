@@ -23,4 +23,8 @@ def report(train):
     start = time.perf_counter()
     result = train()
     seconds = time.perf_counter() - start
-    print(json.dumps({"library": torch.nn.__name__.partition(".")[0], "result": result, "seconds": seconds}))
+    print(
+        json.dumps(
+            {"library": torch.nn.__name__.partition(".")[0], "result": result, "seconds": seconds}
+        )
+    )

@@ -57,7 +57,8 @@ PureTrace::PureTrace(std::span<const Tensor> arguments, const Function& function
     return results;
   };
   Recording recording = record_call(
-      arguments, {.run = run, .find_captures = {}, .locate = locate, .captures_what_it_uses = true});
+      arguments,
+      {.run = run, .find_captures = {}, .locate = locate, .captures_what_it_uses = true});
   refuse_effects(recording);
   trace = std::move(recording.forward.trace);
 
