@@ -11,6 +11,7 @@
 #include "steppe/dispatch/grad_mode.h"
 #include "steppe/dispatch/settings.h"
 #include "steppe/graph/anomaly.h"
+#include "steppe/infer/diagnostics.h"
 #include "steppe/infer/nuts.h"
 #include "steppe/io/safetensors.h"
 #include "steppe/ops/autocast.h"

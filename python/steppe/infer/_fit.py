@@ -1,9 +1,23 @@
 """What a run of the sampler gives."""
 
+import itertools
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from steppe import Tensor
+import steppe
+from steppe import _C, Tensor
+from steppe.infer._summary import Summary, entry_names, named_parts
+
+_ARVIZ_NAMES = {
+    "log_density": "lp",
+    "acceptance": "acceptance_rate",
+    "leapfrog_steps": "n_steps",
+    "diverged": "diverging",
+}
+# A rare trajectory that is cut short costs nothing.
+_TOLERATED_SATURATION = 0.01
 
 
 @dataclass(eq=False, repr=False)
@@ -27,7 +41,104 @@ class Fit:
         """The number of draws, after warm-up, whose trajectory diverged."""
         return int(self.statistics["diverged"].sum().item())
 
+    def __repr__(self) -> str:
+        chains, draws = self.statistics["diverged"].shape
+        return (
+            f"Fit(chains={chains}, draws={draws}, divergences={self.divergences}, "
+            f"gradient_evaluations={self.gradient_evaluations}, interrupted={self.interrupted})"
+        )
+
+    def summary(self, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> Summary:
+        """Each entry's mean, sd, quantiles, Monte Carlo errors, effective sizes and R-hat."""
+        return Summary(self.draws, quantiles)
+
+    def to_arviz(self) -> Any:
+        """The posterior and sample_stats: a `DataTree`, or before ArviZ 1, an `InferenceData`."""
+        try:
+            import arviz
+        except ImportError as error:
+            raise ImportError(
+                "to_arviz needs ArviZ; install it with `pip install arviz`", name="arviz"
+            ) from error
+        posterior = {}
+        for name, part in named_parts(self.draws):
+            if name in posterior or name in ("chain", "draw"):
+                raise ValueError(f"to_arviz: the name {name!r} is taken; rename that parameter")
+            posterior[name] = part.numpy(force=True)
+        statistics = {**self.statistics, "reached_max_treedepth": self._saturated()}
+        sample_stats = {
+            _ARVIZ_NAMES.get(name, name): values.numpy(force=True)
+            for name, values in statistics.items()
+        }
+        if arviz.__version__.startswith("0."):
+            return arviz.from_dict(posterior=posterior, sample_stats=sample_stats)
+        return arviz.from_dict({"posterior": posterior, "sample_stats": sample_stats})
+
     def warnings(self) -> list[str]:
         """The reasons to distrust the draws, each with what to try. A healthy run has none."""
-        total = self.statistics["diverged"].numel()
-        return [f"{self.divergences} of {total} draws diverged."] if self.divergences else []
+        found = (self._divergence_warning(), self._depth_warning(), self._mixing_warning())
+        return [message for message in found if message]
+
+    def _saturated(self) -> Tensor:
+        return self.statistics["tree_depth"] >= self.max_tree_depth
+
+    def _divergence_warning(self) -> str | None:
+        if not self.divergences:
+            return None
+        higher = next((rate for rate in (0.95, 0.99) if rate > self.target_accept), None)
+        return (
+            f"{self.divergences} of {self.statistics['diverged'].numel()} draws diverged, so the "
+            "chains may have missed part of the posterior. "
+            + (f"Try target_accept={higher}. If that is not enough, write" if higher else "Write")
+            + " hierarchical parameters in non-centred form, and give each bounded parameter an "
+            "entry in `constraints`."
+        )
+
+    def _depth_warning(self) -> str | None:
+        saturated = self._saturated()
+        count = int(saturated.sum().item())
+        if count <= _TOLERATED_SATURATION * saturated.numel():
+            return None
+        return (
+            f"{count} of {saturated.numel()} draws reached the maximum tree depth of "
+            f"{self.max_tree_depth}, so the chains move slowly. Try a longer warmup or "
+            f"max_tree_depth={self.max_tree_depth + 2}, and check that the data or a prior "
+            "determines every parameter."
+        )
+
+    def _mixing_warning(self) -> str | None:
+        chains, draws = self.statistics["diverged"].shape
+        if draws < 4:
+            return f"Mixing cannot be checked with {draws} draws in a chain. Take more draws."
+        parts = list(named_parts(self.draws))
+        found = [steppe.stack(_C._mixing(part)).reshape(3, part[0, 0].numel()) for _, part in parts]
+        r_hat, bulk, tail = steppe.cat(found, 1).unbind()
+        if r_hat.numel() == 0:
+            return None
+
+        def name_of(entry: Tensor) -> str:
+            names = (each for name, part in parts for each in entry_names(name, part.shape[2:]))
+            return next(itertools.islice(names, int(entry), None))
+
+        # The largest of many R-hats is high by chance, so the limit grows with their number.
+        r_hat_limit = 1 + 0.01 * max(1, math.log10(r_hat.numel()))
+        ess_limit = 100 * min(chains, 4)
+        # A constant has no R-hat, and draws that are NaN are worth nothing.
+        r_hat, ess = r_hat.nan_to_num(1.0, math.inf), bulk.minimum(tail).nan_to_num(0.0)
+        faults = []
+        if (worst := r_hat.max().item()) > r_hat_limit:
+            faults.append(
+                f"R-hat is {worst:.3f} for {name_of(r_hat.argmax())}, and should be at most "
+                f"{r_hat_limit:.3f}."
+            )
+        if (least := ess.min().item()) < ess_limit:
+            faults.append(
+                f"The effective sample size is {math.floor(least)} for {name_of(ess.argmin())}, "
+                f"and should be at least {ess_limit}."
+            )
+        if not faults:
+            return None
+        return (
+            f"The chains have not mixed well. {' '.join(faults)} Try more warmup and draws. If "
+            "that does not help, look for several modes or for parameters that are not identified."
+        )
