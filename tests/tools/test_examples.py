@@ -33,8 +33,16 @@ def test_resnet18_gives_pytorchs_logits(batch):
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4)
 
 
-def test_hmc_agrees_with_the_reference_posterior(capsys):
-    runpy.run_path(str(EXAMPLES / "hmc.py"), run_name="__main__")
-    found = [float(number) for number in re.findall(r"\d+\.\d+", capsys.readouterr().out)]
-    # Each side has a Monte Carlo error of about 0.03.
-    np.testing.assert_allclose(found, [4.411, 3.309, 3.602, 3.198], rtol=0, atol=0.15)
+@pytest.mark.filterwarnings("error")
+def test_eight_schools_agrees_with_the_reference_posterior(capsys):
+    runpy.run_path(str(EXAMPLES / "eight_schools.py"), run_name="__main__")
+    _, table, picture = capsys.readouterr().out.split("\n\n")
+    rows = {name: cells for name, *cells in map(str.split, table.splitlines()[1:])}
+    for name, reference in {"mu": (4.411, 3.309), "tau": (3.602, 3.198)}.items():
+        values = np.array(rows[name], float)
+        # The reference has an error of its own, of about 0.03.
+        assert (np.abs(values[:2] - reference) < 4 * np.hypot(values[5:7], 0.03)).all()
+    *bars, axis, labels = picture.splitlines()
+    zero = labels.index(" 0 ") + 1
+    assert axis[zero] == "┬"
+    assert next(line for line in bars if line.startswith("tau")).index("█") == zero

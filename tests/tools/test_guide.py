@@ -9,6 +9,8 @@ import pytest
 import torch
 from markdown_it import MarkdownIt
 
+import steppe
+
 ROOT = Path(__file__).resolve().parents[2]
 GUIDES = ROOT / "docs" / "guides"
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -44,6 +46,19 @@ def test_the_python_guide_trains_and_saves_a_model(tmp_path, monkeypatch):
     assert re.search(r"[1-9]\d* replays, 0 eager calls", names["train_step"].explain())
     assert names["restored"](names["images"]).equal(names["model"](names["images"]))
     assert list(torch.load("digits.pt")) == list(names["model"].state_dict())
+
+
+@pytest.mark.filterwarnings("error:nuts")
+def test_the_sampling_guide_recovers_its_regression(tmp_path):
+    """Up to the section on Pyro, which is not installed here."""
+    page = tmp_path / "nuts.md"
+    page.write_text(re.split("^## .*Pyro", (GUIDES / "nuts.md").read_text(), flags=re.M)[0])
+    try:
+        summary = run_python_of(page, tmp_path)["summary"]
+    finally:
+        steppe.set_default_dtype(steppe.float32)
+    for name, truth in {"offset": 1, "slopes[0]": 2, "slopes[1]": -1, "scale": 0.5}.items():
+        assert abs(summary[name]["mean"] - truth) < 3 * summary[name]["sd"] < 0.2
 
 
 @pytest.mark.parametrize(
