@@ -2,9 +2,10 @@
 
 #include "steppe/backend/calls/fused.h"
 #include "steppe/backend/cpu/backend.h"
-#include "steppe/backend/math/density_list.h"
 
 namespace steppe::detail::cpu {
+
+struct RegisterMachine;
 
 // The loops under one SIMD target's kernels, for a plan to call with nothing in between. Their
 // caller sets the flush mode.
@@ -16,10 +17,9 @@ struct BlockLibrary {
   BlockFunction (*conversion)(DType to, DType from);
   // Repeats the one element at in[0].
   BlockFunction (*fill)(DType dtype);
-  // These take float32 or float64. A sum writes one element. A range check is for a range that
-  // reads no parameters: its `out` is the KernelCall of a density, which it runs to raise an error.
+  // Takes float32 or float64, and writes one element.
   BlockFunction (*sum)(DType dtype);
-  BlockFunction (*range_check)(Range range, DType dtype);
+  const RegisterMachine* register_machine;
 };
 
 const BlockLibrary& block_library();

@@ -10,7 +10,7 @@
 // The steps from a trace to a plan, in their order. Each takes time in proportion to the trace.
 namespace steppe::detail {
 
-// A call on up to this many elements is not fused: it is replayed as bare block functions.
+// A call on up to this many elements is not fused: it runs in registers, or as block functions.
 inline constexpr std::int64_t kTinyCount = 256;
 
 // Runs the calls that turn constants into small constants, and drops them. Returns how many.

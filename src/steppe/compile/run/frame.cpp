@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "steppe/backend/calls/density.h"
 #include "steppe/backend/calls/elementwise.h"
 #include "steppe/backend/calls/reduce.h"
 #include "steppe/backend/cpu/runtime/allocator.h"
@@ -17,7 +16,7 @@ namespace {
 using Region = Placement::Place::Region;
 
 constexpr std::size_t kAlignment = 64;
-constexpr std::size_t kMaxStepsOfCall = std::max(kMaxArity + 2, kMaxDensityOperands);
+constexpr std::size_t kMaxStepsOfCall = kMaxArity + 3;
 
 bool is_tiny_block(const Access& access) {
   const std::int64_t count = numel_of(access);
@@ -70,22 +69,48 @@ Placement::Placement(Trace& trace) {
     std::ranges::copy(trace.buffers[i].initial, constants.get() + places[i].position);
   }
   for (Buffer& buffer : trace.buffers) buffer.initial = std::vector<std::byte>();
+  if (!device.is_cpu()) return;
+  program = RegisterProgram(trace, usage, [&](int buffer) -> const std::byte* {
+    const auto [region, position] = places[buffer];
+    return region == Region::Constants ? constants.get() + position : nullptr;
+  });
 }
 
 HostFrame::HostFrame(const Trace& trace, const Placement& placement)
-    : trace_(trace), placement_(placement) {
+    : trace_(trace),
+      placement_(placement),
+      registers_(allocate_aligned(placement.program.registers.size())) {
+  const RegisterProgram& program = placement.program;
+  std::ranges::copy(program.registers, registers_.get());
+  for (const auto& [offset, start] : program.addresses) {
+    point(*reinterpret_cast<void**>(registers_.get() + offset), start);
+  }
   std::size_t operand_count = 0;
-  for (const Call& call : trace.calls) operand_count += call.outputs.size() + call.inputs.size();
+  for (std::size_t i = 0; i < trace.calls.size(); ++i) {
+    if (program.parts[i].replaces_call) continue;
+    operand_count += trace.calls[i].outputs.size() + trace.calls[i].inputs.size();
+  }
+  const std::size_t other_calls = trace.calls.size() - program.calls;
   operands_.reserve(operand_count);
-  launches_.reserve(trace.calls.size());
-  steps_.reserve(trace.calls.size() * kMaxStepsOfCall);
-  for (const Call& call : trace.calls) {
-    if (bind_formula(call) || bind_copy(call) || bind_sum(call) || bind_validation(call)) {
+  launches_.reserve(other_calls);
+  steps_.reserve(other_calls * kMaxStepsOfCall + 1);
+  own_steps_.resize(trace.calls.size());
+  for (std::size_t i = 0, code_done = 0; i < trace.calls.size(); ++i) {
+    const auto [code_end, is_replaced] = program.parts[i];
+    if (code_end > code_done && (!is_replaced || i + 1 == trace.calls.size())) {
+      Step& stretch = add_step(program.machine->run, 0);
+      stretch.out = registers_.get();
+      stretch.in[0] = const_cast<std::uint32_t*>(&program.code[std::exchange(code_done, code_end)]);
+    }
+    if (is_replaced) continue;
+    const Call& call = trace.calls[i];
+    own_steps_[i].first = steps_.size();
+    if (bind_formula(call) || bind_copy(call) || bind_sum(call)) {
       ++bare_calls_;
     } else {
       bind_kernel(call);
     }
-    step_ends_.push_back(steps_.size());
+    own_steps_[i].second = steps_.size();
   }
 }
 
@@ -137,16 +162,23 @@ std::vector<AlignedMemory> HostFrame::take_blocks() {
 [[gnu::cold]] void HostFrame::run_in_spans() {
   const ProfileSpan whole({.name = "steppe::replay"});
   std::vector<std::int64_t> taken(trace_.calls.size());
-  for (std::size_t call = 0, i = 0; call < taken.size(); ++call) {
+  for (std::size_t call = 0; call < taken.size(); ++call) {
+    const cpu::RegisterCode code = placement_.program.code_of(call);
+    const void* start = code.data();
     ProfileSpan span(event_of(trace_.calls[call]));
-    for (; i < step_ends_[call]; ++i) steps_[i].run(steps_[i].out, steps_[i].in, steps_[i].count);
+    placement_.program.machine->run(registers_.get(), &start, 0);
+    for (auto [i, end] = own_steps_[call]; i < end; ++i) {
+      steps_[i].run(steps_[i].out, steps_[i].in, steps_[i].count);
+    }
     taken[call] = span.end();
   }
   times.add(taken);
 }
 
 std::string HostFrame::describe() const {
-  return join({"bare block functions: ", bare_calls_, " tiny calls"});
+  return join({"in registers: ", placement_.program.calls, " calls as ",
+               placement_.program.instructions,
+               " instructions; bare block functions: ", bare_calls_, " tiny calls"});
 }
 
 void HostFrame::point(void*& pointer, const Access& access) {
@@ -245,31 +277,6 @@ bool HostFrame::bind_sum(const Call& call) {
   Step& step = add_step(library_.sum(source.dtype), numel_of(source));
   point(step.out, call.outputs[0]);
   point(step.in[0], source);
-  return true;
-}
-
-bool HostFrame::bind_validation(const Call& call) {
-  if (call.kernel != Kernel::density_forward || is_present(call.outputs[0])) return false;
-  const auto params = params_of<kernel::DensityForward>(call);
-  const DType type = compute_type(params.dtype);
-  const DensityInfo& info = info_of(params.density);
-  SmallVector<int, kMaxDensityOperands> checked;
-  for (int k = 0; k < info.operand_count; ++k) {
-    const Access& input = call.inputs[k];
-    if (!is_present(input)) continue;
-    if (reads_parameters(info.operands[k].range)) return false;
-    // A constant passed when the call was recorded.
-    if (placement_.places[input.buffer].region == Region::Constants) continue;
-    if (input.dtype != type || !is_tiny_block(input)) return false;
-    checked.push_back(k);
-  }
-  Launch& launch = add_launch(call);
-  for (const int k : checked) {
-    const Access& input = call.inputs[k];
-    Step& step = add_step(library_.range_check(info.operands[k].range, type), numel_of(input));
-    step.out = &launch.call;
-    point(step.in[0], input);
-  }
   return true;
 }
 

@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "steppe/backend/cpu/block_library.h"
 #include "steppe/compile/passes/passes.h"
+#include "steppe/compile/registers/program.h"
 #include "steppe/compile/run/kernel_times.h"
 
 namespace steppe::detail {
@@ -36,6 +38,7 @@ struct Placement {
   std::vector<std::size_t> blocks;  // as in Arena
   std::size_t all_bytes;            // of the arenas and the blocks
   Device device;
+  RegisterProgram program;  // on the CPU: it keeps small temporaries out of the arena
 };
 
 // The memory for a replay's temporaries. Other plans use it between replays, and it may move.
@@ -56,7 +59,8 @@ class Frame {
   KernelTimes times;
 };
 
-// For the CPU: a list of steps that already point into the arena.
+// For the CPU: a list of steps that already point into the arena. A step is a kernel, a block
+// function, or a stretch of the register program.
 class HostFrame final : public Frame {
  public:
   // After the arena comes a block for each operand of a tiny call.
@@ -111,7 +115,6 @@ class HostFrame final : public Frame {
   bool bind_copy(const Call& call);
   bool bind_formula(const Call& call);
   bool bind_sum(const Call& call);
-  bool bind_validation(const Call& call);
 
   const cpu::BlockLibrary& library_ = cpu::block_library();
   const Trace& trace_;
@@ -124,8 +127,9 @@ class HostFrame final : public Frame {
   std::vector<Operand> operands_;
   std::vector<Patch> patches_, block_patches_;
   std::vector<ArenaPatch> arena_patches_;
-  std::vector<std::size_t> step_ends_;  // for each call
-  int bare_calls_ = 0;                  // those that need no kernel, only block functions
+  AlignedMemory registers_;
+  std::vector<std::pair<std::size_t, std::size_t>> own_steps_;  // of each call: its first, and end
+  int bare_calls_ = 0;  // those that need no kernel, only block functions
 };
 
 }  // namespace steppe::detail

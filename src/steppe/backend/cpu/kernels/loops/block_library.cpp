@@ -3,13 +3,10 @@
 #include <array>
 #include <utility>
 
-#include "steppe/backend/calls/density.h"
-#include "steppe/backend/cpu/kernels/density/density_blocks.h"
 #include "steppe/backend/cpu/kernels/elementwise/formula_blocks.h"
 #include "steppe/backend/cpu/kernels/loops/convert.h"
 #include "steppe/backend/cpu/kernels/loops/move.h"
 #include "steppe/backend/cpu/kernels/reduce/reduce_blocks.h"
-#include "steppe/backend/typed_call.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
@@ -77,26 +74,10 @@ BlockFunction sum_of_block(DType dtype) {
   return dtype == DType::Float32 ? sum_block<DType::Float32> : sum_block<DType::Float64>;
 }
 
-template <Range kRange, class T>
-void check_block(void* call, const void* const* in, int64_t count) {
-  const Stream<T> values{static_cast<const T*>(in[0]), -1};
-  if (find_outside(kRange, values, values, values, count) < 0) return;
-  density_forward(typed_call<kernel::DensityForward>(*static_cast<const KernelCall*>(call)));
-}
-
-BlockFunction range_check(Range range, DType dtype) {
-  static constexpr BlockFunction kChecks[][2] = {
-#define STEPPE_ENTRY(name, description) \
-  {check_block<Range::name, float>, check_block<Range::name, double>},
-      STEPPE_RANGES(STEPPE_ENTRY)
-#undef STEPPE_ENTRY
-  };
-  return kChecks[static_cast<int>(range)][dtype == DType::Float64];
-}
-
 }  // namespace
 
-extern const BlockLibrary kBlockLibrary = {block_type, block_kernel, formula_cost, conversion,
-                                           fill_of,    sum_of_block, range_check};
+extern const RegisterMachine kRegisterMachine;
+extern const BlockLibrary kBlockLibrary = {block_type, block_kernel, formula_cost,     conversion,
+                                           fill_of,    sum_of_block, &kRegisterMachine};
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

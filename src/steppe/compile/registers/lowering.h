@@ -1,0 +1,10 @@
+#pragma once
+
+#include "steppe/compile/registers/held_memory.h"
+
+namespace steppe::detail {
+
+// Adds what the call computes to the graph. Returns false, and adds nothing, if it cannot.
+bool lower_to_registers(const Call& call, HeldMemory& memory, ValueGraph& graph);
+
+}  // namespace steppe::detail
