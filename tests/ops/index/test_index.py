@@ -41,6 +41,15 @@ def test_large_slices(shape, dim, count, order):
     assert_array_equal(x.index_add_(dim, i, steppe.tensor(picked)).numpy(), table)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16", "bool"])
+def test_runs_of_one_index_add_up_in_order(dtype):
+    terms = np.random.default_rng(0).normal(0, 9, 500).astype(dtype)
+    index, sums = np.sort(positions(500, 40)) - 20, np.zeros(40, dtype)
+    got = steppe.tensor(sums).index_put_((steppe.tensor(index),), steppe.tensor(terms), True)
+    np.add.at(sums, index, terms)
+    assert_array_equal(got.numpy(), sums)
+
+
 @pytest.mark.parametrize("dim", [0, 1])
 def test_large_elements(dim):
     table, index = whole_numbers((300, 300)), positions((300, 300), 300)

@@ -18,7 +18,7 @@ struct LogsumexpForward {
   struct Inputs {
     T terms;
   };
-  static constexpr KernelTraits kTraits{.devices = 0,
+  static constexpr KernelTraits kTraits{.devices = kCpuOnly,
                                         .overwrites = kAllOutputs,
                                         .throws = Throws::Never,
                                         .on_host = OnHost::Numbers,
@@ -30,6 +30,7 @@ struct LogsumexpBackward {
   template <class T>
   struct Outputs {
     T terms_grad;
+    T result;  // optional: the forward kernel's, from the same exponentials
   };
   template <class T>
   struct Inputs {

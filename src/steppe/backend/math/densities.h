@@ -9,13 +9,17 @@
 // operands. `log_prob` is given the terms that `Parts` lists. `slope(k, ...)` is the derivative
 // along operand k, and is given those of `SlopeParts`.
 //
+// An operand of type D is one that the formulas divide by. A back end may give it a type that does
+// that by multiplying.
+//
 // Slopes also run over tensors, which gives higher derivatives. So they never combine two
 // constants, and a `select` keeps infinities out of the side that it drops.
 namespace steppe::detail::math {
 
-template <class V>
+template <class V, class D = V>
 struct Normal {
-  V x, loc, scale;
+  V x, loc;
+  D scale;
   using Parts = Terms<Term<Log, 2>>;
   using SlopeParts = Terms<>;
 
@@ -29,25 +33,27 @@ struct Normal {
   }
 };
 
-template <class V>
+template <class V, class D = V>
 struct LogNormal {
-  V x, loc, scale;
+  V x, loc;
+  D scale;
   using Parts = Terms<Term<Log, 0>, Term<Log, 2>>;
   using SlopeParts = Terms<Term<Log, 0>>;
 
   STEPPE_FORMULA_INLINE V log_prob(V log_x, V log_scale) const {
-    const V inside = Normal<V>{log_x, loc, scale}.log_prob(log_scale) - log_x;
+    const V inside = Normal<V, D>{log_x, loc, scale}.log_prob(log_scale) - log_x;
     return select(x == V(0), V(-INFINITY), inside);
   }
   STEPPE_FORMULA_INLINE V slope(int k, V log_x) const {
-    const V inner = Normal<V>{log_x, loc, scale}.slope(k);
+    const V inner = Normal<V, D>{log_x, loc, scale}.slope(k);
     return k == 0 ? (inner - V(1)) / x : inner;
   }
 };
 
-template <class V>
+template <class V, class D = V>
 struct Cauchy {
-  V x, loc, scale;
+  V x, loc;
+  D scale;
   using Parts = Terms<Term<Log, 2>>;
   using SlopeParts = Terms<>;
 
@@ -61,25 +67,26 @@ struct Cauchy {
 };
 
 // The right half of a family that is centred on zero.
-template <template <class> class Whole, class V>
+template <template <class, class> class Whole, class V, class D>
 struct RightHalf {
-  V x, scale;
+  V x;
+  D scale;
   using Parts = Terms<Term<Log, 1>>;
   using SlopeParts = Terms<>;
 
   STEPPE_FORMULA_INLINE V log_prob(V log_scale) const {
-    const V inside = Whole<V>{x, V(0), scale}.log_prob(log_scale) + V(kLogOfTwo);
+    const V inside = Whole<V, D>{x, V(0), scale}.log_prob(log_scale) + V(kLogOfTwo);
     return select(x < V(0), V(-INFINITY), inside);
   }
   STEPPE_FORMULA_INLINE V slope(int k) const {
-    return select(x < V(0), V(0), Whole<V>{x, V(0), scale}.slope(2 * k));
+    return select(x < V(0), V(0), Whole<V, D>{x, V(0), scale}.slope(2 * k));
   }
 };
 
-template <class V>
-using HalfNormal = RightHalf<Normal, V>;
-template <class V>
-using HalfCauchy = RightHalf<Cauchy, V>;
+template <class V, class D = V>
+using HalfNormal = RightHalf<Normal, V, D>;
+template <class V, class D = V>
+using HalfCauchy = RightHalf<Cauchy, V, D>;
 
 template <class V>
 struct StudentT {
@@ -108,9 +115,10 @@ struct StudentT {
   }
 };
 
-template <class V>
+template <class V, class D = V>
 struct Laplace {
-  V x, loc, scale;
+  V x, loc;
+  D scale;
   using Parts = Terms<Term<Log, 2>>;
   using SlopeParts = Terms<>;
 
@@ -138,9 +146,10 @@ struct Uniform {
   }
 };
 
-template <class V>
+template <class V, class D = V>
 struct Exponential {
-  V x, rate;
+  V x;
+  D rate;
   using Parts = Terms<Term<Log, 1>>;
   using SlopeParts = Terms<>;
 
@@ -148,9 +157,10 @@ struct Exponential {
   STEPPE_FORMULA_INLINE V slope(int k) const { return k == 0 ? -rate : V(1) / rate - x; }
 };
 
-template <class V>
+template <class V, class D = V>
 struct Gamma {
-  V x, shape, rate;
+  V x, shape;
+  D rate;
   using Parts = Terms<Term<Log, 0>, Term<LogGamma, 1>, Term<Log, 2>>;
   using SlopeParts =
       Terms<Term<Log, 0, 0, kFor<1>>, Term<Psi, 1, 1, kFor<1>>, Term<Log, 2, 2, kFor<1>>>;
@@ -207,9 +217,10 @@ struct Beta {
   }
 };
 
-template <class V>
+template <class V, class D = V>
 struct InverseGamma {
-  V x, shape, rate;
+  V x, shape;
+  D rate;
   using Parts = Terms<Term<Log, 0>, Term<LogGamma, 1>, Term<Log, 2>>;
   using SlopeParts =
       Terms<Term<Log, 0, 0, kFor<1>>, Term<Psi, 1, 1, kFor<1>>, Term<Log, 2, 2, kFor<1>>>;

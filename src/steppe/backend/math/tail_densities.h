@@ -5,9 +5,10 @@
 // The families of extreme values and of tails, in the form that densities.h describes.
 namespace steppe::detail::math {
 
-template <class V>
+template <class V, class D = V>
 struct Gumbel {
-  V x, loc, scale;
+  V x, loc;
+  D scale;
   using Parts = Terms<Term<Log, 2>>;
   using SlopeParts = Terms<>;
 
@@ -21,9 +22,11 @@ struct Gumbel {
   }
 };
 
-template <class V>
+template <class V, class D = V>
 struct Weibull {
-  V x, scale, shape;
+  V x;
+  D scale;
+  V shape;
   using Parts = Terms<Term<Log, 1>, Term<Log, 2>>;
   using SlopeParts = Terms<>;
 
@@ -39,9 +42,11 @@ struct Weibull {
   }
 };
 
-template <class V>
+template <class V, class D = V>
 struct Pareto {
-  V x, scale, alpha;
+  V x;
+  D scale;
+  V alpha;
   using Parts = Terms<Term<Log, 1>, Term<Log, 2>>;
   using SlopeParts = Terms<>;
 
@@ -56,9 +61,11 @@ struct Pareto {
 };
 
 // A shape of 0 is the exponential distribution, which both formulas pass through smoothly.
-template <class V>
+template <class V, class D = V>
 struct GeneralizedPareto {
-  V x, loc, scale, shape;
+  V x, loc;
+  D scale;
+  V shape;
   using Parts = Terms<Term<Log, 2>>;
   using SlopeParts = Terms<>;
 

@@ -95,6 +95,31 @@ std::vector<Usage> find_usage(const Trace& trace) {
   return usage;
 }
 
+int remove_calls(Trace& trace, const std::vector<bool>& removed) {
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < removed.size(); ++i) {
+    if (removed[i]) continue;
+    if (kept != i) trace.calls[kept] = std::move(trace.calls[i]);
+    ++kept;
+  }
+  trace.calls.resize(kept);
+  return static_cast<int>(removed.size() - kept);
+}
+
+void run_on_initial_contents(Trace& trace, const Call& call) {
+  SmallVector<Operand, 16> operands;
+  for (const auto* accesses : {&call.outputs, &call.inputs}) {
+    for (const Access& access : *accesses) {
+      Buffer* buffer = is_present(access) ? &trace.buffers[access.buffer] : nullptr;
+      if (buffer) buffer->initial.resize(buffer->bytes);
+      operands.push_back(operand_of(access, buffer ? buffer->initial.data() : nullptr));
+    }
+  }
+  const std::span<const Operand> all = operands;
+  const std::size_t outputs = call.outputs.size();
+  cpu::backend().run({call.kernel, -1, call.params, all.first(outputs), all.subspan(outputs)});
+}
+
 Operand operand_of(const Access& access, void* base) {
   if (!is_present(access)) return {};
   return {base ? static_cast<std::byte*>(base) + access.offset : nullptr,

@@ -122,6 +122,12 @@ struct Usage {
 };
 std::vector<Usage> find_usage(const Trace& trace);
 
+// Returns how many calls it has removed.
+int remove_calls(Trace& trace, const std::vector<bool>& removed);
+
+// Runs a call on the CPU, with the initial contents of its buffers for their memory.
+void run_on_initial_contents(Trace& trace, const Call& call);
+
 // The operand, which borrows the access's sizes and strides, in a buffer at `base`.
 Operand operand_of(const Access& access, void* base);
 

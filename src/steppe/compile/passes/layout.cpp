@@ -1,6 +1,8 @@
 // Convolutions want their vectors across the channels, and transpose any other image on its way in
 // and out. Every kernel takes any strides, so temporaries can have that layout in the first place.
+// Likewise a density or a logsumexp over short rows wants its vectors across the rows.
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <optional>
 
@@ -18,11 +20,29 @@ struct ImageShape {
   std::int64_t batch, channels, pixels;
 };
 
-std::optional<ImageShape> image_shape_of(const Trace& trace, const Access& access) {
-  if (access.sizes.size() < 3 || access.sizes[1] < kFewestChannels) return std::nullopt;
+bool can_be_laid_out(const Trace& trace, const Access& access) {
   const Buffer& buffer = trace.buffers[access.buffer];
-  if (buffer.role != Buffer::Role::Temporary || is_constant(buffer) ||
-      !covers_buffer(trace, access) || numel_of(access) == 0) {
+  return buffer.role == Buffer::Role::Temporary && !is_constant(buffer) &&
+         covers_buffer(trace, access) && numel_of(access) > 0;
+}
+
+// As one image with a channel for each row.
+std::optional<ImageShape> short_rows_of(const Trace& trace, const Access& access) {
+  const std::int64_t count = numel_of(access);
+  if (count <= kTinyCount || !can_be_laid_out(trace, access) ||
+      !is_contiguous(access.sizes, access.strides)) {
+    return std::nullopt;
+  }
+  std::size_t last = access.sizes.size() - 1;
+  while (access.sizes[last] == 1) --last;
+  const std::int64_t length = access.sizes[last];
+  if (length >= kShortRow || count / length < kShortRow) return std::nullopt;
+  return ImageShape{1, count / length, length};
+}
+
+std::optional<ImageShape> image_shape_of(const Trace& trace, const Access& access) {
+  if (access.sizes.size() < 3 || access.sizes[1] < kFewestChannels ||
+      !can_be_laid_out(trace, access)) {
     return std::nullopt;
   }
   const ImageShape shape{access.sizes[0], access.sizes[1],
@@ -69,21 +89,34 @@ bool follows_its_operands(Kernel kernel) {
   return std::ranges::find(kKernels, kernel) != std::end(kKernels);
 }
 
+bool is_density(const Call& call) {
+  return call.kernel == Kernel::density_forward || call.kernel == Kernel::density_backward;
+}
+
+bool is_logsumexp(const Call& call) {
+  return call.kernel == Kernel::logsumexp_forward || call.kernel == Kernel::logsumexp_backward;
+}
+
 class LayoutChooser {
  public:
-  explicit LayoutChooser(Trace& trace) : trace_(trace), images_(trace.buffers.size()) {}
+  enum class Goal : std::uint8_t { ChannelsLast, TurnedRows };
+
+  LayoutChooser(Trace& trace, Goal goal)
+      : trace_(trace), turns_rows_(goal == Goal::TurnedRows), images_(trace.buffers.size()) {}
 
   int run() {
     for (const Call& call : trace_.calls) {
       for_each_access(call, [&](const Access& access) { note_shape(access); });
     }
     for (const Call& call : trace_.calls) {
+      const bool pins = turns_rows_ && !is_elementwise(call) && call.kernel != Kernel::reduce &&
+                        !is_density(call) && !is_logsumexp(call);
       for_each_access(call, [&](const Access& access) {
-        if (!translate(access)) images_[access.buffer].shape.reset();
+        if (pins || !translate(access)) images_[access.buffer].shape.reset();
       });
     }
     for (int i = 0; i < std::ssize(images_); ++i) images_[i].leader = i;
-    for (const Call& call : trace_.calls) weigh(call);
+    for (const Call& call : trace_.calls) turns_rows_ ? weigh_rows(call) : weigh(call);
     for (int i = 0; i < std::ssize(images_); ++i) {
       if (leader_of(i) != i) images_[leader_of(i)].gain += images_[i].gain;
     }
@@ -112,7 +145,7 @@ class LayoutChooser {
   void note_shape(const Access& access) {
     Image& image = images_[access.buffer];
     if (image.shape) return;
-    image.shape = image_shape_of(trace_, access);
+    image.shape = (turns_rows_ ? short_rows_of : image_shape_of)(trace_, access);
     image.dtype = access.dtype;
   }
 
@@ -144,6 +177,31 @@ class LayoutChooser {
     add_gain(weight, -2);
   }
 
+  // Puts the call's images that can change in one set. Gives one of them, or null.
+  const Access* join_sets(const Call& call) {
+    const Access* free = nullptr;
+    for_each_access(call, [&](const Access& access) {
+      if (!images_[access.buffer].shape) return;
+      if (free != nullptr) images_[leader_of(access.buffer)].leader = leader_of(free->buffer);
+      free = &access;
+    });
+    return free;
+  }
+
+  void weigh_rows(const Call& call) {
+    const Access* free = join_sets(call);
+    if (free == nullptr) return;
+    const std::int64_t count = numel_of(*free);
+    bool gains = is_logsumexp(call) && call.inputs[0].sizes[2] == 1;
+    for_each_access(call, [&](const Access& access) {
+      if (images_[access.buffer].shape) return;
+      const std::int64_t distinct = extent(access.sizes, access.strides);
+      if (distinct >= count) add_gain(*free, -1);
+      gains |= is_density(call) && distinct > 1 && distinct < count;
+    });
+    if (gains) add_gain(*free, 2);
+  }
+
   void weigh(const Call& call) {
     const auto &out = call.outputs, &in = call.inputs;
     switch (call.kernel) {
@@ -158,12 +216,7 @@ class LayoutChooser {
     if (!follows_its_operands(call.kernel)) {
       return for_each_access(call, [&](const Access& access) { add_gain(access, -2); });
     }
-    const Access* free = nullptr;
-    for_each_access(call, [&](const Access& access) {
-      if (!images_[access.buffer].shape) return;
-      if (free != nullptr) images_[leader_of(access.buffer)].leader = leader_of(free->buffer);
-      free = &access;
-    });
+    const Access* free = join_sets(call);
     if (free == nullptr) return;
     // An image whose layout is settled would need a pass to transpose it, or else no longer.
     for_each_access(call, [&](const Access& access) {
@@ -176,16 +229,66 @@ class LayoutChooser {
   }
 
   Trace& trace_;
+  bool turns_rows_;
   std::vector<Image> images_;
 };
 
+// The length of the rows in memory, if a product with a vector reads all of a tall, thin constant.
+std::int64_t thin_constant_width(const Trace& trace, const Call& call, const Access& matrix) {
+  if (call.kernel != Kernel::matmul || matrix.sizes.size() != 2 || numel_of(matrix) <= kTinyCount ||
+      !is_constant(trace.buffers[matrix.buffer]) || !covers_buffer(trace, matrix) ||
+      std::ranges::min(call.outputs[0].sizes) > 1) {
+    return 0;
+  }
+  const std::int64_t width = matrix.sizes[matrix.strides[0] == 1 ? 0 : 1];
+  return width > 1 && width < kShortRow && numel_of(matrix) >= width * kShortRow ? width : 0;
+}
+
 }  // namespace
+
+void turn_thin_constants(Trace& trace) {
+  constexpr std::int64_t kUnread = -1;
+  std::vector<std::int64_t> widths(trace.buffers.size(), kUnread);  // 0 if it stays as it is
+  for (const Call& call : trace.calls) {
+    for_each_access(call, [&](const Access& access) {
+      const std::int64_t own = thin_constant_width(trace, call, access);
+      std::int64_t& width = widths[access.buffer];
+      width = width == kUnread || width == own ? own : 0;
+    });
+  }
+  std::map<std::pair<int, int>, int> turned;  // by buffer and dtype
+  for (Call& call : trace.calls) {
+    for_each_access(call, [&](Access& matrix) {
+      const std::int64_t width = widths[matrix.buffer];
+      if (width <= 0) return;
+      const Access source = matrix;
+      for (std::int64_t& stride : matrix.strides)
+        stride = stride == 1 ? numel_of(source) / width : 1;
+      const auto [entry, is_new] =
+          turned.try_emplace({source.buffer, static_cast<int>(source.dtype)}, trace.buffers.size());
+      matrix.buffer = entry->second;
+      if (!is_new) return;
+      trace.buffers.push_back({Buffer::Role::Temporary, trace.buffers[source.buffer].bytes, {}});
+      run_on_initial_contents(trace, {Kernel::copy, {}, {matrix}, {source}});
+    });
+  }
+}
 
 int choose_layouts(Trace& trace) {
   const auto convolves = [](const Call& call) {
     return call.kernel == Kernel::conv_forward || call.kernel == Kernel::conv_backward_input;
   };
-  return std::ranges::any_of(trace.calls, convolves) ? LayoutChooser(trace).run() : 0;
+  if (std::ranges::none_of(trace.calls, convolves)) return 0;
+  return LayoutChooser(trace, LayoutChooser::Goal::ChannelsLast).run();
+}
+
+void turn_short_rows(Trace& trace) {
+  const auto is_large = [](const Access& output) { return numel_of(output) > kTinyCount; };
+  const auto may_gain = [&](const Call& call) {
+    return is_logsumexp(call) || (is_density(call) && std::ranges::any_of(call.outputs, is_large));
+  };
+  if (std::ranges::none_of(trace.calls, may_gain)) return;
+  LayoutChooser(trace, LayoutChooser::Goal::TurnedRows).run();
 }
 
 }  // namespace steppe::detail

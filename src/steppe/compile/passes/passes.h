@@ -13,6 +13,9 @@ namespace steppe::detail {
 // A call on up to this many elements is not fused: it runs in registers, or as block functions.
 inline constexpr std::int64_t kTinyCount = 256;
 
+// Rows of fewer elements do not repay a call each, nor fill their vectors.
+inline constexpr std::int64_t kShortRow = 32;
+
 // Runs the calls that turn constants into small constants, and drops them. Returns how many.
 int fold_constants(Trace& trace);
 
@@ -28,6 +31,21 @@ int drop_dead_calls(Trace& trace);
 
 // Lays the images between convolutions out with their channels last. Returns how many.
 int choose_layouts(Trace& trace);
+
+// Turns the temporaries around densities and logsumexp whose last dimension is short, so that
+// vectors run along the others.
+void turn_short_rows(Trace& trace);
+
+// Likewise turns each constant with short rows that only multiplies vectors, as a regression's
+// does.
+void turn_thin_constants(Trace& trace);
+
+// Replaces each large density, its gradient and their sums with a call of Kernel::fused_density.
+// Returns how many such calls there are.
+int fuse_densities(Trace& trace);
+
+// Lets the gradient of a logsumexp give its value too, if it can run that early.
+void fuse_logsumexps(Trace& trace);
 
 // Where a kernel may keep what it makes from the accesses that are present. Null if one may change.
 using KeptFormsOf = FunctionRef<cpu::KeptForms*(const std::vector<Access>&)>;

@@ -15,7 +15,7 @@ namespace steppe::detail {
 
 struct PlanSummary {
   std::size_t recorded = 0, prologue = 0;
-  int folded = 0, dead = 0, in_place = 0, channels_last = 0;
+  int folded = 0, dead = 0, in_place = 0, channels_last = 0, densities = 0;
   ProductCounts products;
   FusionCounts fused;
 };
@@ -41,6 +41,10 @@ PlanSummary optimize(Trace& trace, KeptFormsOf kept_forms_of) {
     return summary;
   }
   summary.channels_last = choose_layouts(trace);
+  turn_short_rows(trace);
+  turn_thin_constants(trace);
+  fuse_logsumexps(trace);
+  summary.densities = fuse_densities(trace);
   summary.products = fuse_products(trace, kept_forms_of);
   summary.fused = fuse_chains(trace);
   summary.in_place = work_in_place(trace);
@@ -149,7 +153,8 @@ std::string Plan::describe(bool kernels) const {
   return join({"kernel calls: ", summary.recorded, " recorded, ", summary.folded, " folded, ",
                summary.dead, " dropped, ", program_->trace.calls.size(), " replayed\n"}) +
          join({"fused: ", summary.fused.calls, " calls into ", summary.fused.loops, " loops, ",
-               summary.fused.sums, " with a closing sum\n"}) +
+               summary.fused.sums, " with a closing sum; ", summary.densities,
+               " density passes\n"}) +
          join({"fused into products: ", products.biases, " biases, ", products.norms,
                " batch norms, ", products.residuals, " residual sums, ", products.activations,
                " activations\n"}) +

@@ -18,17 +18,6 @@ Access all_bytes(int buffer, std::size_t bytes) {
   return {buffer, 0, DType::UInt8, {static_cast<std::int64_t>(bytes)}, {1}};
 }
 
-int remove_calls(Trace& trace, const std::vector<bool>& removed) {
-  std::size_t kept = 0;
-  for (std::size_t i = 0; i < removed.size(); ++i) {
-    if (removed[i]) continue;
-    if (kept != i) trace.calls[kept] = std::move(trace.calls[i]);
-    ++kept;
-  }
-  trace.calls.resize(kept);
-  return static_cast<int>(removed.size() - kept);
-}
-
 // A larger constant would cost more to keep and to read than to make.
 constexpr std::size_t kMaxFoldedBytes = 4096;
 
@@ -40,20 +29,6 @@ std::size_t most_folded_bytes(const Trace& trace, const Call& call) {
     most = std::max(most, extent(input.sizes, input.strides) * sizeof(double));
   }
   return most;
-}
-
-void run_on_initial_contents(Trace& trace, const Call& call) {
-  SmallVector<Operand, 16> operands;
-  for (const auto* accesses : {&call.outputs, &call.inputs}) {
-    for (const Access& access : *accesses) {
-      Buffer* buffer = is_present(access) ? &trace.buffers[access.buffer] : nullptr;
-      if (buffer) buffer->initial.resize(buffer->bytes);
-      operands.push_back(operand_of(access, buffer ? buffer->initial.data() : nullptr));
-    }
-  }
-  const std::span<const Operand> all = operands;
-  const std::size_t outputs = call.outputs.size();
-  cpu::backend().run({call.kernel, -1, call.params, all.first(outputs), all.subspan(outputs)});
 }
 
 bool writes_result_last(const Call& fused_call) {

@@ -140,7 +140,8 @@ FactorAndInfo lower_cholesky(const Tensor& a, const char* checked_by) {
       const Tensor mirrored =
           triangle_of(half, {false, false}) + triangle_of(flipped(half), {true, true});
       const Tensor one_side = solve_triangle(upper, {true, false}, mirrored);
-      b.give(0, solve_triangle(upper, {true, false}, flipped(one_side)));
+      // It is symmetric, and its transpose is row-major, as the matrix most often is.
+      b.give(0, flipped(solve_triangle(upper, {true, false}, flipped(one_side))));
     });
   }
   return {factors.matrices, factors.info};

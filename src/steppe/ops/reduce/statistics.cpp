@@ -1,7 +1,11 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <optional>
 
+#include "steppe/backend/calls/logsumexp.h"
+#include "steppe/dispatch/allocate.h"
+#include "steppe/dispatch/launch.h"
 #include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/complex_support.h"
@@ -165,6 +169,59 @@ Tensor logsumexp_gradient(const Tensor& grad, const Tensor& x, const Tensor& pea
   return wants_grad(terms, share) ? terms * share : mul_(terms, share);
 }
 
+Tensor composed_logsumexp(const Tensor& x, ReducedDims over) {
+  const Tensor peak = over.reduce(x.numel() == 0 ? Reduction::Sum : Reduction::Max, x, x.dtype());
+  Tensor result = logsumexp_values(x, peak, over);
+  if (!wants_grad(x)) return result;
+  record(kLogsumexp.node_name, {result}, {x}, {x, peak}, [over](Backward& b) {
+    b.give(0, logsumexp_gradient(b.grad(), b.saved(0), b.saved(1), over));
+  });
+  return result;
+}
+
+// How many elements lie before, along and after some reduced dimensions that follow each other.
+struct Slicing {
+  static std::optional<Slicing> of(IntList sizes, ReducedDims over) {
+    Slicing slicing;
+    for (std::size_t dim = 0; dim < sizes.size(); ++dim) {
+      if (sizes[dim] == 1) continue;
+      if (!over.contains(dim)) {
+        (slicing.length == 1 ? slicing.outer : slicing.inner) *= sizes[dim];
+      } else if (slicing.inner == 1) {
+        slicing.length *= sizes[dim];
+      } else {
+        return std::nullopt;
+      }
+    }
+    return slicing;
+  }
+
+  Tensor terms(const Tensor& x) const { return reshape(x, {outer, length, inner}); }
+  Tensor results(const Tensor& y) const { return reshape(y, {outer, 1, inner}); }
+
+  std::int64_t outer = 1, length = 1, inner = 1;
+};
+
+Tensor fused_logsumexp(const Tensor& x, ReducedDims over, Slicing slicing) {
+  Tensor result = allocate(over.result_sizes(x.sizes()), x.dtype(), x.device());
+  {
+    const NoGrad no_grad;
+    launch<kernel::LogsumexpForward>({}, {slicing.results(result)}, {slicing.terms(x)});
+  }
+  if (!wants_grad(x)) return result;
+  record(kLogsumexp.node_name, {result}, {x}, {x}, [over, slicing](Backward& b) {
+    const Tensor input = b.saved(0);
+    if (is_grad_enabled()) {
+      const Tensor peak = over.reduce(Reduction::Max, input, input.dtype());
+      return b.give(0, logsumexp_gradient(b.grad(), input, peak, over));
+    }
+    const Tensor terms = slicing.terms(input), grad = empty_like(terms);
+    launch<kernel::LogsumexpBackward>({}, {grad, Tensor()}, {terms, slicing.results(b.grad())});
+    b.give(0, reshape(grad, input.sizes()));
+  });
+  return result;
+}
+
 }  // namespace
 
 Tensor var(const Tensor& input, IntList dims, double correction, bool keepdim) {
@@ -212,15 +269,9 @@ Tensor logsumexp(const Tensor& input, IntList dims, bool keepdim) {
   if (is_complex(input.dtype())) return complex_logsumexp(input, over);
   const DType type = is_floating(input.dtype()) ? input.dtype() : default_dtype();
   const Tensor wide = to(input, compute_type(type));
-  const Tensor peak =
-      over.reduce(wide.numel() == 0 ? Reduction::Sum : Reduction::Max, wide, wide.dtype());
-  const Tensor result = logsumexp_values(wide, peak, over);
-  if (wants_grad(wide)) {
-    record(kLogsumexp.node_name, {result}, {wide}, {wide, peak}, [over](Backward& b) {
-      b.give(0, logsumexp_gradient(b.grad(), b.saved(0), b.saved(1), over));
-    });
-  }
-  return to(result, type);
+  const std::optional<Slicing> slicing = Slicing::of(wide.sizes(), over);
+  const bool fuses = slicing && wide.numel() > 0 && has_kernel<kernel::LogsumexpForward>(wide);
+  return to(fuses ? fused_logsumexp(wide, over, *slicing) : composed_logsumexp(wide, over), type);
 }
 
 Tensor dist(const Tensor& input, const Tensor& other, double p) { return norm(input - other, p); }

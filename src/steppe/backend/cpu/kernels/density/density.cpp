@@ -125,22 +125,6 @@ class DensityRun {
 
   int64_t cost() const { return kPartCost * (1 + __builtin_popcount(chunked_terms_)); }
 
-  void validate(const Stream<T>* streams, int64_t count) const {
-    const DensityInfo& info = info_of(params_.density);
-    for (int k = has_value_ ? 0 : 1; k < info.operand_count; ++k) {
-      const Range range = info.operands[k].range;
-      const bool repeats = streams[k].repeats() && !reads_parameters(range);
-      const int64_t bad =
-          find_outside(range, streams[k], streams[1], streams[2], repeats ? kLanes<T> : count);
-      if (bad < 0) continue;
-      double values[kMaxDensityOperands];
-      for (int j = 0; j < kMaxDensityOperands; ++j) {
-        values[j] = streams[j].data[bad & streams[j].index_mask];
-      }
-      check_density_operands(params_.density, values, has_value_);
-    }
-  }
-
   // `blocks` has the elements of each varying input, and `results` the room for each output.
   void run_block(const void* const* blocks, T* const* results, int64_t begin, int64_t end) const {
     alignas(64) T terms[math::kMaxTerms][kChunk];
@@ -151,7 +135,7 @@ class DensityRun {
       for (int v = 0; v < varying_count_; ++v) {
         streams[varying_[v].stream] = {static_cast<const T*>(blocks[v]) + first, kVaries};
       }
-      if (params_.validate) validate(streams, count);
+      if (params_.validate) validate_block(params_.density, has_value_ ? ~0U : ~1U, streams, count);
       if (wanted_ == 0) continue;
       for (unsigned left = chunked_terms_; left != 0; left &= left - 1) {
         const int i = __builtin_ctz(left);

@@ -31,11 +31,26 @@ struct TermBlock {
   unsigned slopes;
 };
 
+// 1 / x as the sum of two positive numbers. A product with it is rounded as the quotient would be,
+// unless that lies within about epsilon squared of a tie.
+template <class T>
+struct Reciprocal {
+  Stream<T> high, low;
+};
+
+// Fills whole vectors of `high` and `low`. False if some x is too extreme, or is not positive.
+template <class T>
+bool find_reciprocal(T* high, T* low, Stream<T> x, int64_t count);
+
 template <class T>
 struct DensityBlock {
   // Skips the outputs that are null.
   void (*run)(T* const* outputs, const Stream<T>* streams, int64_t count);
   std::span<const TermBlock<T>> terms;
+  // The operand that the family divides by, or -1, and `run` with that operand's reciprocal.
+  int divisor;
+  void (*run_by_reciprocal)(T* const* outputs, const Stream<T>* streams,
+                            const Reciprocal<T>& reciprocal, int64_t count);
 };
 
 template <class T>
@@ -45,5 +60,9 @@ const DensityBlock<T>& density_block(Density density, bool backward);
 template <class T>
 int64_t find_outside(Range range, Stream<T> values, Stream<T> first, Stream<T> second,
                      int64_t count);
+
+// Throws for an element that is outside its range. `checked` has a bit for each operand to look at.
+template <class T>
+void validate_block(Density density, unsigned checked, const Stream<T>* streams, int64_t count);
 
 }  // namespace steppe::detail::cpu::STEPPE_SIMD

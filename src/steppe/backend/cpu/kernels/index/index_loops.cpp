@@ -68,6 +68,15 @@ struct AddOne {
     const T term = *reinterpret_cast<const T*>(at.source);
     sum = static_cast<T>(kLogical ? sum != 0 || term != 0 : sum + term);
   }
+  // Several terms for one element, in order, with no wait for a store in between.
+  static HWY_INLINE void apply_run(Cursor at, int64_t source_step, int count) {
+    T sum = *reinterpret_cast<T*>(at.target);
+#pragma GCC unroll 4
+    for (int k = 0; k < count; ++k) {
+      apply({reinterpret_cast<std::byte*>(&sum), at.source + k * source_step, nullptr});
+    }
+    *reinterpret_cast<T*>(at.target) = sum;
+  }
 };
 
 // Plain loads, which are no slower than gather instructions. A batch's indices are all read before
@@ -86,6 +95,15 @@ HWY_INLINE void move_each(const Tile& tile, Cursor start, const Axis columns, co
           if (HWY_UNLIKELY(signs < 0)) {
 #pragma GCC unroll 4
             for (int64_t& i : batch) i = wrapped(i, tile.bounds);
+          }
+          if constexpr (requires { &Move::apply_run; }) {
+            // Data that is sorted by group repeats each index.
+            const int64_t i = batch[0],
+                          differences = (i ^ batch[1]) | (i ^ batch[2]) | (i ^ batch[3]);
+            if (differences == 0 && columns.target == 0 && is_below(i, bounds.limit)) {
+              Move::apply_run(displaced<kWrites>(at, i * scale), columns.source, kBatch);
+              continue;
+            }
           }
 #pragma GCC unroll 4
           for (int k = 0; k < kBatch; ++k) {
