@@ -111,6 +111,9 @@ def _captures():
         "parameter": lambda: 2 * weight,
         "tensor with a history": lambda: doubled,
         "lazy property": lambda: lazy.probs + steppe.tensor([0.5, 1.5]),
+        "mask of data": lambda: rows[rows < 5],
+        "values of data": lambda: steppe.tensor([rows[1, 0].item(), rows.tolist()[1][1]]),
+        "branch on data": lambda: rows[1] if rows.sum() > 0 else rows[0],
         "work on large data": lambda: large.log().mean(0),
         "data too large to copy": lambda: huge[:: len(huge) - 1],
     }
@@ -150,11 +153,20 @@ def _unrecordable():
         earlier, seen["x"] = seen["x"], x.detach()
         return standard_normal(x) + 0 * earlier.sum()
 
+    def reads_a_copy(x):
+        copy = steppe.zeros(2)
+        first = copy[0]
+        copy[:1] = x.detach()
+        return standard_normal(x) + 0 * bool(first)
+
     return {
         "branch": (lambda x: standard_normal(x if x > 0 else -x), "reads a tensor's values"),
         "item": (lambda x: standard_normal(x) + 0 * x.item(), "test_nuts.py"),
         "numpy": (lambda x: standard_normal(x) + 0 * float(x.detach().numpy()[0]), "shares"),
         "shape": (lambda x: standard_normal(x[x > 0]) + standard_normal(x[x <= 0]), "shape"),
+        "part": (reads_a_copy, "reads"),
+        "data": (lambda x: standard_normal(x) + 0 * (x.data + count).item(), "reads"),
+        "random value": (lambda x: standard_normal(x) + 0 * bool(steppe.randn(())), "random"),
         "random": (lambda x: standard_normal(x) + 0 * steppe.randn(()), "random numbers"),
         "write": (lambda x: standard_normal(x) + 0 * count.add_(1), "writes to"),
         "counter": (lambda x: standard_normal(x) + 0 * (x.sum() + next(calls)), "different work"),
@@ -340,6 +352,7 @@ BAD_INPUT = [
     (standard_normal, 0.0, {"constraints": C.nonnegative}, ValueError, "boundary"),
     (standard_normal, 1.0, {"constraints": C.simplex}, ValueError, "at least 1 dim"),
     (standard_normal, 2.0, {"constraints": C.greater_than(ONES)}, ValueError, "do not fit"),
+    (standard_normal, 1.0, {"constraints": C.interval(0, math.inf)}, ValueError, "finite bounds"),
     (standard_normal, ONES.long(), {}, TypeError, "float32 or float64, but got"),
     (standard_normal, ONES.half(), {}, TypeError, "float32 or float64, but got"),
     (standard_normal, ONES.to("meta"), {}, ValueError, "on the CPU"),

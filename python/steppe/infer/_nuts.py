@@ -31,10 +31,7 @@ class _Unconstrained:
             return total  # for the sampler to refuse
         if not self._is_checked:
             self._check_dependence(total, point)
-        for term in terms:
-            if term is not None:
-                total = total + term
-        return total
+        return sum((term for term in terms if term is not None), total)
 
     def _check_dependence(self, total: Tensor, point: list[Tensor]) -> None:
         """The sampler checks this too, but a Jacobian would hide from it an unused parameter."""

@@ -1,6 +1,7 @@
 """The tensors of a model, and the maps between their sets and the sampler's unconstrained space."""
 
 import functools
+import math
 import numbers
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -61,6 +62,8 @@ class Parameter:
             constraint = constraint.base_constraint
         bounds = [getattr(constraint, side, None) for side in ("lower_bound", "upper_bound")]
         bounds = [bound for bound in bounds if bound is not None]
+        if not all(_is_finite(bound) for bound in bounds):
+            raise ValueError(f"nuts: expected finite bounds for {name}, but got {constraint}")
         if not self.start.isfinite().all() or any((value == bound).any() for bound in bounds):
             raise ValueError(
                 f"nuts: expected {name} to be finite and off the boundary of {constraint}, "
@@ -84,6 +87,10 @@ class Parameter:
         with steppe.no_grad():
             value: Tensor = self.transform(draws).to(draws.dtype)
         return value
+
+
+def _is_finite(bound: Tensor | float) -> bool:
+    return bool(bound.isfinite().all()) if isinstance(bound, Tensor) else math.isfinite(bound)
 
 
 def _counted_from_the_right(constraint: Any, ndim: int) -> Any:

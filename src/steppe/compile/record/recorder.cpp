@@ -1,5 +1,7 @@
 #include "steppe/compile/record/recorder.h"
 
+#include <algorithm>
+
 #include "steppe/autograd/data_alias.h"
 #include "steppe/core/use_watcher.h"
 
@@ -56,6 +58,14 @@ Access Recorder::write(const Tensor& tensor) {
   return access;
 }
 
+void Recorder::fix_all_but(std::span<const Tensor> arguments) {
+  captures_are_fixed_ = true;
+  for (const Tensor& argument : arguments) {
+    const int memory = memory_of(argument);
+    memories[memory].follows_arguments = true;
+  }
+}
+
 void Recorder::start_dry_run() {
   dry_ = true;
   memories_before_dry_run_ = static_cast<int>(memories.size());
@@ -78,6 +88,16 @@ bool Recorder::launching(Kernel kernel, std::span<const std::byte> params, Tenso
   call.inputs.reserve(inputs.size());
   for (const Tensor& input : inputs) call.inputs.push_back(read(input));
   for (const Tensor& output : outputs) call.outputs.push_back(write(output));
+  const auto follows_arguments = [this](const Access& input) {
+    return input.buffer != Access::kAbsent && memories[input.buffer].follows_arguments;
+  };
+  // A kernel may read its outputs too.
+  if (captures_are_fixed_ && (std::ranges::any_of(call.inputs, follows_arguments) ||
+                              std::ranges::any_of(call.outputs, follows_arguments))) {
+    for (const Access& output : call.outputs) {
+      if (output.buffer != Access::kAbsent) memories[output.buffer].follows_arguments = true;
+    }
+  }
   calls.push_back(std::move(call));
   return !dry_;
 }
@@ -89,7 +109,8 @@ void Recorder::filled_by_host(const Tensor& tensor) {
 void Recorder::reading(const Tensor& tensor) {
   if (!refusal_.empty()) return;
   const Memory& memory = memories[memory_of(tensor)];
-  if (memory.outside || memory.written || memory.refill >= 0) {
+  if (captures_are_fixed_ ? memory.follows_arguments
+                          : memory.outside || memory.written || memory.refill >= 0) {
     refuse("reads a tensor's values, or needs them for a shape");
   }
 }

@@ -34,6 +34,7 @@ class Recorder final : public Observer {
     std::vector<std::byte> initial = {};
     bool written = false;
     int refill = -1;
+    bool follows_arguments = false;  // known only after `fix_all_but`
   };
 
   struct GradUse {
@@ -48,6 +49,10 @@ class Recorder final : public Observer {
   int memory_of(const Tensor& tensor);
   // For a tensor whose values matter.
   Access read(const Tensor& tensor);
+
+  // No other memory from outside will change between replays, so the host may read whatever does
+  // not depend on these.
+  void fix_all_but(std::span<const Tensor> arguments);
 
   // From here on kernels are noted and not run, and may write only to new memory.
   void start_dry_run();
@@ -91,7 +96,7 @@ class Recorder final : public Observer {
   std::string refusal_;
   std::uint64_t first_sequence_ = newest_sequence();
   Device gpu_;  // the CPU, until one is used
-  bool dry_ = false;
+  bool dry_ = false, captures_are_fixed_ = false;
   int memories_before_dry_run_ = 0;
   std::unordered_map<const Storage*, int> inside_, outside_;
   std::unordered_map<const Storage*, Ref<Storage>> written_storages_;

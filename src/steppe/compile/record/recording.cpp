@@ -37,6 +37,7 @@ class RecordingBuilder {
   }
 
   Recording run() {
+    if (steps_.captures_are_fixed) recorder_.fix_all_but(known_);
     OutsideTensors outside(recorder_, steps_.may_assume_shapes);
     const std::uint64_t draws_before = steps_.may_assume_shapes ? default_draws() : 0;
     {

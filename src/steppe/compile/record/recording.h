@@ -73,6 +73,9 @@ struct RecordedSteps {
   bool captures_what_it_uses = false;
   // With that, whether a mask may be taken to keep its count of true elements.
   bool may_assume_shapes = false;
+  // Whether the call may read values that do not depend on its arguments. The front end must then
+  // refuse a recording that has refills or writes to a captured tensor.
+  bool captures_are_fixed = false;
 };
 
 // Makes the call. Throws Refusal, once it is over, if it cannot be replayed.

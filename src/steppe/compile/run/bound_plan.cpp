@@ -56,9 +56,11 @@ PureTrace::PureTrace(std::span<const Tensor> arguments, const Function& function
     result_count = results.size();
     return results;
   };
-  Recording recording = record_call(
-      arguments,
-      {.run = run, .find_captures = {}, .locate = locate, .captures_what_it_uses = true});
+  Recording recording = record_call(arguments, {.run = run,
+                                                .find_captures = {},
+                                                .locate = locate,
+                                                .captures_what_it_uses = true,
+                                                .captures_are_fixed = true});
   refuse_effects(recording);
   trace = std::move(recording.forward.trace);
 
