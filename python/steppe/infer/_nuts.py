@@ -60,6 +60,13 @@ def _integer(name: str, value: Any, least: int, most: int = 2**31 - 1) -> int:
     return operator.index(value)
 
 
+def _warn_of_eager_sampling(message: str) -> None:
+    # The line at fault is then none of the user's, and does not suggest the remedy.
+    if "/pyro/util.py:" in message:
+        message += ". Call nuts inside `with pyro.validation_enabled(False):`."
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+
 def nuts(
     log_density: Callable[[Any], Tensor],
     init: Any,
@@ -114,7 +121,7 @@ def nuts(
             [parameter.start for parameter in parameters],
             [parameter.name for parameter in parameters],
             progress=monitor,
-            warn=lambda message: warnings.warn(message, RuntimeWarning, stacklevel=3),
+            warn=_warn_of_eager_sampling,
             **options,
         )
     kept_chains, kept_draws = statistics["diverged"].shape
