@@ -1,42 +1,16 @@
-// An instruction is the address of its handler, the offsets of its result and its sources, and
-// then its details. Each handler jumps to the next, and hands it the last result in a machine
-// register.
+// The register machine: its handlers, and the choice of one for each instruction.
 #include <algorithm>
 #include <bit>
 
-#include "steppe/backend/cpu/kernels/density/density_blocks.h"
 #include "steppe/backend/cpu/kernels/elementwise/formula_blocks.h"
 #include "steppe/backend/cpu/kernels/loops/convert.h"
-#include "steppe/backend/cpu/kernels/simd/vec_math.h"
-#include "steppe/backend/cpu/register_machine.h"
-#include "steppe/backend/math/densities.h"
+#include "steppe/backend/cpu/kernels/registers/density_handlers.h"
 #include "steppe/backend/math/formulas.h"
 
 namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
 
-using Word = std::uint32_t;
-using Latest = Native<double>;
-// Returns where to go on, or null after a Stop.
-using Handler = const Word* (*)(const Word* code, std::byte* registers, Latest latest);
-using Sources = std::span<const RegisterOperand>;
-
-constexpr int kResult = 2, kSources = 3;  // places in an instruction
-
-template <class T>
-constexpr int kWordsOf = (sizeof(T) + sizeof(Word) - 1) / sizeof(Word);
-
-template <class T>
-HWY_INLINE T read_as(const void* address) {
-  T value;
-  std::memcpy(&value, address, sizeof(T));
-  return value;
-}
-
-template <class T>
-HWY_INLINE T* register_at(std::byte* registers, Word offset) {
-  return reinterpret_cast<T*>(registers + offset);
-}
+using namespace threaded;
 
 const Word* run_pause(const Word* code, std::byte* registers, Latest latest) {
   Vec<double>(latest).store(register_at<double>(registers, 0));
@@ -46,17 +20,6 @@ const Word* run_pause(const Word* code, std::byte* registers, Latest latest) {
 const Word* run_stop(const Word* code, std::byte* registers, Latest latest) {
   run_pause(code, registers, latest);
   return nullptr;
-}
-
-template <class T>
-HWY_INLINE const Word* go_on(const Word* code, std::byte* registers, Vec<T> result) {
-  const Vec<double> latest = result.template as<double>();
-#ifdef __OPTIMIZE__
-  return read_as<Handler>(code)(code, registers, latest.raw);
-#else
-  latest.store(register_at<double>(registers, 0));
-  return code;
-#endif
 }
 
 void run_code(void* out, const void* const* in, int64_t /*count*/) {
@@ -69,25 +32,6 @@ void run_code(void* out, const void* const* in, int64_t /*count*/) {
   // The compiler leaves that out after a call that takes a vector.
   _mm256_zeroupper();
 #endif
-}
-
-enum class From : std::uint8_t { Scalar, Vector, LastResult };
-
-template <class T, From kFrom>
-HWY_INLINE Vec<T> fetch(std::byte* registers, Word offset, Latest latest) {
-  if constexpr (kFrom == From::Scalar) return read_as<T>(registers + offset);
-  if constexpr (kFrom == From::Vector) return Vec<T>::load(register_at<T>(registers, offset));
-  return Vec<double>(latest).as<T>();
-}
-
-template <bool kScalar, class T>
-HWY_INLINE void put(Vec<T> value, std::byte* address) {
-  if constexpr (kScalar) {
-    const T number = hn::GetLane(value.raw);
-    std::memcpy(address, &number, sizeof(T));
-  } else {
-    value.store(reinterpret_cast<T*>(address));
-  }
 }
 
 // The bodies of the operations that are no formula.
@@ -131,6 +75,26 @@ struct TotalBody {
     }
   }
 };
+
+// A recurrence waits for each result, and a formula's care for special values takes longer than its
+// arithmetic. These leave that care to a branch, which the CPU predicts.
+template <Formula formula>
+struct QuickBody : math::Body<formula> {};
+
+// The plain formula gives a NaN wherever the weight's zero counts.
+template <Formula kWeighted, Formula kPlain>
+struct WeightedBody {
+  template <class V>
+  static HWY_INLINE V apply(V weight, V x) {
+    const V plain = math::Body<kPlain>::apply(weight, x);
+    return HWY_LIKELY(all(plain == plain)) ? plain : math::Body<kWeighted>::apply(weight, x);
+  }
+};
+
+template <>
+struct QuickBody<Formula::weighted_mul> : WeightedBody<Formula::weighted_mul, Formula::mul> {};
+template <>
+struct QuickBody<Formula::weighted_div> : WeightedBody<Formula::weighted_div, Formula::div> {};
 
 template <class T, class Body, bool kScalar, From kFirst, From... kSecond>
 const Word* run_body(const Word* code, std::byte* registers, Latest latest) {
@@ -176,7 +140,7 @@ template <class T>
 auto inlined_formula(Formula formula) -> Handler (*)(RegisterOperand, Sources) {
   switch (formula) {
 #define STEPPE_CASE(name) \
-  case Formula::name: return body_handler<T, math::Body<Formula::name>, arity_of(Formula::name)>;
+  case Formula::name: return body_handler<T, QuickBody<Formula::name>, arity_of(Formula::name)>;
     STEPPE_INLINED_FORMULAS(STEPPE_CASE)
 #undef STEPPE_CASE
     default: return nullptr;
@@ -186,154 +150,14 @@ auto inlined_formula(Formula formula) -> Handler (*)(RegisterOperand, Sources) {
 #undef STEPPE_INLINED_FORMULAS
 
 template <class T>
-HWY_INLINE const Word* go_on_from_result(const Word* code, int length, std::byte* registers) {
-  return go_on(code + length, registers, Vec<T>::load(register_at<T>(registers, code[kResult])));
-}
-
-// Here and below, a scope ends the arrays' lives, which would prevent the tail call.
-template <class T>
 const Word* run_formula_block(const Word* code, std::byte* registers, Latest /*latest*/) {
   constexpr int kDetails = kSources + kMaxArity;
-  {
+  {  // the array must be dead for a tail call
     const void* in[] = {registers + code[kSources], registers + code[kSources + 1],
                         registers + code[kSources + 2]};
     read_as<BlockKernel>(code + kDetails)(registers + code[kResult], in, kLanes<T>);
   }
   return go_on_from_result<T>(code, kDetails + kWordsOf<BlockKernel>, registers);
-}
-
-template <class T>
-HWY_INLINE Stream<T> stream_at(std::byte* registers, Word offset) {
-  return {register_at<T>(registers, offset), 0};
-}
-
-template <class T>
-const Word* run_density_term(const Word* code, std::byte* registers, Latest /*latest*/) {
-  using Function = decltype(TermBlock<T>::run);
-  read_as<Function>(code + kSources + 2)(register_at<T>(registers, code[kResult]),
-                                         stream_at<T>(registers, code[kSources]),
-                                         stream_at<T>(registers, code[kSources + 1]), kLanes<T>);
-  return go_on_from_result<T>(code, kSources + 2 + kWordsOf<Function>, registers);
-}
-
-template <class T>
-const Word* run_density_output(const Word* code, std::byte* registers, Latest /*latest*/) {
-  using Function = decltype(DensityBlock<T>::run);
-  constexpr int kDetails = kSources + kStreamCount;
-  {
-    Stream<T> streams[kStreamCount];
-#pragma GCC unroll 16
-    for (int k = 0; k < kStreamCount; ++k) streams[k] = stream_at<T>(registers, code[kSources + k]);
-    T* outputs[kMaxDensityOperands] = {};
-    outputs[code[kDetails]] = register_at<T>(registers, code[kResult]);
-    read_as<Function>(code + kDetails + 1)(outputs, streams, kLanes<T>);
-  }
-  return go_on_from_result<T>(code, kDetails + 1 + kWordsOf<Function>, registers);
-}
-
-// Output kPart of a density, without its loop.
-template <class T, class Family, bool kBackward, int kPart, std::size_t... kTerm>
-const Word* run_family(const Word* code, std::byte* registers, Latest latest) {
-  const auto source = [=](int k) __attribute__((always_inline)) {
-    return fetch<T, From::Vector>(registers, code[kSources + k], latest);
-  };
-  const auto family = math::gather_operands<Family, Vec<T>>(source);
-  Vec<T> result;
-  if constexpr (kBackward) {
-    const Vec<T> grad = source(kGradStream);
-    result = select(grad == 0, 0, grad * family.slope(kPart, source(kFirstTermStream + kTerm)...));
-  } else {
-    result = family.log_prob(source(kFirstTermStream + kTerm)...);
-  }
-  put<false>(result, registers + code[kResult]);
-  return go_on(code + kSources + kFirstTermStream + sizeof...(kTerm), registers, result);
-}
-
-template <class... Each>
-constexpr auto places_of(math::Terms<Each...> /*terms*/) {
-  return std::index_sequence_for<Each...>();
-}
-
-template <class T, class Family, bool kBackward, int kPart = 0, std::size_t... kTerm>
-Handler family_handler(int part, std::index_sequence<kTerm...> terms) {
-  if constexpr (kBackward && kPart + 1 < math::kOperandCount<Family, Vec<T>>) {
-    if (part > kPart) return family_handler<T, Family, kBackward, kPart + 1>(part, terms);
-  }
-  return run_family<T, Family, kBackward, kPart, kTerm...>;
-}
-
-template <class T, class Family>
-Handler family_handler(const Instruction& output) {
-  return output.is_backward
-             ? family_handler<T, Family, true>(output.part,
-                                               places_of(typename Family::SlopeParts()))
-             : family_handler<T, Family, false>(output.part, places_of(typename Family::Parts()));
-}
-
-// These families are so short that calling their loop would cost more than they do.
-template <class T>
-Handler inlined_density(const Instruction& output) {
-  switch (output.density) {
-#define STEPPE_CASE(name) \
-  case Density::name: return family_handler<T, math::name<Vec<T>>>(output);
-    STEPPE_CASE(Normal)
-    STEPPE_CASE(LogNormal)
-    STEPPE_CASE(HalfNormal)
-    STEPPE_CASE(Cauchy)
-    STEPPE_CASE(HalfCauchy)
-    STEPPE_CASE(Laplace)
-    STEPPE_CASE(Exponential)
-#undef STEPPE_CASE
-    default: return nullptr;
-  }
-}
-
-struct CheckDetails {
-  Density density;
-  std::uint8_t part, count;
-  std::uint8_t scalars;  // a bit for each source
-  bool has_value;
-};
-
-template <class T>
-[[gnu::cold, gnu::noinline]] void raise_for_lane(const Word* code, const std::byte* registers,
-                                                 int64_t lane) {
-  const auto details = read_as<CheckDetails>(code + kSources + kMaxDensityOperands);
-  double values[kMaxDensityOperands];
-  for (int k = 0; k < kMaxDensityOperands; ++k) {
-    const int64_t skipped = details.scalars >> k & 1 ? 0 : lane;
-    values[k] = read_as<T>(registers + code[kSources + k] + skipped * sizeof(T));
-  }
-  check_density_operands(details.density, values, details.has_value);
-}
-
-template <class T, Range kRange>
-const Word* run_check(const Word* code, std::byte* registers, Latest latest) {
-  constexpr int kDetails = kSources + kMaxDensityOperands;
-  const auto* details = reinterpret_cast<const std::uint8_t*>(code + kDetails);
-  const auto operand = [&](int k) __attribute__((always_inline)) {
-    return details[offsetof(CheckDetails, scalars)] >> k & 1
-               ? fetch<T, From::Scalar>(registers, code[kSources + k], latest)
-               : fetch<T, From::Vector>(registers, code[kSources + k], latest);
-  };
-  const Vec<T> x = operand(details[offsetof(CheckDetails, part)]);
-  const Mask<T> outside = reads_parameters(kRange) ? !is_in(kRange, x, operand(1), operand(2))
-                                                   : !is_in(kRange, x, x, x);
-  const int64_t lane = hn::FindFirstTrue(Tag<T>(), outside.raw);
-  if (HWY_UNLIKELY(lane >= 0 && lane < details[offsetof(CheckDetails, count)])) {
-    raise_for_lane<T>(code, registers, lane);
-  }
-  return go_on(code + kDetails + kWordsOf<CheckDetails>, registers, Vec<double>(latest));
-}
-
-template <class T>
-Handler check_handler(Range range) {
-  static constexpr Handler kHandlers[] = {
-#define STEPPE_ENTRY(name, description) run_check<T, Range::name>,
-      STEPPE_RANGES(STEPPE_ENTRY)
-#undef STEPPE_ENTRY
-  };
-  return kHandlers[static_cast<int>(range)];
 }
 
 // The lanes from kFirst to before kEnd are right. A tree of blends is shorter than a chain.
