@@ -141,7 +141,11 @@ class CallLowering {
   // Both kernels make the same values up to the totals, so the gradient finds those ready.
   bool logsumexp() {
     constexpr std::uint64_t kSummedDim = 0b010;
-    const Access &source = call_.inputs[0], &target = call_.outputs[0];
+    const bool is_forward = call_.kernel == Kernel::logsumexp_forward;
+    const Access& source = is_forward ? inputs_of<kernel::LogsumexpForward>(call_).terms
+                                      : inputs_of<kernel::LogsumexpBackward>(call_).terms;
+    const Access& result = is_forward ? outputs_of<kernel::LogsumexpForward>(call_).result
+                                      : outputs_of<kernel::LogsumexpBackward>(call_).result;
     const DType type = source.dtype;
     const std::int64_t length = source.sizes[1], width = numel_of(source) / length;
     const auto for_each_term = [&](const Elements& row) {
@@ -160,11 +164,12 @@ class CallLowering {
         graph_.apply(Formula::exp, {graph_.apply(Formula::sub, {terms, for_each_term(shifts)})});
     // The bound changes a total only where the peak is not finite, and is itself the result.
     const Elements totals = at_least(Formula::fmax, graph_.fold(Formula::add, powers, width), 1);
-    if (call_.kernel == Kernel::logsumexp_forward) {
-      memory_.write(target,
+    if (is_present(result)) {
+      memory_.write(result,
                     graph_.apply(Formula::add, {graph_.apply(Formula::log, {totals}), peaks}));
-      return true;
     }
+    if (is_forward) return true;
+    const Access& target = outputs_of<kernel::LogsumexpBackward>(call_).terms_grad;
     const Elements grads = memory_.read(inputs_of<kernel::LogsumexpBackward>(call_).grad, type);
     const Elements shares = graph_.apply(Formula::div, {grads, totals});
     memory_.write(with_dims_first(target, kSummedDim),
