@@ -322,10 +322,11 @@ def test_traced_loss(name, model, traces):
         guide = autoguide.AutoNormal(poutine.block(model, hide=["which"]))
         errors = normal(8, seed=1).exp() + 1
         guide(normal(8), errors)
-        fit = infer.SVI(model, guide, pyro.optim.Adam({"lr": 0.05}), loss(max_plate_nesting=1))
+        loss = loss(max_plate_nesting=1, strict_enumeration_warning=False)
+        infer.SVI(model, guide, pyro.optim.SGD({"lr": 0.0}), loss).step(normal(8), errors)
+        pyro.set_rng_seed(1)  # a traced loss draws more in its first step
+        fit = infer.SVI(model, guide, pyro.optim.Adam({"lr": 0.05}), loss)
         for step in range(20):
-            if step == 0 and loss.__name__ == name:  # the traced loss first runs once for nothing
-                loss(max_plate_nesting=1).loss(model, guide, normal(8), errors)
             yield fit.step(normal(8, seed=step), errors)
 
     expected = list(losses(getattr(infer, name)))

@@ -6,7 +6,7 @@ import functools
 import pickle
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import steppe
@@ -57,11 +57,14 @@ class _Body:
         self.pyro_settings = settings.get() if settings else {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        switched = [module for module, mode in self.modes if module.training != mode]
-        settings = sys.modules["pyro.settings"].context if self.pyro_settings else None
-        with settings(**self.pyro_settings) if settings else contextlib.nullcontext():
-            with _in_other_mode(switched):
-                return _plain(self.function(*args, **kwargs))
+        with contextlib.ExitStack() as restored:
+            if self.pyro_settings:
+                restored.enter_context(sys.modules["pyro.settings"].context(**self.pyro_settings))
+            for module, mode in self.modes:
+                if module.training != mode:
+                    restored.callback(setattr, module, "training", module.training)
+                    module.training = mode
+            return _plain(self.function(*args, **kwargs))
 
     def guards(self) -> _C._Guards:
         """Checks that no member has been replaced, as `to` does with buffers."""
@@ -75,17 +78,6 @@ class _Body:
                 if table
             )
         )
-
-
-@contextlib.contextmanager
-def _in_other_mode(modules: list[Module]) -> Iterator[None]:
-    for module in modules:
-        module.training = not module.training
-    try:
-        yield
-    finally:
-        for module in modules:
-            module.training = not module.training
 
 
 def _refuse_saving(self: object, *args: Any, **kwargs: Any) -> NoReturn:
@@ -132,7 +124,7 @@ class ScriptModule(Module):
 
 
 class TracedModule(ScriptModule):
-    """Shares a module's parameters and buffers. Its calls keep the mode that they were traced in."""
+    """Shares a module's parameters and buffers. Its calls keep the mode of the trace."""
 
     def __init__(self, module: Module, made: dict[Module, "TracedModule"]) -> None:
         super().__init__()
@@ -171,7 +163,7 @@ def _as_inputs(example: Any, by_keyword: bool) -> Inputs:
     if by_keyword:
         if not isinstance(example, Mapping):
             raise TypeError(
-                f"jit.trace: expected the inputs by keyword in a dict, but got {type(example).__name__}"
+                f"jit.trace: expected keyword inputs in a dict, but got {type(example).__name__}"
             )
         return (), dict(example)
     return (tuple(example) if isinstance(example, tuple | list) else (example,)), {}
