@@ -309,7 +309,6 @@ def test_traced_potential(model, traces):
     ("name", "model"),
     [
         ("Trace_ELBO", schools),
-        ("TraceMeanField_ELBO", schools),
         ("TraceGraph_ELBO", schools),
         ("TraceEnum_ELBO", schools),
         ("TraceEnum_ELBO", mixture),
@@ -332,6 +331,41 @@ def test_traced_loss(name, model, traces):
     expected = list(losses(getattr(infer, name)))
     assert list(losses(getattr(infer, "Jit" + name))) == pytest.approx(expected, rel=1e-4)
     assert_replayed(traces, 17)
+
+
+def test_traced_mean_field_loss(traces):
+    guide, data = autoguide.AutoNormal(schools), (normal(8), normal(8, seed=1).exp())
+    guide(*data)
+
+    def last_of(loss, calls):
+        pyro.set_rng_seed(1)
+        *_, value = (loss.differentiable_loss(schools, guide, *data) for _ in range(calls))
+        return value, torch.autograd.grad(value, list(guide.parameters()))
+
+    # Pyro traces this loss anew in each call, and so runs the model three times.
+    expected = last_of(infer.TraceMeanField_ELBO(max_plate_nesting=1), 3)
+    got = last_of(infer.JitTraceMeanField_ELBO(max_plate_nesting=1), 1)
+    torch.testing.assert_close(got, expected)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_steppes_sampler_on_a_potential(jit_compile):
+    runs = []
+
+    def model():
+        runs.append(None)
+        conjugate()
+        pyro.sample("rate", dist.Gamma(4.0, 2.0))
+
+    start, potential, transforms, _ = initialize_model(model, jit_compile=jit_compile)
+    runs.clear()
+    with pyro.validation_enabled(jit_compile):  # a traced potential turns it off itself
+        fit = torch.infer.nuts(lambda point: -potential(point), start)
+    assert len(runs) < 10
+    assert fit.draws["mean"].mean().item() == pytest.approx(MEAN, abs=0.03)
+    assert fit.draws["mean"].std().item() == pytest.approx(SD, abs=0.03)
+    assert transforms["rate"].inv(fit.draws["rate"]).mean().item() == pytest.approx(2, abs=0.1)
 
 
 def gaussian_process(sparse):

@@ -114,6 +114,7 @@ MEMBERS: dict[str, Any] = {
     "to_dense": description.to_dense,
     "to_sparse": description.to_sparse,
     "_version": property(_C._version_of),
+    "_cdata": property(id),  # a tensor has one object at a time, so this tells tensors apart
     **dict.fromkeys(("is_mkldnn", "is_mps", "is_sparse_csr", "is_xla", "is_xpu"), False),
     "is_nonzero": description.is_nonzero,
     "is_same_size": description.is_same_size,
