@@ -8,6 +8,7 @@ import warnings
 import weakref
 from collections import OrderedDict, namedtuple
 
+import numpy as np
 import pytest
 
 import steppe
@@ -94,6 +95,19 @@ def test_a_captured_tensor_is_followed(entry, change, requires_grad):
             CHANGES[change](w)
 
     assert_replays(scenario)
+
+
+@pytest.mark.parametrize("wrap", [steppe.tensor, steppe.as_tensor, steppe.from_numpy])
+def test_arrays_are_constants(wrap):
+    def scenario(trace):
+        table = np.arange(3.0)
+        run = trace(lambda x: x * wrap(table) + wrap(table + 1), steppe.ones(3))
+        yield from map(run, batches(3))
+
+    assert_replays(scenario)
+    noise = np.random.default_rng(0)
+    with pytest.warns(jit.TracerWarning, match="different work"):
+        jit.trace(lambda x: x + 0 * wrap(noise.random(3)), steppe.ones(3))
 
 
 def test_gradients_pass_a_captured_history():

@@ -333,6 +333,23 @@ def test_traced_loss(name, model, traces):
     assert_replayed(traces, 17)
 
 
+def test_traced_loss_of_a_module_on_batches(traces):
+    def losses(loss):
+        pyro.clear_param_store()
+        layer = seeded(torch.nn.Linear(2, 1))
+
+        def model(x):
+            with pyro.plate("rows", len(x)):
+                mean = pyro.module("layer", layer)(x)[:, 0]
+                pyro.sample("y", dist.Normal(mean, 1.0), obs=x.sum(1))
+
+        fit = infer.SVI(model, lambda x: None, pyro.optim.SGD({"lr": 0.01}), loss)
+        return [fit.step(x) for epoch in range(6) for x in normal(10, 2, seed=epoch).split(4)]
+
+    assert losses(infer.JitTrace_ELBO()) == pytest.approx(losses(infer.Trace_ELBO()), rel=1e-5)
+    assert_replayed(traces, 12)
+
+
 def test_traced_mean_field_loss(traces):
     guide, data = autoguide.AutoNormal(schools), (normal(8), normal(8, seed=1).exp())
     guide(*data)

@@ -1,8 +1,10 @@
 #include "steppe/compile/record/recording.h"
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 
+#include "steppe/autograd/data_alias.h"
 #include "steppe/compile/record/outside_tensors.h"
 #include "steppe/compile/record/segment_builder.h"
 #include "steppe/dispatch/cuda_loader.h"
@@ -360,12 +362,31 @@ bool same_segment(const Segment& a, const Segment& b) {
          std::ranges::equal(a.trace.calls, b.trace.calls, same_call);
 }
 
+// A call may wrap a NumPy array, and so capture another tensor each time. Equal ones are one
+// constant.
+bool same_capture(const Tensor& a, const Tensor& b, bool is_written) {
+  if (a.is_same(b)) return true;
+  if (is_written || !a.device().is_cpu() || a.requires_grad()) return false;
+  if (!original_storage(a)->is_borrowed() || !original_storage(b)->is_borrowed()) return false;
+  const TensorSpec spec(a);
+  return spec.fits(b) &&
+         (spec.span == 0 || std::memcmp(a.impl().data(), b.impl().data(), spec.span) == 0);
+}
+
+bool same_captures(const Signature& a, const Signature& b) {
+  if (a.captured.size() != b.captured.size()) return false;
+  for (std::size_t i = 0; i < a.captured.size(); ++i) {
+    const bool is_written = a.places[a.call.arguments.size() + i].written;
+    if (!same_capture(a.captured[i], b.captured[i], is_written)) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 bool Recording::agrees_with(const Recording& other) const {
-  const auto same_tensor = [](const Tensor& a, const Tensor& b) { return a.is_same(b); };
   return !leaves_new_state && !other.leaves_new_state && same_segment(forward, other.forward) &&
-         std::ranges::equal(signature.captured, other.signature.captured, same_tensor) &&
+         same_captures(signature, other.signature) &&
          signature.grad_inputs == other.signature.grad_inputs &&
          refills.size() == other.refills.size() && grad_owners == other.grad_owners &&
          made_to_require_grad == other.made_to_require_grad && views == other.views &&
