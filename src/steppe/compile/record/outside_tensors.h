@@ -15,8 +15,12 @@ class OutsideTensors final : public UseWatcher {
       : recorder_(recorder), may_assume_shapes_(may_assume_shapes) {}
 
   void uses(const Tensor& tensor) override {
-    if (!tensor.defined() || !seen_.insert(&tensor.impl()).second) return;
-    if (!recorder_.memories[recorder_.memory_of(tensor)].outside) return;
+    if (!tensor.defined()) return;
+    const bool is_unseen = seen_.insert(&tensor.impl()).second;
+    const int memory = recorder_.memory_of(tensor);
+    if (!recorder_.memories[memory].outside) return;
+    // The call may itself wrap an array, in a tensor at an address that was seen.
+    if (!memories_.insert(memory).second && !is_unseen) return;
     outside_.insert(&tensor.impl());
     found.push_back(tensor);
   }
@@ -35,6 +39,7 @@ class OutsideTensors final : public UseWatcher {
   bool may_assume_shapes_;
   // The call's own tensors may have been freed, but no older one can come to have their address.
   std::unordered_set<const TensorImpl*> seen_, outside_;
+  std::unordered_set<int> memories_;
 };
 
 }  // namespace steppe::detail
