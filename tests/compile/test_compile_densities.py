@@ -51,12 +51,12 @@ SHAPES = {
     "regression": [(1100,), (1100,), ()],
     "all vary": [(300,), (300,), (300,)],
     "one value": [(), (300,), ()],
-    "rows": [(70, 40), (70, 1), (70, 1)],
+    "rows": [(70, 140), (70, 1), (70, 1)],
     "columns": [(130, 600), (600,), (600,)],
     "crossed": [(5, 530), (5, 1), (530,)],
     "short rows": [(300, 1), (3,), (3,)],
     "short rows of data": [(300, 3), (3,), (3,)],
-    "three dimensions": [(6, 7, 40), (7, 1), (40,)],
+    "three dimensions": [(3, 2, 140), (2, 1), (140,)],
     "merged dimensions": [(6, 7, 40), (6, 1, 1), (6, 1, 1)],
 }
 TOLERANCES = {steppe.float32: 2e-4, steppe.float64: 1e-11}
@@ -139,9 +139,10 @@ def test_data_of_any_kind_that_changes_between_calls(entry):
     assert_replays(scenario, tolerance=1e-12)
 
 
-def test_the_backward_pass_of_a_result():
+@each({"Laplace": lambda s: D.Laplace(0.5, s), "StudentT": lambda s: D.StudentT(3.0, 0.5, s)})
+def test_the_backward_pass_of_a_result(entry):
     def scenario(compile):
-        run = compile(lambda x, scale: D.Laplace(0.5, scale).log_prob(x))
+        run = compile(lambda x, scale: entry(scale).log_prob(x))
         for _ in range(CALLS):
             inputs = [uniform(shape).requires_grad_() for shape in [(3, 400), (3, 1)]]
             terms = run(*inputs)

@@ -9,8 +9,8 @@
 // operands. `log_prob` is given the terms that `Parts` lists. `slope(k, ...)` is the derivative
 // along operand k, and is given those of `SlopeParts`.
 //
-// An operand of type D is one that the formulas divide by. A back end may give it a type that does
-// that by multiplying.
+// An operand or a first term of type D is one that the formulas divide by. A back end may give it a
+// type that does that by multiplying.
 //
 // Slopes also run over tensors, which gives higher derivatives. So they never combine two
 // constants, and a `select` keeps infinities out of the side that it drops.
@@ -88,18 +88,18 @@ using HalfNormal = RightHalf<Normal, V, D>;
 template <class V, class D = V>
 using HalfCauchy = RightHalf<Cauchy, V, D>;
 
-template <class V>
+template <class V, class D = V>
 struct StudentT {
   V x, df, loc, scale;
-  using Parts = Terms<Term<StudentPeak, 1>, Term<Log, 3>>;
-  using SlopeParts = Terms<Term<StudentPeakSlope, 1, 1, kFor<1>>>;
+  using Parts = Terms<Term<StudentWidth, 3, 1>, Term<StudentPeak, 1>, Term<Log, 3>>;
+  using SlopeParts = Terms<Term<StudentWidth, 3, 1>, Term<StudentPeakSlope, 1, 1, kFor<1>>>;
 
-  STEPPE_FORMULA_INLINE V log_prob(V peak, V log_scale) const {
-    const V z = (x - loc) / (scale * sqrt(df));
+  STEPPE_FORMULA_INLINE V log_prob(D width, V peak, V log_scale) const {
+    const V z = (x - loc) / width;
     return fma((df + V(1)) * V(-0.5), log1p_of_square(z), peak - log_scale);
   }
-  STEPPE_FORMULA_INLINE V slope(int k, V peak_slope) const {
-    const V width = scale * sqrt(df), z = (x - loc) / width, pull = damped(z) * (df + V(1));
+  STEPPE_FORMULA_INLINE V slope(int k, D width, V peak_slope) const {
+    const V z = (x - loc) / width, pull = damped(z) * (df + V(1));
     if (k == 1) {
       const V direct = pull * z / df - log1p_of_square(z);
       const V slope = refined_slope<kLargeDf>(direct, df, [=, *this] {

@@ -29,6 +29,7 @@ namespace steppe::detail::math {
   X(CircularVariance, circular_variance(a))                                                      \
   X(LogOfTiltedPeak, log_of_tilted_peak(a))                                                      \
   X(TiltedMean, tilted_mean(a))                                                                  \
+  X(StudentWidth, a* sqrt(b))                                                                    \
   X(StudentPeak, student_peak(a))                                                                \
   X(StudentPeakSlope, student_peak_slope(a))                                                     \
   X(Psi, psi(a))                                                                                 \

@@ -54,7 +54,7 @@ struct DensityGroup {
   // Whether it is a matrix with rows that repay a call each.
   bool fits_kernel() const {
     const LoopPlan plan = loops();
-    if (plan.rank() > 2 || plan.size(0) < kShortRow) return false;
+    if (plan.rank() > 2 || plan.size(0) < kLongRow) return false;
     for (int r = 0; r < DensityPlaces::kResults; ++r) {
       if (is_present(outputs[r]) && plan.stride(0, 1 + r) != 1) return false;
       // A sum that shrinks neither dimension is a copy.

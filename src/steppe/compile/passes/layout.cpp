@@ -36,7 +36,7 @@ std::optional<ImageShape> short_rows_of(const Trace& trace, const Access& access
   std::size_t last = access.sizes.size() - 1;
   while (access.sizes[last] == 1) --last;
   const std::int64_t length = access.sizes[last];
-  if (length >= kShortRow || count / length < kShortRow) return std::nullopt;
+  if (length >= kShortRow || count / length < kLongRow) return std::nullopt;
   return ImageShape{1, count / length, length};
 }
 

@@ -13,8 +13,9 @@ namespace steppe::detail {
 // A call on up to this many elements is not fused: it runs in registers, or as block functions.
 inline constexpr std::int64_t kTinyCount = 256;
 
-// Rows of fewer elements do not repay a call each, nor fill their vectors.
-inline constexpr std::int64_t kShortRow = 32;
+// Rows under the first length can be read down their columns at little cost. Rows from the second
+// on repay a call each.
+inline constexpr std::int64_t kShortRow = 32, kLongRow = 128;
 
 // Runs the calls that turn constants into small constants, and drops them. Returns how many.
 int fold_constants(Trace& trace);

@@ -70,8 +70,9 @@ class LogsumexpRun {
     constexpr int64_t kFewTasks = 4, kTall = 256, kGroupElements = 2048;
     const bool shares_slices =
         outer * bands < kFewTasks && length >= kTall && plane >= bands * kElementsPerThread;
-    const bool is_short = length < (inner == 1 ? 2 : 8) * kLanes<T>;
-    if (inner < kLanes<T> && is_short && outer > 1) {
+    const bool is_short =
+        length < 8 * kLanes<T> || (inner > 1 && 2 * plane <= kGroupElements && outer >= kLanes<T>);
+    if (inner < kLanes<T> && is_short && outer > 2) {
       const int64_t fitting = std::min(kMaxWidth / inner, kGroupElements / plane);
       const int64_t group = std::max<int64_t>(1, fitting / kLanes<T>) * kLanes<T>;
       for_each_task(ceil_div(outer, group), group * plane, [&](Batch& batch, int64_t i) {
@@ -151,9 +152,10 @@ class LogsumexpRun {
     const int64_t offset = plane * length * inner + column;
     const slicing::Columns<T> columns{length, width, inner};
     const bool folds = is_tall && inner < kLanes<T>;
-    for (int64_t copy = 0; dx && copy < (folds ? kLanes<T> : 1); ++copy) {
-      convert(lanes_of(batch.grads) + copy * width, kType, 1, grads.at(plane, column), kType,
-              grads.column_stride, width);
+    if (dx) {
+      T* const lanes = lanes_of(batch.grads);
+      convert(lanes, kType, 1, grads.at(plane, column), kType, grads.column_stride, width);
+      for (int64_t i = width; folds && i < width * kLanes<T>; ++i) lanes[i] = lanes[i - width];
     }
     const auto weigh = [&](const auto& slices) {
       weigh_terms(slices, batch.watch, x + offset, dx ? dx + offset : nullptr, batch.grads,

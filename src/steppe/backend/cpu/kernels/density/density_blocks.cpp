@@ -63,7 +63,7 @@ struct Divisor : Vec<T> {
   Vec<T> high, low;
 };
 
-// The place of the operand that has the type D in the family's formulas, or -1.
+// The stream that has the type D in the family's formulas, or -1.
 constexpr int divisor_of(Density density) {
   switch (density) {
     case Density::HalfNormal:
@@ -79,11 +79,12 @@ constexpr int divisor_of(Density density) {
     case Density::InverseGamma:
     case Density::Gumbel:
     case Density::GeneralizedPareto: return 2;
+    case Density::StudentT: return kFirstTermStream;
     default: return -1;
   }
 }
 
-// Operand kDivisor, if there is one, comes with its reciprocal.
+// Stream kDivisor, if there is one, comes with its reciprocal.
 template <class T, class Family, bool kBackward, int kDivisor, int... kOperand, int... kTerm>
 HWY_INLINE void run_with_terms(T* const* outputs, const Stream<T>* given,
                                [[maybe_unused]] const Reciprocal<T> reciprocal, int64_t count,
@@ -99,26 +100,29 @@ HWY_INLINE void run_with_terms(T* const* outputs, const Stream<T>* given,
   constexpr bool kCheap =
       kBackward ? kDivisor >= 0 && sizeof...(kTerm) == 0 : sizeof...(kTerm) == 1;
   for_each_place<T, kCheap>(count, [&](auto place) STEPPE_INLINED {
-    const auto operand = [&]<int kPlace>(std::integral_constant<int, kPlace>) STEPPE_INLINED {
-      const V value = place.load(operands[kPlace]);
-      if constexpr (kPlace == kDivisor) {
+    const auto load = [&](Stream<T> stream, auto is_divisor) STEPPE_INLINED {
+      const V value = place.load(stream);
+      if constexpr (decltype(is_divisor)::value) {
         return Divisor<T>{value, place.load(reciprocal.high), place.load(reciprocal.low)};
       } else {
         return value;
       }
     };
-    const Family family{operand(std::integral_constant<int, kOperand>())...};
+    const Family family{load(operands[kOperand], std::bool_constant<kOperand == kDivisor>())...};
     if constexpr (kBackward) {
       const V grad = place.load(terms[sizeof...(kTerm)]);
 #pragma GCC unroll 4
       for (int k = 0; k < kOperands; ++k) {
         if (!out[k]) continue;
         // An element with no weight passes nothing on, even from outside the support.
-        const V slope = family.slope(k, place.load(terms[kTerm])...);
+        const V slope = family.slope(
+            k, load(terms[kTerm], std::bool_constant<kFirstTermStream + kTerm == kDivisor>())...);
         place.store(select(grad == 0, 0, grad * slope), out[k]);
       }
     } else {
-      place.store(family.log_prob(place.load(terms[kTerm])...), out[0]);
+      place.store(family.log_prob(load(
+                      terms[kTerm], std::bool_constant<kFirstTermStream + kTerm == kDivisor>())...),
+                  out[0]);
     }
   });
 }

@@ -47,7 +47,7 @@ struct DensityBlock {
   // Skips the outputs that are null.
   void (*run)(T* const* outputs, const Stream<T>* streams, int64_t count);
   std::span<const TermBlock<T>> terms;
-  // The operand that the family divides by, or -1, and `run` with that operand's reciprocal.
+  // The stream that the family divides by, or -1, and `run` with that stream's reciprocal.
   int divisor;
   void (*run_by_reciprocal)(T* const* outputs, const Stream<T>* streams,
                             const Reciprocal<T>& reciprocal, int64_t count);

@@ -53,13 +53,18 @@ class BlockEvaluator {
     for_each_bit(given_, [&](int k) { moved |= unsigned{move_to(k, row, first, count)} << k; });
     if (params_.checked != 0) validate(moved, count);
     for_each_bit(computed_, [&](int k) {
-      if (moved >> term(k).a & 1 || moved >> term(k).b & 1) compute(k, count);
+      if (!(moved >> term(k).a & 1) && !(moved >> term(k).b & 1)) return;
+      compute(k, count);
+      moved |= 1U << k;
     });
     if (params_.tabulated != 0) {
       std::copy_n(streams_[params_.tabulated].data, count, results[0]);
       return;
     }
-    if (forward_.divisor >= 0 && moved >> forward_.divisor & 1) invert(forward_.divisor, count);
+    // A term that is the divisor has the same place among the slopes' terms.
+    const bool is_of_slopes = forward_.divisor >= kFirstTermStream && !results[0];
+    const int divisor = forward_.divisor + (is_of_slopes ? Places::kTermsEach : 0);
+    if (divisor >= 0 && moved >> divisor & 1) invert(divisor, count);
     if (results[0]) evaluate(forward_, results, streams_, count);
     if (wanted_ >> 1 == 0) return;
     Stream<T> of_slopes[kStreamCount];
@@ -127,9 +132,14 @@ class BlockEvaluator {
     streams_[k] = {blocks_[k], repeats ? 0 : -1};
   }
 
+  bool is_same_in_each_row(int k) const {
+    if (k < kFirstTermStream) return params_.rows > 1 && inputs_[k].strides[0] == 0;
+    return is_same_in_each_row(term(k).a) && is_same_in_each_row(term(k).b);
+  }
+
   void invert(int k, int64_t count) {
     const Stream<T> divisor = streams_[k];
-    const bool is_reused = divisor.repeats() || (params_.rows > 1 && inputs_[k].strides[0] == 0);
+    const bool is_reused = divisor.repeats() || is_same_in_each_row(k);
     has_reciprocal_ =
         is_reused && find_reciprocal(high_, low_, divisor, divisor.repeats() ? kLanes<T> : count);
     reciprocal_ = {{high_, divisor.index_mask}, {low_, divisor.index_mask}};
