@@ -60,8 +60,8 @@ class Parameter:
             )
         while isinstance(constraint, constraints.independent):
             constraint = constraint.base_constraint
-        bounds = [getattr(constraint, side, None) for side in ("lower_bound", "upper_bound")]
-        bounds = [bound for bound in bounds if bound is not None]
+        sides = ("lower_bound", "upper_bound")
+        bounds = [getattr(constraint, side) for side in sides if hasattr(constraint, side)]
         if not all(_is_finite(bound) for bound in bounds):
             raise ValueError(f"nuts: expected finite bounds for {name}, but got {constraint}")
         if not self.start.isfinite().all() or any((value == bound).any() for bound in bounds):
