@@ -46,6 +46,7 @@ NAMESPACES = [
     "fft",
     "func",
     "hub",
+    "infer",
     "jit",
     "linalg",
     "masked",

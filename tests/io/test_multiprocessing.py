@@ -194,7 +194,7 @@ def test_spawn_reports_the_first_failure_and_ends_the_rest(tmp_path):
     def failure(fate):
         try:
             mp.start_processes(work, (steppe.zeros(2), fate), 2, start_method="fork")
-        except mp.ProcessException as error:
+        except (mp.ProcessRaisedException, mp.ProcessExitedException) as error:
             assert error.error_index == 1 and not mp.active_children()
             return pickle.loads(pickle.dumps(error))
 

@@ -9,7 +9,6 @@ from steppe import _sharing
 from steppe.multiprocessing import reductions as reductions
 from steppe.multiprocessing.spawn import (
     ProcessContext,
-    ProcessException,
     ProcessExitedException,
     ProcessRaisedException,
     SpawnContext,
@@ -19,7 +18,6 @@ from steppe.multiprocessing.spawn import (
 
 __all__ = [
     "ProcessContext",
-    "ProcessException",
     "ProcessExitedException",
     "ProcessRaisedException",
     "SpawnContext",
