@@ -7,6 +7,7 @@
 #include "steppe/backend/calls/prelu.h"
 #include "steppe/backend/cpu/block_library.h"
 #include "steppe/compile/passes/passes.h"
+#include "steppe/compile/registers/lowering.h"
 
 namespace steppe::detail {
 namespace {
@@ -86,6 +87,7 @@ class ProductFuser {
  private:
   bool is_fusable(const Call& call) const {
     if (call.kernel != Kernel::matmul && call.kernel != Kernel::conv_forward) return false;
+    if (is_product_for_registers(call)) return false;
     const Access& result = call.outputs[0];
     // A batch of products may be many tiny ones, whose kernel has no place for an epilogue.
     if (call.kernel == Kernel::matmul && inputs_of<kernel::Matmul>(call).b.sizes.size() > 2)

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cfloat>
 #include <numeric>
+#include <utility>
 
 #include "steppe/backend/calls/density.h"
 #include "steppe/backend/calls/elementwise.h"
@@ -43,6 +44,11 @@ Access with_dims_first(const Access& access, std::uint64_t mask) {
   return with_dims(access, order);
 }
 
+std::int64_t depth_of(const Call& product) {
+  const Dims& sizes = inputs_of<kernel::Matmul>(product).a.sizes;
+  return sizes[sizes.size() - (params_of<kernel::Matmul>(product).transpose_a ? 2 : 1)];
+}
+
 class CallLowering {
  public:
   CallLowering(const Call& call, HeldMemory& memory, ValueGraph& graph)
@@ -71,6 +77,16 @@ class CallLowering {
     return memory_.read({input.buffer, input.offset, input.dtype, {}, {}}, type);
   }
 
+  // Whether one block function would take the place of many instructions.
+  bool suits_a_loop(DType type) const {
+    const std::size_t few = std::min<std::size_t>(32, 4 * graph_.lanes_of(type));
+    const Access& result = call_.outputs[0];
+    return std::cmp_greater(numel_of(result), few) && is_dense(result.sizes, result.strides) &&
+           std::ranges::all_of(call_.inputs, [&](const Access& input) {
+             return is_scalar(input) || has_layout_of(result, input);
+           });
+  }
+
   bool refill() {
     Access target = call_.outputs[0], source = call_.inputs[0];
     const std::optional<DType> dtype = memory_.dtype_of(target.buffer);
@@ -93,6 +109,7 @@ class CallLowering {
         can_throw(call_)) {
       return false;
     }
+    if (!is_copy && suits_a_loop(params.dtype)) return false;
     // Lanes follow the result's memory.
     Dims order(result.sizes.size());
     std::iota(order.begin(), order.end(), 0);
@@ -182,11 +199,8 @@ class CallLowering {
     const auto in = inputs_of<kernel::Matmul>(call_);
     const Access& result = call_.outputs[0];
     const DType type = result.dtype;
-    const std::int64_t depth = in.a.sizes[in.a.sizes.size() - (params.transpose_a ? 2 : 1)];
-    if (!is_float32_or_64(type) || params.alpha != 1 || params.beta != 1 ||
-        params.precision != MatmulPrecision::Highest || depth * numel_of(result) > kMostElements) {
-      return false;
-    }
+    if (!is_product_for_registers(call_)) return false;
+    const std::int64_t depth = depth_of(call_);
     // A factor as (depth, the result's sizes).
     const auto read_factor = [&](Access factor, bool is_transposed, std::size_t depth_from_end) {
       const std::size_t rank = factor.sizes.size();
@@ -289,6 +303,14 @@ class CallLowering {
 };
 
 }  // namespace
+
+bool is_product_for_registers(const Call& call) {
+  if (call.kernel != Kernel::matmul) return false;
+  const auto params = params_of<kernel::Matmul>(call);
+  return is_float32_or_64(call.outputs[0].dtype) && params.alpha == 1 && params.beta == 1 &&
+         params.precision == MatmulPrecision::Highest &&
+         depth_of(call) * numel_of(call.outputs[0]) <= kMostElements;
+}
 
 bool lower_to_registers(const Call& call, HeldMemory& memory, ValueGraph& graph) {
   return CallLowering(call, memory, graph).lower();
