@@ -75,6 +75,15 @@ def test_batches_broadcast(batch, sizes, data):
     np.testing.assert_array_equal((a @ b).numpy(), arrays[0] @ arrays[1])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_row_times_a_shallow_matrix_is_exact(dtype, simd_target):
+    rng = np.random.default_rng(0)
+    for depth in range(1, 20):
+        a, b, c = (rng.integers(-3, 4, s).astype(dtype) for s in [(1, depth), (depth, 1003), 1003])
+        got = steppe.addmm(*map(steppe.tensor, (c, a, b)), beta=2, alpha=3)
+        np.testing.assert_array_equal(got.numpy(), 2 * c + 3 * a @ b)
+
+
 def test_long_batches_of_tiny_products_are_exact(simd_target):
     @settings(max_examples=150, derandomize=True, deadline=None, database=None)
     @given(st.sampled_from([16, 63, 150]), st.tuples(*[st.integers(1, 5)] * 3), st.data())

@@ -284,7 +284,7 @@ class GemmPlan {
   HWY_INLINE void run_layer(const PanelProduct<T>& job, const Matrix& b, T* panels) const {
     int64_t j = 0;
     if constexpr (std::is_floating_point_v<T>) {
-      if (job.rows == 1 && job.depth == kSweepDepth && !dots_ && !pack_b_) {
+      if (job.rows == 1 && job.depth > 0 && job.depth <= kSweepDepth && !dots_ && !pack_b_) {
         j = job.columns - job.columns % kLanes<T>;
         PanelProduct<T> part = part_of(job, 0, 1, 0, j);
         set_b(part, b, panels);

@@ -43,26 +43,34 @@ HWY_INLINE void multiply_lanes(const Product& p, T* c, const T* a, int64_t a_ste
   }
 }
 
-}  // namespace
-
-template <class T>
-void sweep_row(const PanelProduct<T>& product) {
+template <class T, int kDepth>
+void sweep_to_depth(const PanelProduct<T>& product) {
+  if constexpr (kDepth > 1) {
+    if (product.depth < kDepth) return sweep_to_depth<T, kDepth - 1>(product);
+  }
   const PanelProduct<T> p = product;  // a store could change the original
   const Tag<T> d;
   const auto alpha = hn::Set(d, p.alpha), beta = hn::Set(d, p.beta);
-  Native<T> factors[kSweepDepth];
+  Native<T> factors[kDepth];
 #pragma GCC unroll 8
-  for (int k = 0; k < kSweepDepth; ++k) factors[k] = hn::Set(d, p.a[k * p.a_depth_stride]);
+  for (int k = 0; k < kDepth; ++k) factors[k] = hn::Set(d, p.a[k * p.a_depth_stride]);
   for (int64_t j = 0; j < p.columns; j += kLanes<T>) {
     auto sum = hn::Zero(d);
 #pragma GCC unroll 8
-    for (int k = 0; k < kSweepDepth; ++k) {
+    for (int k = 0; k < kDepth; ++k) {
       sum = hn::MulAdd(factors[k], hn::LoadU(d, p.b + k * p.b_stride + j), sum);
     }
     sum = hn::Mul(sum, alpha);
     if (p.addend != nullptr) sum = hn::MulAdd(hn::LoadU(d, p.addend + j), beta, sum);
     hn::StoreU(sum, d, p.c + j);
   }
+}
+
+}  // namespace
+
+template <class T>
+void sweep_row(const PanelProduct<T>& product) {
+  sweep_to_depth<T, kSweepDepth>(product);
 }
 
 template <class T>

@@ -9,8 +9,8 @@ namespace steppe::detail::cpu::STEPPE_SIMD {
 
 inline constexpr int64_t kSweepDepth = 8;
 
-// multiply_panel, with the same bits, for one row, a depth of kSweepDepth and any number of whole
-// vectors of columns. It reads `b` in the order that it has in memory.
+// multiply_panel, with the same bits, for one row, a depth from 1 to kSweepDepth and any number of
+// whole vectors of columns. It reads `b` in the order that it has in memory.
 template <class T>
 void sweep_row(const PanelProduct<T>& product);
 
