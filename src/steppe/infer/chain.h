@@ -27,7 +27,9 @@ class Chain {
  private:
   void start();
   void warm_up();
+  void end_window();
   void check_is_proper();
+  double final_step_size() const;
   void store(const Transition& transition, Samples& samples) const;
 
   Target& target_;
@@ -41,6 +43,7 @@ class Chain {
   Trajectory trajectory_;
   Point point_;
   double step_size_ = 1;
+  std::int64_t near_misses_ = 0;  // in the warm-up's second half
   std::int64_t iterations_ = 0;
   DualAveraging step_adapter_;
   std::optional<MetricAdapter> metric_adapter_;

@@ -1,30 +1,19 @@
 #pragma once
 
-#include <cstddef>
+#include <span>
 
 #include "steppe/infer/metric.h"
 #include "steppe/infer/point.h"
 
+// Finds the directions that scales alone cannot correct.
 namespace steppe::detail::hmc {
 
-// Keeps the latest draws and their gradients, and finds the directions that scales cannot correct.
-class LowRankEstimator {
- public:
-  LowRankEstimator(std::size_t dimension, std::size_t capacity)
-      : dimension_(dimension), capacity_(capacity) {}
+// Whether LAPACK can be loaded.
+bool can_estimate_low_rank();
 
-  void add(const Point& point);
-  // From up to `draws` of the latest. The directions whose variance is furthest from one come
-  // first.
-  LowRank estimate(const Vector& scales, std::size_t draws, std::size_t max_rank) const;
-
-  // Whether LAPACK can be loaded.
-  static bool is_available();
-
- private:
-  std::size_t dimension_, capacity_;
-  std::size_t added_ = 0;
-  Vector positions_, gradients_;  // rings of `capacity_` rows
-};
+// From draws in the order of the chain. `direction_cost` is what one more direction adds to the
+// time of a leapfrog step, as a share of it. Directions that do not repay that are left out.
+LowRank estimate_low_rank(std::span<const Point* const> draws, const Vector& scales,
+                          double direction_cost);
 
 }  // namespace steppe::detail::hmc

@@ -1,9 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <vector>
 
-#include "steppe/infer/low_rank.h"
 #include "steppe/infer/metric.h"
 #include "steppe/infer/moments.h"
 #include "steppe/infer/trajectory.h"
@@ -24,15 +23,18 @@ class MetricAdapter {
 
  private:
   void update_scales(Vector& scales, double most_growth) const;
-  void update_low_rank(Metric& metric) const;
+  void update_low_rank(Metric& metric);
   void open_window();
 
-  std::int64_t iterations_, chain_length_;
-  bool is_frugal_;
+  std::int64_t dimension_, iterations_, chain_length_;
+  MetricKind kind_;
   std::int64_t seen_ = 0;
   std::int64_t window_start_ = 0, window_end_ = 0, window_steps_ = 0;
+  double pace_ = 0;  // leapfrog steps an iteration
   Moments foreground_, background_;
-  std::optional<LowRankEstimator> low_rank_;
+  // For the low-rank part: every `stride_`-th draw of the window before, and of this one.
+  std::vector<Point> earlier_, latest_;
+  std::int64_t stride_ = 1;
 };
 
 }  // namespace steppe::detail::hmc

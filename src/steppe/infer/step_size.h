@@ -17,7 +17,9 @@ class DualAveraging {
   void update(double acceptance) {
     ++count_;
     shortfall_ += target_ - acceptance;
-    const double pull = std::sqrt(count_) / (kShrinkage * (count_ + kDelay));
+    // Quick at first, and then steady: a step size that jumps about wastes the warm-up's gradients.
+    const double shrinkage = std::min(0.05 + count_ / 1000, 0.15);
+    const double pull = std::sqrt(count_) / (shrinkage * (count_ + kDelay));
     current_ = std::clamp(centre_ - pull * shortfall_, -kLogLimit, kLogLimit);
     average_ += (current_ - average_) * std::pow(++averaged_, -kForgetting);
   }
@@ -28,7 +30,6 @@ class DualAveraging {
   double average() const { return std::exp(average_); }
 
  private:
-  static inline const double kShrinkage = 0.05;
   static constexpr double kDelay = 10;
   static constexpr double kForgetting = 0.75;
   static constexpr double kLogLimit = 200;

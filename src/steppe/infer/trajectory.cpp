@@ -51,6 +51,7 @@ double Trajectory::leapfrog(End& end) {
 bool Trajectory::add_leaf(End& end, Vector& momentum) {
   const double energy = leapfrog(end);
   ++transition_.steps;
+  transition_.worst_error = std::max(transition_.worst_error, energy - initial_energy_);
   if (!std::isfinite(energy) || energy - initial_energy_ > kDivergentError) {
     transition_.diverged = true;
     return false;

@@ -12,7 +12,8 @@ namespace steppe::detail::hmc {
 
 struct Transition {
   double energy = 0;
-  double acceptance = 0;  // the mean over the leapfrog steps
+  double acceptance = 0;   // the mean over the leapfrog steps
+  double worst_error = 0;  // in the energy
   std::int64_t depth = 0;
   std::int64_t steps = 0;
   bool diverged = false;
@@ -26,7 +27,7 @@ class Trajectory {
 
   // Replaces `point` with the next draw.
   Transition advance(Point& point, double step_size, std::int64_t max_depth);
-  // The chance that a single leapfrog step from `point` is accepted, for a new momentum.
+  // exp(-|energy error|) of a single leapfrog step from `point`, with a new momentum.
   double try_step(const Point& point, double step_size);
 
  private:
