@@ -90,7 +90,7 @@ void Chain::end_window() {
 // slightly shorter step then avoids most divergences at almost no cost.
 double Chain::final_step_size() const {
   const double rate = static_cast<double>(2 * near_misses_) / static_cast<double>(options_.warmup);
-  return step_adapter_.average() * std::max(0.83, 1 - 3 * rate);
+  return step_adapter_.average() * std::max(0.86, 1 - 3 * rate);
 }
 
 void Chain::warm_up() {
