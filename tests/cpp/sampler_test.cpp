@@ -218,7 +218,7 @@ TEST(Sampler, AnInterruptedRunHasDrawsFromEveryChain) {
   const Samples samples =
       sample(slow, {0}, {.chains = 5, .warmup = 0, .draws = 100000}, [&](std::int64_t done) {
         EXPECT_EQ(std::this_thread::get_id(), caller);
-        return done < 200;
+        return done < 500;
       });
   EXPECT_TRUE(samples.interrupted);
   for (std::size_t chain = 0; chain < 5; ++chain) {

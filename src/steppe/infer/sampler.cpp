@@ -9,6 +9,8 @@
 #include <deque>
 #include <exception>
 #include <mutex>
+#include <new>
+#include <utility>
 
 #include "steppe/backend/cpu/runtime/float_mode.h"
 #include "steppe/backend/cpu/runtime/parallel.h"
