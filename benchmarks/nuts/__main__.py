@@ -28,7 +28,7 @@ def print_table(header: str, rows: list[list[str]]) -> None:
         print(f"| {' | '.join(row)} |")
 
 
-def print_rates(rates: dict[str, tuple[float, ...]]) -> None:
+def print_rates(rates: dict[str, list[float]]) -> None:
     rows, gains = [], []
     for title, (ours, *theirs) in rates.items():
         gains.append([ours / rate for rate in theirs])
@@ -67,7 +67,7 @@ def compare(chosen: Iterable[models.Model]) -> None:
     for model in chosen:
         print(f"timing {model.title}", file=sys.stderr)
         gradients.check_agreement(model, with_stan=bool(home))
-        rates[model.title] = (samplers.steppe_rate(model), *samplers.numpyro_rates(model))
+        rates[model.title] = samplers.rates(model)
         times[model.title] = [gradients.steppe_seconds(model), gradients.jax_seconds(model)]
         if home:
             times[model.title].append(stan.gradient_seconds(model.in_stan, model.data))

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,16 +18,21 @@ CHAINS, WARMUP, DRAWS = 4, 1000, 1000
 SEEDS = range(3)
 
 
-def timed(sample: Callable[[int], np.ndarray], seed: int) -> tuple[float, float]:
-    """The bulk ESS of the worst parameter, and the seconds taken."""
+class Run(NamedTuple):
+    draws: np.ndarray
+    ess: float  # the bulk ESS of the worst parameter
+    seconds: float
+
+
+def timed(sample: Callable[[int], np.ndarray], seed: int) -> Run:
     start = time.perf_counter()
     draws = sample(seed)
     taken = time.perf_counter() - start
-    return array_stats.ess(np.moveaxis(draws, -1, 0), method="bulk").min(), taken
+    return Run(draws, array_stats.ess(np.moveaxis(draws, -1, 0), method="bulk").min(), taken)
 
 
-def steppe_rate(model: Model) -> float:
-    """Effective draws a second. Each run compiles the density again."""
+def steppe_runs(model: Model) -> list[Run]:
+    """Each run compiles the density again."""
 
     def sample(seed: int) -> np.ndarray:
         fit = steppe.infer.nuts(
@@ -41,12 +46,11 @@ def steppe_rate(model: Model) -> float:
         )
         return fit.draws.numpy()
 
-    runs = [timed(sample, seed) for seed in SEEDS]
-    return statistics.median(ess / taken for ess, taken in runs)
+    return [timed(sample, seed) for seed in SEEDS]
 
 
-def numpyro_rates(model: Model) -> tuple[float, float]:
-    """Effective draws a second, with compiling left out and included."""
+def numpyro_runs(model: Model) -> tuple[list[Run], float]:
+    """Runs that are already compiled, and the seconds that compiling took."""
     programs = []
 
     def parallel(chain: Callable[..., Any]) -> Callable[..., Any]:
@@ -68,10 +72,23 @@ def numpyro_rates(model: Model) -> tuple[float, float]:
         mcmc.run(jax.random.key(seed), init_params=init)
         return np.asarray(mcmc.get_samples(group_by_chain=True))
 
-    _, first = timed(sample, SEEDS[0])
-    runs = [timed(sample, seed) for seed in SEEDS]
-    compiling = first - runs[0][1]
-    return (
-        statistics.median(ess / taken for ess, taken in runs),
-        statistics.median(ess / (taken + compiling) for ess, taken in runs),
-    )
+    first, *runs = [timed(sample, seed) for seed in [SEEDS[0], *SEEDS]]
+    return runs, first.seconds - runs[0].seconds
+
+
+def check_agreement(model: Model, ours: list[Run], theirs: list[Run]) -> None:
+    """Compares medians, which a single chain in a minor mode hardly moves."""
+    mine, other = (np.vstack([run.draws for run in runs]) for runs in (ours, theirs))
+    gap = np.abs(np.median(mine, (0, 1)) - np.median(other, (0, 1)))
+    if not (gap < 0.25 * other.std((0, 1))).all():
+        raise SystemExit(f"steppe's and NumPyro's draws disagree on {model.title!r}")
+
+
+def rates(model: Model) -> list[float]:
+    """Effective draws a second: steppe's, and NumPyro's without and with compiling."""
+    ours, (theirs, compiling) = steppe_runs(model), numpyro_runs(model)
+    check_agreement(model, ours, theirs)
+    return [
+        statistics.median(run.ess / (run.seconds + extra) for run in runs)
+        for runs, extra in [(ours, 0), (theirs, 0), (theirs, compiling)]
+    ]
