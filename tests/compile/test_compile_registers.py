@@ -82,8 +82,8 @@ def draw_step(rng, values):
             lambda v: v[i].amax(dim) + 0,
             lambda v: v[i].amin(dim) + 0,
         ]
-        if shape[dim] <= 2:  # longer sums may round differently
-            steps += [lambda v: v[i].sum(dim), lambda v: v[i].mean(dim)]
+        if shape[dim] <= 2:  # longer sums may round differently, and any may lose a zero's sign
+            steps += [lambda v: v[i].sum(dim) + 0, lambda v: v[i].mean(dim) + 0]
             steps += [lambda v: v[i].logsumexp(dim)]
     return rng.choice(steps)
 
