@@ -95,7 +95,8 @@ def test_constraints_match_pytorch(name):
         constraint = CONSTRAINTS[name](d.constraints)
         found = [constraint.check(t.tensor(matrix)) for matrix in matrices]
         found += [constraint.event_dim, constraint.is_discrete, repr(constraint)]
-        for registry in (d.biject_to, d.transform_to):
+        only_ours = name in ("lower_cholesky", "positive_definite")
+        for registry in (d.transform_to,) if only_ours else (d.biject_to, d.transform_to):
             try:
                 transform = registry(constraint)
             except NotImplementedError:
@@ -106,6 +107,20 @@ def test_constraints_match_pytorch(name):
         return found
 
     assert_agree(run)
+
+
+@pytest.mark.parametrize("name", ["lower_cholesky", "positive_definite"])
+@pytest.mark.parametrize("size", [1, 2, 4])
+def test_bijections_to_covariances(name, size):
+    constraint = getattr(D.constraints, name)
+    transform, x = D.biject_to(constraint), steppe.randn(2, size * (size + 1) // 2).double()
+    y = transform(x)
+    assert constraint.check(y).all() and y.shape == transform.forward_shape(x.shape)
+    assert transform.inverse_shape(y.shape) == x.shape
+    steppe.testing.assert_close(transform.inv(y), x)
+    rows, columns = steppe.tril_indices(size, size)
+    jacobian = steppe.autograd.functional.jacobian(lambda v: transform(v)[rows, columns], x[1])
+    steppe.testing.assert_close(transform.log_abs_det_jacobian(x, y)[1], jacobian.slogdet()[1])
 
 
 def test_far_inputs_keep_their_digits():

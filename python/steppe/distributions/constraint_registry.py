@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from steppe.distributions import constraints, transforms
+from steppe.distributions._covariance_transforms import _TriangleToCovariance, _TriangleToFactor
 from steppe.distributions.constraints import Constraint
 from steppe.distributions.transforms import AffineTransform, ComposeTransform, Transform
 
@@ -93,6 +94,8 @@ def _with_common_kinds() -> ConstraintRegistry:
 
 biject_to = _with_common_kinds()
 biject_to.register(constraints.simplex, lambda _: transforms.StickBreakingTransform())
+biject_to.register(constraints.lower_cholesky, lambda _: _TriangleToFactor())
+biject_to.register(constraints.positive_definite, lambda _: _TriangleToCovariance())
 
 transform_to = _with_common_kinds()
 transform_to.register(constraints.simplex, lambda _: transforms.SoftmaxTransform())
