@@ -185,6 +185,56 @@ def test_a_density_that_cannot_be_recorded_is_sampled_eagerly(kind):
     steppe.testing.assert_close(fit.draws, expected)
 
 
+@pytest.mark.parametrize("source", ["steppe", "numpy", "dropout", "batches", "buffer"])
+def test_a_density_that_changes_between_calls_is_an_error(source):
+    generator, rows = np.random.default_rng(0), itertools.cycle(steppe.arange(3.0))
+    count = steppe.zeros(())
+    noise = {
+        "steppe": lambda: steppe.randn(()),
+        "numpy": generator.normal,
+        "dropout": lambda: steppe.nn.functional.dropout(steppe.ones(100)),
+        "batches": lambda: next(rows),
+        "buffer": lambda: count.add_(1),
+    }[source]
+    with pytest.raises(ValueError, match="the same value each time, but got"):
+        nuts(lambda x: standard_normal(x - noise()), 0.0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size"),
+    [(steppe.float32, size) for size in (1e3, 1e6, 1e12)]
+    + [(steppe.float64, size) for size in (1e7, 1e12, 1e20)],
+)
+def test_a_start_whose_density_is_lost_in_rounding(dtype, size):
+    x = steppe.randn(300, dtype=dtype)
+    y = size * (10 + x + steppe.randn_like(x))
+
+    def log_density(p):
+        return D.Normal(p["line"][0] + p["line"][1] * x, p["scale"]).log_prob(y).sum()
+
+    init = {"line": steppe.zeros(2, dtype=dtype), "scale": 1.0}
+    fit, messages = run(log_density, init, constraints={"scale": C.positive})
+    assert not messages
+    line, covariance = np.polyfit(x.double().numpy(), y.double().numpy(), 1, cov=True)
+    assert_moments(fit.draws["line"], line[::-1], np.diag(covariance)[::-1] ** 0.5)
+
+
+@pytest.mark.parametrize(("dtype", "centre"), [(steppe.float32, 1e5), (steppe.float64, 1e11)])
+def test_a_narrow_posterior_far_from_the_start(dtype, centre):
+    fit = recorded(lambda x: standard_normal(x - centre), steppe.zeros(2, dtype=dtype))
+    assert_moments(fit.draws - centre, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "offset", "remedy"),
+    [(steppe.float32, -1e8, "Use float64"), (steppe.float64, 1e17, "rescale")],
+)
+def test_a_density_that_stays_lost_in_rounding_warns(dtype, offset, remedy):
+    init = steppe.zeros(2, dtype=dtype)
+    _, messages = run(lambda x: offset + standard_normal(x), init, warmup=10, draws=10)
+    assert "rounds too coarsely" in messages[0] and remedy in messages[0]
+
+
 def _cholesky(x):
     return steppe.linalg.cholesky(x.reshape(1, 1)).sum() - x
 
@@ -277,6 +327,13 @@ CONSTRAINED = {
         standard_normal,
         np.array([-1, 1]) / math.pi**0.5,
         (1 - 1 / math.pi) ** 0.5,
+    ),
+    "covariance": (
+        C.positive_definite,
+        steppe.eye(2),
+        D.Wishart(8.0, steppe.eye(2)).log_prob,
+        8 * np.eye(2),
+        np.sqrt(8 + 8 * np.eye(2)),
     ),
     "stack": (
         C.stack([C.real, C.positive]),

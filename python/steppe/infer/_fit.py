@@ -17,6 +17,7 @@ _ARVIZ_NAMES = {
     "diverged": "diverging",
 }
 # A rare trajectory that is cut short costs nothing.
+_TOLERATED_ROUNDING = 2
 _TOLERATED_SATURATION = 0.01
 
 
@@ -76,11 +77,35 @@ class Fit:
 
     def warnings(self) -> list[str]:
         """The reasons to distrust the draws, each with what to try. A healthy run has none."""
-        found = (self._divergence_warning(), self._depth_warning(), self._mixing_warning())
+        found = (
+            self._rounding_warning(),
+            self._divergence_warning(),
+            self._depth_warning(),
+            self._mixing_warning(),
+        )
         return [message for message in found if message]
 
     def _saturated(self) -> Tensor:
         return self.statistics["tree_depth"] >= self.max_tree_depth
+
+    def _rounding_warning(self) -> str | None:
+        is_single = any(part.dtype == steppe.float32 for _, part in named_parts(self.draws))
+        dtype = steppe.float32 if is_single else steppe.float64
+        values = self.statistics.get("log_density")
+        if values is None or values.numel() == 0:
+            return None
+        size = values.abs().max().item()
+        if not size * steppe.finfo(dtype).eps > _TOLERATED_ROUNDING:
+            return None
+        return (
+            f"The log density reaches a size of {size:.1e}, which {dtype} rounds too coarsely for "
+            "the sampler. "
+            + (
+                "Use float64 for init and the data."
+                if is_single
+                else "Start nearer, or rescale the data."
+            )
+        )
 
     def _divergence_warning(self) -> str | None:
         if not self.divergences:

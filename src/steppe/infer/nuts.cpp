@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <limits>
 
 #include "steppe/core/error.h"
 #include "steppe/dispatch/allocate.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/dispatch/observer.h"
+#include "steppe/infer/climb.h"
 #include "steppe/infer/posterior.h"
 
 namespace steppe::detail {
@@ -80,6 +82,12 @@ infer::Fit<std::vector<Tensor>> fit_of(const Samples& samples, const Model& mode
           samples.interrupted};
 }
 
+double epsilon_of(const Model& model) {
+  const auto is_single = [](const Tensor& tensor) { return tensor.dtype() == DType::Float32; };
+  return std::ranges::any_of(model.init, is_single) ? std::numeric_limits<float>::epsilon()
+                                                    : std::numeric_limits<double>::epsilon();
+}
+
 // For a program in C++, whose warnings go to stderr.
 infer::Fit<std::vector<Tensor>> sample_plainly(Model model, const infer::NutsOptions& options) {
   model.warn = [](const std::string& text) { std::fprintf(stderr, "steppe: %s\n", text.c_str()); };
@@ -103,9 +111,12 @@ infer::Fit<std::vector<Tensor>> sample_model(const Model& model,
                                 .side_by_side = posterior.is_recorded()};
   Samples samples;
   const auto run = [&] {
+    const hmc::Climb climb = hmc::climb_out_of_rounding(*posterior.make_target(),
+                                                        posterior.initial(), epsilon_of(model));
     samples = run_chains(
-        posterior.initial(), settings, [&] { return posterior.make_target(); },
+        climb.position, settings, [&] { return posterior.make_target(); },
         [&](std::int64_t done) { return !options.progress || options.progress(done); });
+    samples.gradient_evaluations += climb.evaluations;
   };
   posterior.is_recorded() ? without_host_lock(run) : run();
   return fit_of(samples, model, std::ssize(posterior.initial()), options.draws);

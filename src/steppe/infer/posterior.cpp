@@ -15,6 +15,9 @@ namespace steppe::detail {
 namespace {
 
 constexpr double kInvalidDensity = std::numeric_limits<double>::quiet_NaN();
+// Another library's sums may round differently in each call.
+constexpr double kHarmlessNoise = 1e-3, kRelativeNoise = 1e-6;
+constexpr int kRepeats = 10;
 
 // Whether the error says that the density has no value at this point, and not that it is faulty.
 bool blames_point(const Error& error) {
@@ -173,6 +176,7 @@ Posterior::Posterior(const Model& model) : model_(model) {
     }
     plan_ = std::make_unique<BoundPlan>(std::move(first));
   } catch (const Refusal& refusal) {
+    check_is_repeatable();
     model.warn(join({"nuts: log_density is sampled eagerly, which is much slower, because it ",
                      refusal.what()}));
   }
@@ -197,6 +201,25 @@ void Posterior::check_start() const {
                              " through ops that have a gradient");
     }
     check_finite(results[i], "the gradient of the log density by " + model_.names[i]);
+  }
+}
+
+// Noise would shrink the step size until every tree is full, for a very long and useless run.
+void Posterior::check_is_repeatable() const {
+  const auto evaluate = [&] {
+    return item(differentiate_model(model_, tensors_at(model_, initial_.data())).back())
+        .to_double();
+  };
+  const double first = evaluate();
+  for (int repeat = 0; repeat < kRepeats; ++repeat) {
+    const double next = evaluate();
+    if (std::abs(next - first) > kHarmlessNoise + kRelativeNoise * std::abs(first)) {
+      fail<ErrorKind::Value>(
+          "nuts: expected log_density to give the same value each time, but got ", first,
+          " and then ", next,
+          " at init. Draw random numbers and batches outside it, and call eval() on a network with "
+          "dropout");
+    }
   }
 }
 

@@ -38,6 +38,7 @@ class Posterior {
 
  private:
   void check_start() const;
+  void check_is_repeatable() const;
   PureTrace record_at(const double* position) const;
   PureTrace record_nearby() const;
 
