@@ -369,7 +369,7 @@ def test_every_name_of_pytorch_is_in_its_module_with_its_ancestors():
                 assert {c.__name__ for c in model.__mro__} - {"Generic"} <= {
                     c.__name__ for c in item.__mro__
                 }
-    assert set(D.__all__) == set(torch.distributions.__all__)
+    assert set(D.__all__) == {*torch.distributions.__all__, "OrderedTransform"}
     assert set(D.constraints.__all__) >= set(torch.distributions.constraints.__all__)
 
 
