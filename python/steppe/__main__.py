@@ -12,9 +12,17 @@ from steppe._compat.script import NoSuchModuleError, run_module, run_script
 def _run(parser: argparse.ArgumentParser, options: argparse.Namespace, rest: list[str]) -> int:
     if options.module is None and not os.path.isfile(options.script):
         parser.error(f"there is no file {options.script!r}")
+    if "PMI_RANK" in os.environ:
+        import steppe.distributed._job
+
+        steppe.distributed._job.enter()
+        steppe.set_num_threads(1)
     redirect_torch()
     if options.module is None:
-        return run_script(options.script, rest)
+        status = run_script(options.script, rest)
+        if status and "mpi4py.MPI" in sys.modules:
+            sys.modules["mpi4py.MPI"].COMM_WORLD.Abort(status)
+        return status
     try:
         return run_module(options.module, rest)
     except NoSuchModuleError as error:
@@ -46,6 +54,11 @@ def _check(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
 def main() -> int:
     """Runs the command in `sys.argv`, and gives its exit status."""
     arguments = sys.argv[1:]
+    if arguments[:2] == ["run", "--nproc-per-node"]:
+        mpiexec = os.path.join(os.path.dirname(sys.executable), "mpiexec.gforker")
+        rank = [sys.executable, "-u", "-P", "-m", "steppe", "run", *arguments[3:]]
+        os.environ.update(UCX_TLS="self,sm", FI_PROVIDER="shm")
+        os.execv(mpiexec, [mpiexec, "-n", arguments[2], *rank])
     if arguments[:1] == ["doctor"]:
         from steppe.doctor import _command
 
