@@ -87,8 +87,8 @@ def answer(function: str) -> bool | None:
     """What a probe such as `torch.xpu.is_available()` says on this machine."""
     probes = ("is_available", "is_built", "is_initialized", "is_scripting", "is_tracing")
     module, _, name = function.rpartition(".")
-    # `cuda.is_initialized` changes as the program runs.
-    if name not in probes or function.endswith("cuda.is_initialized") or raises(function):
+    changes = function.endswith(("cuda.is_initialized", "distributed.is_initialized"))
+    if name not in probes or changes or raises(function):
         return None
     found = look_up(function)
     return bool(found()) if callable(found) and isinstance(look_up(module), ModuleType) else None

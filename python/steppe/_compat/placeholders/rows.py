@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import enum
 import pkgutil
 from collections.abc import Callable, Hashable, Iterator
@@ -74,6 +75,18 @@ def enumeration(name: str, members: str) -> Rows:
         return create(name, members, module=module)
 
     return {name: Row("answers", make)}
+
+
+def records(names: str, fields: str = "") -> Rows:
+    """Classes that only describe an argument of some other placeholder, and so have instances."""
+
+    def make(module: str, name: str) -> type:
+        members = [(field, object, dataclasses.field(default=None)) for field in fields.split()]
+        record = dataclasses.make_dataclass(name, members, frozen=True)
+        record.__module__ = module
+        return record
+
+    return _each(names, Row("answers", make))
 
 
 def errors(base: type[Exception], names: str) -> Rows:

@@ -21,6 +21,7 @@ from steppe._compat.placeholders.rows import (
     no_ops,
     operators,
     probes,
+    records,
     registrations,
     same_as,
     values,
@@ -33,6 +34,7 @@ _ABSENT_ACCELERATOR = [
     functions("get_rng_state set_rng_state synchronize"),
 ]
 
+_HOOKS = "distributed.algorithms.ddp_comm_hooks"
 _FSDP = "distributed.fsdp"
 _FSDP_OPTIONS = """BackwardPrefetch CPUOffload FullOptimStateDictConfig FullStateDictConfig
     MixedPrecision ShardedOptimStateDictConfig ShardedStateDictConfig ShardingStrategy
@@ -267,6 +269,15 @@ _TABLE: dict[str, list[Rows]] = {
         functions("all_gather_tensor all_to_all_single all_to_all_single_autograd wait_tensor"),
     ],
     "distributed._tensor": [same_as("distributed.tensor", "DTensor Replicate Shard")],
+    f"{_HOOKS}.default_hooks": [
+        functions("""allreduce_hook bf16_compress_hook bf16_compress_wrapper fp16_compress_hook
+            fp16_compress_wrapper""")
+    ],
+    f"{_HOOKS}.post_localSGD_hook": [classes("PostLocalSGDState"), functions("post_localSGD_hook")],
+    f"{_HOOKS}.powerSGD_hook": [
+        classes("PowerSGDState"),
+        functions("batched_powerSGD_hook powerSGD_hook"),
+    ],
     "distributed.algorithms.join": [classes("Join")],
     "distributed.constants": [values(default_pg_timeout=datetime.timedelta(minutes=30))],
     "distributed.device_mesh": [same_as("distributed", "DeviceMesh init_device_mesh")],
@@ -292,9 +303,15 @@ _TABLE: dict[str, list[Rows]] = {
         functions("size_based_auto_wrap_policy transformer_auto_wrap_policy"),
     ],
     "distributed.nn.functional": [functions("all_gather all_reduce")],
+    "distributed.optim": [
+        classes("DistributedOptimizer PostLocalSGDOptimizer ZeroRedundancyOptimizer")
+    ],
     "distributed.tensor": [
         classes("DTensor", methods="from_local"),
-        classes("Partial Placement Replicate Shard"),
+        classes("Placement"),
+        records("Partial", "reduce_op"),
+        records("Replicate"),
+        records("Shard", "dim"),
         functions("distribute_module distribute_tensor"),
     ],
     "distributed.tensor._utils": [functions("compute_local_shape_and_global_offset")],
