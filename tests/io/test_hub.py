@@ -5,6 +5,7 @@ import http.client
 import http.server
 import io
 import json
+import pickle
 import threading
 import urllib.error
 import zipfile
@@ -196,3 +197,26 @@ def test_an_archive_cannot_leave_its_folder(site, tmp_path):
     with pytest.raises(ValueError, match="outside its folder"):
         hub.list("ann/nets", trust_repo=True)
     assert files_in(tmp_path) == ["hub/trusted_list"]
+
+
+class Payload:
+    def __reduce__(self):
+        return print, ("it ran",)
+
+
+def test_a_download_runs_code_only_if_allowed(site, capsys):
+    file = io.BytesIO()
+    steppe.save(Payload(), file)
+    url = site.publish("/net.pth", file.getvalue())
+    with pytest.raises(pickle.UnpicklingError, match="weights_only"):
+        steppe.hub.load_state_dict_from_url(url)
+    assert "it ran" not in capsys.readouterr().out
+    steppe.hub.load_state_dict_from_url(url, weights_only=False)
+    assert "it ran" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["net.pth", "net-.pth"])
+def test_a_name_without_a_hash_cannot_be_checked(site, name):
+    url = site.publish(f"/{name}", weights())
+    with pytest.warns(UserWarning, match="no hash"):
+        steppe.hub.load_state_dict_from_url(url, check_hash=True)

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import sys
+import warnings
 import zipfile
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -101,11 +102,12 @@ def load_state_dict_from_url(
     progress: bool = True,
     check_hash: bool = False,
     file_name: str | None = None,
-    weights_only: bool = False,
+    weights_only: bool = True,
 ) -> Any:
     """Loads the file at `url`, which is downloaded to `model_dir` unless it is there already.
 
     With `check_hash`, the file's name holds the start of its SHA-256, as `HASH_REGEX` finds it.
+    `weights_only=False` lets the file run code, as in `load`.
     """
     folder = os.path.join(get_dir(), "checkpoints") if model_dir is None else model_dir
     name = os.path.basename(urlparse(url).path) if file_name is None else file_name
@@ -114,5 +116,8 @@ def load_state_dict_from_url(
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
         print(f'Downloading: "{url}" to {path}', file=sys.stderr)
         match = HASH_REGEX.search(name) if check_hash else None
-        download_url_to_file(url, path, match[1] if match else None, progress)
+        prefix = match[1] if match else None
+        if check_hash and not prefix:
+            warnings.warn(f"hub: the name {name!r} holds no hash to check", stacklevel=2)
+        download_url_to_file(url, path, prefix, progress)
     return steppe.load(_unwrapped(path), map_location=map_location, weights_only=weights_only)
