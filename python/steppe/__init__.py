@@ -104,6 +104,7 @@ _LAZY = {
     "backends",
     "compiler",
     "cpu",
+    "distributed",
     "distributions",
     "doctor",
     "fft",
