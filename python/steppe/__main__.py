@@ -1,6 +1,7 @@
 """The `steppe` command."""
 
 import argparse
+import json
 import os
 import sys
 
@@ -9,24 +10,72 @@ from steppe._compat.redirect import redirect_torch
 from steppe._compat.script import NoSuchModuleError, run_module, run_script
 
 
-def _run(parser: argparse.ArgumentParser, options: argparse.Namespace, rest: list[str]) -> int:
-    if options.module is None and not os.path.isfile(options.script):
-        parser.error(f"there is no file {options.script!r}")
-    if "PMI_RANK" in os.environ:
-        import steppe.distributed._job
+# The options of `run` that are followed by a value.
+_COUNTS = ("--nproc-per-node", "--nproc_per_node", "--nnodes")
 
-        steppe.distributed._job.enter()
-        steppe.set_num_threads(1)
+
+def _count(text: str) -> int:
+    if text in ("auto", "cpu"):
+        return steppe.get_num_threads()
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a positive integer or 'cpu', but got {text!r}")
+    return int(text)
+
+
+def _split(parser: argparse.ArgumentParser, arguments: list[str]) -> tuple[list[str], list[str]]:
+    """The options of `run`, and the program's command line, which starts with a script or -m."""
+    end = 0
+    while end < len(arguments) and arguments[end].startswith("-"):
+        name, has_value, _ = arguments[end].partition("=")
+        if name in ("-m", "--module"):
+            break
+        if name not in (*_COUNTS, "--standalone", "-h", "--help"):
+            parser.error(
+                f"{name} is not supported. Of torchrun's options there are --nproc-per-node, "
+                "--standalone, --nnodes 1 and -m. To span hosts, use mpiexec or srun"
+            )
+        end += 2 if name in _COUNTS and not has_value else 1
+    return arguments[:end], arguments[end:]
+
+
+def _run_here(parser: argparse.ArgumentParser, options: argparse.Namespace, rest: list[str]) -> int:
     redirect_torch()
     if options.module is None:
-        status = run_script(options.script, rest)
-        if status and "mpi4py.MPI" in sys.modules:
-            sys.modules["mpi4py.MPI"].COMM_WORLD.Abort(status)
-        return status
+        return run_script(options.script, rest)
     try:
         return run_module(options.module, rest)
     except NoSuchModuleError as error:
         parser.error(str(error))
+
+
+def _run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
+    from steppe.distributed import _job
+
+    handed_down = os.environ.pop(_job.PROGRAM, None)
+    ours, program = _split(parser, json.loads(handed_down) if handed_down else arguments)
+    name_length = 2 if program[:1] in (["-m"], ["--module"]) else 1
+    options = parser.parse_args(ours + program[:name_length])
+    if options.module is None and not os.path.isfile(options.script):
+        parser.error(f"there is no file {options.script!r}")
+    if options.nnodes not in (None, "1", "1:1"):
+        parser.error("--nnodes must be 1. To span hosts, use mpiexec or srun")
+    try:
+        if ours:
+            if (outer := _job.launch()) and outer[1] > 1:
+                parser.error(
+                    f"a launcher has already started {outer[1]} processes ({outer[0]}), so leave "
+                    f"out {ours[0].partition('=')[0]}"
+                )
+            if options.nproc_per_node > 1:
+                from steppe.distributed import _launcher
+
+                return _launcher.launch(options.nproc_per_node, program)
+            _job.describe(0, [0])
+        rest = program[name_length:]
+        return _job.run(lambda: _run_here(parser, options, rest), handed_down is not None)
+    except _job.LaunchError as error:
+        print(f"steppe run: {error}", file=sys.stderr)
+        return 1
 
 
 def _alias(options: argparse.Namespace) -> int:
@@ -54,11 +103,6 @@ def _check(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
 def main() -> int:
     """Runs the command in `sys.argv`, and gives its exit status."""
     arguments = sys.argv[1:]
-    if arguments[:2] == ["run", "--nproc-per-node"]:
-        mpiexec = os.path.join(os.path.dirname(sys.executable), "mpiexec.gforker")
-        rank = [sys.executable, "-u", "-P", "-m", "steppe", "run", *arguments[3:]]
-        os.environ.update(UCX_TLS="self,sm", FI_PROVIDER="shm")
-        os.execv(mpiexec, [mpiexec, "-n", arguments[2], *rank])
     if arguments[:1] == ["doctor"]:
         from steppe.doctor import _command
 
@@ -72,11 +116,21 @@ def main() -> int:
         "run",
         help="run a PyTorch program on steppe",
         description="Runs a program unedited, with `torch` and its submodules resolving to steppe.",
-        usage="steppe run (script.py | -m module) [args ...]",
+        usage="steppe run [--nproc-per-node N] (script.py | -m module) [args ...]",
     )
+    run.add_argument(
+        "--nproc-per-node",
+        "--nproc_per_node",
+        type=_count,
+        default=1,
+        metavar="N",
+        help="run N ranks on this machine, as torchrun does; `cpu` is one for each core",
+    )
+    run.add_argument("--standalone", action="store_true", help="as for torchrun: one machine")
+    run.add_argument("--nnodes", metavar="1", help="as for torchrun; mpiexec or srun spans hosts")
     program = run.add_mutually_exclusive_group(required=True)
     program.add_argument("script", nargs="?", help="a Python file; the rest is passed on unread")
-    program.add_argument("-m", dest="module", help="a module to run, as with `python -m`")
+    program.add_argument("-m", "--module", help="a module to run, as with `python -m`")
 
     alias = commands.add_parser(
         "alias",
@@ -94,15 +148,10 @@ def main() -> int:
     )
     check.add_argument("scripts", nargs="+", metavar="script.py")
 
-    ours = len(arguments)
     if arguments[:1] == ["run"]:
-        ours = 3 if arguments[1:2] == ["-m"] else 2
-    options = parser.parse_args(arguments[:ours])
-    if options.command == "alias":
-        return _alias(options)
-    if options.command == "check":
-        return _check(check, options)
-    return _run(run, options, arguments[ours:])
+        return _run(run, arguments[1:])
+    options = parser.parse_args(arguments)
+    return _alias(options) if options.command == "alias" else _check(check, options)
 
 
 if __name__ == "__main__":

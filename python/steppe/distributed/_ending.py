@@ -1,0 +1,168 @@
+"""Ends all the ranks of a job together.
+
+A rank whose program is over tells the others its exit status, and stays until they have done the
+same. After a failure they are stopped by SIGTERM, which lets a save clean up, and then by force.
+"""
+
+import atexit
+import contextlib
+import math
+import os
+import signal
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+STOPPED = 128 + signal.SIGTERM
+INTERRUPTED = 128 + signal.SIGINT
+SECONDS_AFTER_FAILURE = 3
+# Longer, since a program may answer a signal by saving its state.
+SECONDS_AFTER_SIGNAL = 10
+_POLL_SECONDS = 0.05
+
+_begun: Counter[Hashable] = Counter()
+# The exit status of each rank that has ended, and what it had begun.
+_ended: dict[int, tuple[int, Counter[Hashable]]] = {}
+
+
+def begin(channel: Hashable) -> int:
+    """Counts an operation on `channel`, which all that take part name alike. Gives its number."""
+    _begun[channel] += 1
+    return _begun[channel]
+
+
+def absentee(ranks: Iterable[int], channel: Hashable, number: int) -> int | None:
+    """One of `ranks` that ended before it began that operation, which so can never finish."""
+    for rank in ranks if _ended else ():
+        if rank in _ended:
+            status, begun = _ended[rank]
+            # A failed rank stops the others itself, and more errors would bury its own.
+            if not _is_failure(status) and begun[channel] < number:
+                return rank
+    return None
+
+
+def _is_failure(status: int) -> bool:
+    return status not in (0, STOPPED, INTERRUPTED)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()
+
+
+class _Watcher:
+    def __init__(self, mpi: Any, is_supervised: bool) -> None:
+        self.mpi, self.is_supervised = mpi, is_supervised
+        self.comm, self.pid = mpi.COMM_WORLD.Dup(), os.getpid()
+        self.status: int | None = None  # this rank's
+        self.cause = 0  # the first status of any rank that is not 0
+        self.deadline = math.inf
+        self.all_ended = threading.Event()
+
+    def end(self, status: int) -> None:
+        if self.status is None and os.getpid() == self.pid:
+            self.status = status
+            if _is_failure(status) and not self.is_supervised:
+                message = f"steppe: rank {self.comm.rank} failed with status {status}\n"
+                os.write(2, message.encode())
+
+    def on_sigterm(self, number: int, frame: object) -> None:
+        if self.status is None:
+            self.end(STOPPED)
+            raise SystemExit(STOPPED)
+
+    def in_fork(self) -> None:
+        if signal.getsignal(signal.SIGTERM) == self.on_sigterm:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def hear(self, rank: int, status: int, begun: Counter[Hashable]) -> None:
+        _ended[rank] = status, begun
+        if status == 0 or self.cause:
+            return
+        self.cause = status
+        seconds = SECONDS_AFTER_FAILURE if _is_failure(status) else SECONDS_AFTER_SIGNAL
+        # The rank at fault goes first, so that the launcher reports it.
+        self.deadline = time.monotonic() + seconds + (2 if rank != self.comm.rank else 0)
+        if _is_failure(status) and self.status is None:
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+    def listen(self) -> None:
+        sends: list[Any] = []
+        while time.monotonic() < self.deadline:
+            if self.status is not None and not sends:
+                news = self.comm.rank, self.status, _begun.copy()
+                sends = [self.comm.isend(news, rank) for rank in range(self.comm.size)]
+            while message := self.comm.improbe():
+                self.hear(*message.recv())
+            if len(_ended) == self.comm.size and self.mpi.Request.Testall(sends):
+                self.all_ended.set()
+                if not self.cause:
+                    return
+            time.sleep(_POLL_SECONDS)
+        self.abort()
+
+    def abort(self) -> None:
+        if not self.is_supervised:
+            self.mpi.COMM_WORLD.Abort(self.cause)
+        os._exit(self.status or STOPPED)
+
+    def at_exit(self) -> None:
+        if os.getpid() != self.pid:
+            return
+        self.end(1 if hasattr(sys, "last_value") else 0)  # Python keeps an uncaught exception there
+        _flush()
+        while not self.all_ended.is_set():
+            try:
+                self.all_ended.wait()
+            except KeyboardInterrupt:
+                continue  # so were the ranks that still run, and they end the job
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if not self.cause:
+            if not self.mpi.Is_finalized():
+                self.mpi.Finalize()
+        elif self.is_supervised:
+            if self.status == 0:
+                os._exit(STOPPED)
+        elif self.status == self.cause:
+            from mpi4py.run import set_abort_status
+
+            set_abort_status(self.cause)  # aborts once Python has closed the program's files
+        else:
+            threading.Event().wait()
+
+
+_watcher: _Watcher
+
+
+def watch(mpi: Any, is_supervised: bool) -> None:
+    """Every rank calls this once. A supervised rank need only exit for the job to end."""
+    global _watcher
+    _watcher = _Watcher(mpi, is_supervised)
+    is_main = threading.current_thread() is threading.main_thread()
+    if is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, _watcher.on_sigterm)
+        os.register_at_fork(after_in_child=_watcher.in_fork)
+    atexit.register(_watcher.at_exit)
+    threading.Thread(target=_watcher.listen, name="steppe-job", daemon=True).start()
+
+
+def run(program: Callable[[], int]) -> int:
+    """Announces a failure at once. Success waits for the program's threads and exit handlers."""
+    status = 1
+    try:
+        status = program()
+        return status
+    except SystemExit as error:
+        status = error.code % 256 if isinstance(error.code, int) else int(error.code is not None)
+        raise
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+        raise
+    finally:
+        if status:
+            _watcher.end(status)
