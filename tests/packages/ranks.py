@@ -83,7 +83,7 @@ def lightning_trainer():
 def fabric():
     import lightning
 
-    fabric = lightning.Fabric("cpu", "ddp" if RANKS > 1 else "auto", RANKS)
+    fabric = lightning.Fabric(accelerator="cpu", devices=RANKS)
     fabric.launch()
     model = network()
     model, optimizer = fabric.setup(model, torch.optim.SGD(model.parameters(), 0.1))
