@@ -23,6 +23,7 @@ class Backend(str):
 
     UNDEFINED, GLOO, MPI, NCCL, UCC, XCCL = "undefined", "gloo", "mpi", "nccl", "ucc", "xccl"
     backend_list: ClassVar[list[str]] = [UNDEFINED, GLOO, MPI]
+    default_device_backend_map: ClassVar[dict[str, str]] = {"cpu": GLOO}
 
     def __new__(cls, name: str) -> Any:
         if not isinstance(name, str):

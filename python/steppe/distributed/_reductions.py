@@ -31,6 +31,8 @@ class ReduceOp(enum.IntEnum):
     BXOR = 7
 
 
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]  # PyTorch's class of the members
+
 _OPS = {
     ReduceOp.SUM: steppe.add,
     ReduceOp.AVG: steppe.add,

@@ -4,8 +4,6 @@ A name that packages look for with `hasattr` before they call it must stay out, 
 their other path. A real module gets its rows by calling `extend`.
 """
 
-import datetime
-import types
 import typing
 
 import steppe
@@ -248,20 +246,9 @@ _TABLE: dict[str, list[Rows]] = {
     "quantization": [same_as("ao.quantization", "DeQuantStub QuantStub quantize_dynamic")],
     # Several processes
     "distributed": [
-        probes(
-            False,
-            """is_available is_gloo_available is_initialized is_mpi_available is_nccl_available
-            is_torchelastic_launched""",
-        ),
-        classes("Backend DeviceMesh FileStore P2POp ProcessGroup Store TCPStore Work"),
-        enumeration("ReduceOp", "SUM AVG PRODUCT MIN MAX BAND BOR BXOR"),
-        values(group=types.SimpleNamespace(WORLD=None)),
-        functions("""all_gather all_gather_into_tensor all_gather_object all_reduce all_to_all
-            all_to_all_single barrier batch_isend_irecv broadcast broadcast_object_list
-            destroy_process_group gather gather_object get_backend get_global_rank
-            get_process_group_ranks get_rank get_world_size init_device_mesh init_process_group
-            irecv isend monitored_barrier new_group recv reduce reduce_scatter
-            reduce_scatter_tensor scatter scatter_object_list send"""),
+        classes("DeviceMesh FileStore Store TCPStore"),
+        functions("init_device_mesh monitored_barrier"),
+        same_as("distributed.distributed_c10d", "is_xccl_available"),
     ],
     "distributed._composable.fsdp": [same_as(_FSDP, "FSDPModule fully_shard")],
     "distributed._functional_collectives": [
@@ -279,8 +266,9 @@ _TABLE: dict[str, list[Rows]] = {
         functions("batched_powerSGD_hook powerSGD_hook"),
     ],
     "distributed.algorithms.join": [classes("Join")],
-    "distributed.constants": [values(default_pg_timeout=datetime.timedelta(minutes=30))],
+    "distributed.constants": [same_as("distributed", "default_pg_timeout")],
     "distributed.device_mesh": [same_as("distributed", "DeviceMesh init_device_mesh")],
+    "distributed.distributed_c10d": [probes(False, "is_xccl_available")],
     "distributed.elastic.multiprocessing.errors": [errors(Exception, "ChildFailedError")],
     _FSDP: [
         classes("""CPUOffload CPUOffloadPolicy FSDPModule FullOptimStateDictConfig
@@ -302,7 +290,6 @@ _TABLE: dict[str, list[Rows]] = {
         classes("ModuleWrapPolicy"),
         functions("size_based_auto_wrap_policy transformer_auto_wrap_policy"),
     ],
-    "distributed.nn.functional": [functions("all_gather all_reduce")],
     "distributed.optim": [
         classes("DistributedOptimizer PostLocalSGDOptimizer ZeroRedundancyOptimizer")
     ],
