@@ -152,6 +152,13 @@ def barrier(
     return finish(work, async_op)
 
 
+def monitored_barrier(
+    group: Group = None, timeout: timedelta | None = None, wait_all_ranks: bool = False
+) -> None:
+    """A `barrier` with a timeout. Its error cannot name the late ranks, be it one or all."""
+    barrier(group, timeout=timeout)
+
+
 def broadcast(
     tensor: Tensor,
     src: int | None = None,

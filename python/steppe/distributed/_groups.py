@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 from urllib.parse import parse_qsl, urlparse
 
 import steppe
-from steppe.distributed import _job, _work
-from steppe.distributed._messages import LEAVING, agree
-from steppe.distributed._work import Steps, Work, keep_eager, outcome
+from steppe.distributed import _ending, _job, _work
+from steppe.distributed._messages import agree
+from steppe.distributed._work import Message, Steps, keep_eager, outcome
 
 default_pg_timeout = timedelta(minutes=30)
 
@@ -41,6 +41,8 @@ class ProcessGroup:
         self._backend, self._timeout = backend, timeout
         self._comm: Any = None  # one rank needs none
         self._failure = ""  # why it can no longer be used
+        self._is_destroyed = False
+        self._id = (*ranks,), _ending.begin((*ranks,))  # the same on all of its ranks
         self._sent = 0
         self.group_desc = description
 
@@ -77,12 +79,19 @@ class GroupMember:
 Group = ProcessGroup | int | None
 
 _groups: list[ProcessGroup] = []
+_world_changes = 0  # compiled code that asked about the default group checks this
 _joined_in = 0  # the process, since a forked child inherits the groups but must not use them
 
 
 def is_initialized() -> bool:
     """Whether there is a default group."""
     return GroupMember.WORLD is not None
+
+
+def _set_world(group: ProcessGroup | None) -> None:
+    global _world_changes
+    GroupMember.WORLD = group
+    _world_changes += 1
 
 
 def _get_default_group() -> ProcessGroup:
@@ -112,7 +121,7 @@ def enter(name: str, group: Group) -> ProcessGroup | None:
     """Begins a call that communicates. None if this rank is not in the group, and has no part."""
     keep_eager(name)
     found = _resolve(group)
-    if found and found not in _groups:
+    if found and found._is_destroyed:
         raise ValueError(f"{name}: the process group has been destroyed")
     if found and found._comm is not None and os.getpid() != _joined_in:
         raise RuntimeError(f"{name}: a forked child of a rank cannot use its process groups")
@@ -169,6 +178,12 @@ def _duplicate(group: ProcessGroup, world: Any) -> Steps[None]:
     group._comm = comm
 
 
+def _meet(everyone: ProcessGroup, members: list[int]) -> Steps[None]:
+    """A barrier of some ranks, so that none of them blocks for long in making a communicator."""
+    starts = everyone._comm.Irecv, everyone._comm.Isend
+    yield [start(bytearray(), rank, 2) for start in starts for rank in members], 0
+
+
 def init_process_group(
     backend: str | None = None,
     init_method: str | None = None,
@@ -199,7 +214,8 @@ def init_process_group(
     world = _job.world()
     launched = {"world_size": world.Get_size(), "rank": world.Get_rank()} if world else {}
     launched = launched or {"world_size": 1, "rank": 0}
-    for key, value in [("world_size", world_size), ("rank", rank), *parse_qsl(address.query)]:
+    claims: list[tuple[str, int | str]] = [("world_size", world_size), ("rank", rank)]
+    for key, value in [*claims, *parse_qsl(address.query)]:
         if key in launched and int(value) not in (-1, launched[key]):
             raise ValueError(
                 f"{name}: {key} is {value}, but this process was launched as rank "
@@ -216,9 +232,9 @@ def init_process_group(
         outcome(name, group, _duplicate(group, world))
         if not _joined_in:
             _joined_in = os.getpid()
-            atexit.register(_leave_at_exit)
+            atexit.register(_drain_at_exit)
     _groups.append(group)
-    GroupMember.WORLD = group
+    _set_world(group)
 
 
 def new_group(
@@ -231,7 +247,7 @@ def new_group(
     device_id: Any = None,
     sort_ranks: bool = True,
 ) -> ProcessGroup | int:
-    """A group of some ranks. Every rank must call it, or with local synchronisation, those ranks."""
+    """A group of some ranks. All ranks call it, or with local synchronisation only those."""
     name = "new_group"
     everyone = _member_of(enter(name, None))
     backend = _backend(name, backend, everyone._backend)
@@ -251,6 +267,9 @@ def new_group(
         members, everyone.rank(), backend, timeout or everyone._timeout, group_desc or "undefined"
     )
     if len(members) > 1:
+        if use_local_synchronization:
+            answer = members, group._id, _ending.begin(group._id)
+            outcome(name, everyone, _meet(everyone, members), Message(answer, is_receive=False))
         with _work.lock:
             whole = everyone._comm.Get_group()
             part = whole.Incl(members)
@@ -261,30 +280,23 @@ def new_group(
     return group
 
 
-def _leave(group: ProcessGroup) -> Steps[None]:
-    yield from agree(group, LEAVING, {}, {})
-    if not _work.has_messages(group):
-        group._comm.Free()
-
-
 def destroy_process_group(group: Group = None) -> None:
-    """Leaves a group, or all of them with the default one. Calls in flight still complete.
-
-    A rank that waits for this one in a later collective then gets an error.
-    """
-    found = enter("destroy_process_group", group)
-    for each in [each for each in _groups if found in (each, GroupMember.WORLD)]:
+    """Leaves a group, or all of them with the default one. Calls in flight still complete."""
+    keep_eager("destroy_process_group")
+    found = _resolve(group)
+    if found and found._is_destroyed:
+        raise ValueError("destroy_process_group: the process group has been destroyed already")
+    for each in [each for each in _groups if found and found in (each, GroupMember.WORLD)]:
         _groups.remove(each)
-        if each._comm is not None and not each._failure:
-            _work.in_background(Work("destroy_process_group", each, _leave(each), []))
-    if found is GroupMember.WORLD:
-        GroupMember.WORLD = None
+        each._is_destroyed = True
+        if os.getpid() == _joined_in:
+            _work.release(each)
+    if found and found is GroupMember.WORLD:
+        _set_world(None)
 
 
-def _leave_at_exit() -> None:
+def _drain_at_exit() -> None:
     if os.getpid() == _joined_in:
-        if is_initialized():
-            destroy_process_group()
         _work.drain()
 
 

@@ -18,9 +18,6 @@ if TYPE_CHECKING:
 ByRank = Mapping[int, Tensor]
 Layout = tuple[tuple[int, int], ...]
 
-#: The last call of each rank on a group.
-LEAVING = "destroy_process_group, or the program's end"
-
 # MPI before version 4 counts in 32 bits.
 _LONGEST_MESSAGE = 2**30
 # Digests of the call, of its sizes and of its layouts, and its description for an error.
@@ -93,7 +90,7 @@ class Flat:
 
 
 def messages(vector: Tensor) -> list[Any]:
-    """A vector's bytes as arrays. Unlike an address, they expose its memory only while they live."""
+    """A vector's bytes as arrays. Unlike an address, they expose it only while they live."""
     start = vector.storage_offset() * vector.itemsize
     data = _C._view_storage(vector, steppe.uint8, (vector.nbytes,), (1,), start).numpy()
     return [data[i : i + _LONGEST_MESSAGE] for i in range(0, len(data), _LONGEST_MESSAGE)]
@@ -163,8 +160,6 @@ def agree(group: ProcessGroup, call: str, sends: ByRank, receives: ByRank) -> St
     calls, all_sizes, all_layouts, texts = zip(*_HEADER.iter_unpack(headers))
     if len(set(calls)) == 1 and sum(all_sizes) % 2**64 == 0:
         return bool(sum(all_layouts) % 2**64 == 0)
-    if _digest(LEAVING) in calls:
-        group._failure = f"rank {group._ranks[calls.index(_digest(LEAVING))]} has left it"
     callers: dict[str, list[str]] = {}
     for each, said in zip(group._ranks, texts):
         callers.setdefault(said.rstrip(b"\0").decode(), []).append(str(each))

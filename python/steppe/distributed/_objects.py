@@ -7,9 +7,9 @@ from typing import Any
 
 import steppe
 from steppe import Tensor
-from steppe.distributed._groups import Group, ProcessGroup, enter, peer, root_of
+from steppe.distributed._groups import Group, ProcessGroup, enter, root_of
 from steppe.distributed._messages import ByRank, agree, exchange, scratch
-from steppe.distributed._point_to_point import other, receiving, sending
+from steppe.distributed._point_to_point import incoming, other, outgoing, receiving, sending
 from steppe.distributed._work import DistBackendError, Steps, outcome
 
 _HEADER_TAG = 1  # as for a tensor with tag 0
@@ -120,7 +120,7 @@ def broadcast_object_list(
     root = root_of(name, found, "src", src, group_src)
     call = f"{name}(src={found._ranks[root]}) of {len(object_list)} objects"
     if found.rank() == root:
-        sends = dict.fromkeys(set(range(found.size())) - {root}, list(object_list))
+        sends = dict.fromkeys(set(range(found.size())) - {root}, tuple(object_list))
         _trade(found, call, sends, (), weights_only)
     else:
         object_list[:] = _trade(found, call, {}, [root], weights_only)[0]
@@ -163,7 +163,8 @@ def send_object_list(
         _check_device(name, device)
         target = other(name, found, "dst", dst, group_dst)
         data = _encode(list(object_list), weights_only)
-        outcome(name, found, sending(found, data, "objects", target, _HEADER_TAG), in_turn=False)
+        steps = sending(found, data, "objects", target, _HEADER_TAG)
+        outcome(name, found, steps, outgoing(found, target, 0))
 
 
 def recv_object_list(
@@ -179,8 +180,9 @@ def recv_object_list(
     if not (found := enter(name, group)):
         return -1
     _check_device(name, device)
-    steps = receiving(found, None, "objects", other(name, found, "src", src, group_src), _HEADER_TAG)
-    source, data = outcome(name, found, steps, in_turn=False)
+    source = other(name, found, "src", src, group_src)
+    steps = receiving(found, None, "objects", source, _HEADER_TAG)
+    source, data = outcome(name, found, steps, incoming(found, source, 0))
     objects = _decode(data, weights_only)
     if len(objects) != len(object_list):
         raise DistBackendError(

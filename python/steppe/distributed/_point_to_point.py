@@ -1,7 +1,7 @@
 """Tensors from one rank to another.
 
 A header goes first, under the caller's tag. It tells what comes, and names the tag under which it
-does, so that receives can be in flight together. Collectives use tag 0.
+does, so that receives can be in flight together. Collectives use tag 0, and `new_group` tag 2.
 """
 
 import dataclasses
@@ -10,11 +10,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from steppe import Tensor
+from steppe import Tensor, uint8
+from steppe.distributed import _ending
 from steppe.distributed._groups import Group, ProcessGroup, enter, peer
 from steppe.distributed._messages import Flat, checked, describe, layout, messages, scratch
-from steppe.distributed._work import DistBackendError, Steps, Work, in_background
-from steppe import uint8
+from steppe.distributed._work import DistBackendError, Message, Steps, Work, in_background
 
 _HEADER_BYTES = 4096
 _SHORT_BYTES = 2**16
@@ -43,10 +43,27 @@ def other(name: str, group: ProcessGroup, role: str, rank: int | None, in_group:
     return found
 
 
+def outgoing(group: ProcessGroup, dst: int, tag: int) -> Message:
+    """Counts a send. It is in vain if its receiver has ended after fewer receives."""
+    _ending.begin((group._id, group.rank(), dst, tag))
+    channel = group._id, None, dst, tag
+    return Message(([group._ranks[dst]], channel, _ending.begin(channel)), is_receive=False)
+
+
+def incoming(group: ProcessGroup, src: int | None, tag: int) -> Message:
+    """Counts a receive. It is in vain if its sender has ended after fewer sends."""
+    _ending.begin((group._id, None, group.rank(), tag))
+    if src is None and group.size() > 2:
+        return Message(((), None, 0), is_receive=True)
+    src = 1 - group.rank() if src is None else src
+    channel = group._id, src, group.rank(), tag
+    return Message(([group._ranks[src]], channel, _ending.begin(channel)), is_receive=True)
+
+
 def sending(group: ProcessGroup, tensor: Tensor, kind: str, dst: int, tag: int) -> Steps[None]:
     """Sends a tensor in the order of its memory. The receiver must expect the same `kind`."""
     group._sent += 1
-    data_tag = 2 * (group._sent % _tags()) + 2
+    data_tag = 2 * (group._sent % (_tags() - 1)) + 4
     facts = [kind, describe([tensor]), tensor.nbytes, layout(tensor), data_tag]
     header = json.dumps(facts).encode()
     vector = Flat(tensor, True).vector
@@ -82,7 +99,8 @@ def receiving(
     if flat:
         flat.written()
     elif tensor is not None:
-        tensor.copy_(vector.view(tensor.dtype).as_strided(*zip(*order)).reshape(tensor.shape))
+        shape, strides = zip(*order)
+        tensor.copy_(vector.view(tensor.dtype).as_strided(shape, strides).reshape(tensor.shape))
     return src, vector
 
 
@@ -106,7 +124,7 @@ def _send(name: str, tensor: Tensor, dst: Any, group: Group, tag: int, group_dst
         return None
     data, target = checked(name, tensor), other(name, found, "dst", dst, group_dst)
     steps = sending(found, data, _kind(data), target, _header_tag(name, tag))
-    return Work(name, found, steps, [tensor], in_turn=False)
+    return Work(name, found, steps, [tensor], outgoing(found, target, int(tag)))
 
 
 def _sender_of(steps: Steps[tuple[int, Tensor]]) -> Steps[int]:
@@ -118,7 +136,7 @@ def _recv(name: str, tensor: Tensor, src: Any, group: Group, tag: int, group_src
         return None
     data, source = checked(name, tensor, written=True), other(name, found, "src", src, group_src)
     steps = receiving(found, data, _kind(data), source, _header_tag(name, tag))
-    return Work(name, found, _sender_of(steps), [tensor], in_turn=False)
+    return Work(name, found, _sender_of(steps), [tensor], incoming(found, source, int(tag)))
 
 
 def isend(

@@ -5,6 +5,7 @@ maximum, and does not promise each rank the same bits. Here one rank computes ea
 """
 
 import enum
+from collections.abc import Callable
 
 import steppe
 from steppe import _C, Tensor
@@ -33,7 +34,7 @@ class ReduceOp(enum.IntEnum):
 
 ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]  # PyTorch's class of the members
 
-_OPS = {
+_OPS: dict[ReduceOp, Callable[..., Tensor]] = {
     ReduceOp.SUM: steppe.add,
     ReduceOp.AVG: steppe.add,
     ReduceOp.PRODUCT: steppe.mul,

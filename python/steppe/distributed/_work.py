@@ -7,15 +7,17 @@ neither a timeout nor a signal. So whoever waits polls, and a thread does while 
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Hashable, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import steppe
 from steppe import Tensor
 from steppe._compile.guards.watcher import current_watcher
+from steppe.distributed import _ending
 
 if TYPE_CHECKING:
     from steppe.distributed._groups import ProcessGroup
@@ -31,7 +33,7 @@ _LONGEST_SLEEP = 1e-3
 #: Held for every call of MPI, and for the state below.
 lock = threading.RLock()
 _pending: list[Work] = []
-_abandoned: list[Work] = []  # MPI may still use their memory
+_abandoned: list[object] = []  # MPI may still use their memory
 _waiting = 0
 _unattended = threading.Event()
 _thread: threading.Thread | None = None
@@ -43,6 +45,14 @@ class DistError(RuntimeError):
 
 class DistBackendError(DistError):
     """The ranks disagree about a call, or one of them did not come in time."""
+
+
+class Message(NamedTuple):
+    """What sets a send or a receive apart from a collective."""
+
+    #: The ranks that must answer it, and the channel and the number under which they would.
+    answer: tuple[Sequence[int], Hashable, int]
+    is_receive: bool
 
 
 def keep_eager(name: str) -> None:
@@ -61,11 +71,10 @@ class Work:
         group: ProcessGroup,
         steps: Steps[Any],
         outputs: list[Tensor],
-        *,
-        in_turn: bool = True,
+        message: Message | None = None,
     ) -> None:
         self._name, self._group, self._steps, self._outputs = name, group, steps, outputs
-        self._in_turn = in_turn  # a group's collectives run one after another
+        self._message = message
         self._requests: list[Any] = []
         self._due = 0.0
         self._done = False
@@ -74,6 +83,9 @@ class Work:
         with lock:
             if group._failure:
                 raise DistBackendError(f"{name}: the group cannot be used, as {group._failure}")
+            self._answer = (
+                message.answer if message else (group._ranks, group._id, _ending.begin(group._id))
+            )
             _pending.append(self)
             _poll()
 
@@ -92,11 +104,18 @@ class Work:
         return self._error
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        """Returns when it has ended, or raises its error. The timeout defaults to the group's."""
+        """Returns when it has ended, or raises its error.
+
+        After this timeout the call goes on. After the group's, the group cannot be used.
+        """
         keep_eager("Work.wait")
         limit = (timeout or self._group._timeout).total_seconds()
         if not self._done and not _attend(self, limit):
-            _abandon(self._group, f"{self._name} timed out after {limit:g} s of waiting for a rank")
+            reason = f"{self._name} timed out after {limit:g} s of waiting for a rank"
+            if timeout:
+                in_background(self)
+                raise DistBackendError(reason)
+            _abandon(self._group, reason)
         if self._error:
             raise self._error
         return True
@@ -120,12 +139,17 @@ class Work:
             while not self._requests or self._requests[0].Testall(self._requests):
                 self._requests, size = next(self._steps)
                 self._due = time.monotonic() + _LATENCY + size / _BYTES_PER_SECOND
+            if (gone := _ending.absentee(*self._answer)) is not None:
+                _abandon(
+                    self._group, f"{self._name} waits for rank {gone}, whose program has ended"
+                )
         except StopIteration as end:
             self._value = end.value
             self._end(None)
         except DistError as error:  # raised where no message is under way
             self._end(error.with_traceback(None))
         except BaseException as error:
+            _abandoned.append(error)  # its traceback holds the step's requests
             _abandon(self._group, f"{self._name} failed with {error!r}")
             if not isinstance(error, Exception):
                 raise
@@ -133,6 +157,7 @@ class Work:
     def _end(self, error: BaseException | None) -> None:
         self._error, self._done = error, True
         _pending.remove(self)
+        release(self._group)
 
 
 class Future:
@@ -141,6 +166,15 @@ class Future:
     def __init__(self, work: Work) -> None:
         self.done = work.is_completed
         self.wait = self.value = work.result
+
+
+def release(group: ProcessGroup) -> None:
+    """Frees the communicator of a destroyed group, once nothing is in flight on it."""
+    with lock:
+        is_idle = not group._failure and all(work._group is not group for work in _pending)
+        if group._is_destroyed and is_idle and group._comm is not None:
+            group._comm.Free()
+            group._comm = None
 
 
 def _abandon(group: ProcessGroup, reason: str) -> None:
@@ -155,15 +189,15 @@ def _abandon(group: ProcessGroup, reason: str) -> None:
 def _poll() -> float:
     """Moves every call on, and gives the time by which the current steps should have ended."""
     with lock:
-        busy: set[ProcessGroup] = set()
+        busy: set[ProcessGroup] = set()  # a group's collectives run one after another
         due = 0.0
         for work in list(_pending):
-            if work._done or (work._in_turn and work._group in busy):
+            if work._done or (not work._message and work._group in busy):
                 continue
             work._advance()
             if not work._done:
                 due = max(due, work._due)
-                if work._in_turn:
+                if not work._message:
                     busy.add(work._group)
         return due
 
@@ -227,24 +261,20 @@ def finish(work: Work, async_op: bool) -> Work | None:
     return None
 
 
-def outcome(name: str, group: ProcessGroup, steps: Steps[_T], *, in_turn: bool = True) -> _T:
+def outcome(name: str, group: ProcessGroup, steps: Steps[_T], message: Message | None = None) -> _T:
     """Runs the steps to their end, and gives what they return."""
-    work = Work(name, group, steps, [], in_turn=in_turn)
+    work = Work(name, group, steps, [], message)
     work.wait()
     value: _T = work._value
     return value
 
 
-def has_messages(group: ProcessGroup) -> bool:
-    """Whether a send or a receive is in flight on the group."""
-    return any(work._group is group and not work._in_turn for work in _pending)
-
-
 def drain() -> None:
-    """Ends what is in flight, so that no thread is in MPI when that is finalised."""
-    while pending := _pending[:1]:
-        work = pending[0]
-        # Only a collective is sure to be answered, if only by another rank's leaving.
-        seconds = float("inf") if work._in_turn else work._group._timeout.total_seconds()
-        if not _attend(work, seconds):
-            _abandon(work._group, f"{work._name} was never answered")
+    """At exit, completes what other ranks may wait for, and leaves no thread in MPI."""
+    has_failed = hasattr(sys, "last_value") or _ending._watcher.status
+    for work in [] if has_failed else list(_pending):
+        if not (work._message and work._message.is_receive):
+            _attend(work, work._group._timeout.total_seconds())
+    with lock:
+        while _pending:
+            _abandon(_pending[0]._group, "the program has ended")

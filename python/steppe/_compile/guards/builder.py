@@ -250,6 +250,8 @@ class GuardBuilder:
             self._reach(module.Distribution, "Distribution")
         if "steppe.distributions.kl" in self._executed.modules:
             self._reach(sys.modules["steppe.distributions.kl"]._RULES, "the rules of register_kl")
+        if "steppe.distributed._groups" in self._executed.modules:
+            self._entries(vars(sys.modules["steppe.distributed._groups"]), ["_world_changes"], "")
 
     def _module(self, module: types.ModuleType, path: str) -> None:
         scope = _own_attributes(module)
@@ -376,7 +378,7 @@ class GuardBuilder:
         if issubclass(kind, RNNBase):
             return None
         if not issubclass(kind, (Module, Optimizer, Tensor)) and any(
-            str(base.__module__).startswith("steppe.distrib") for base in kind.__mro__
+            str(base.__module__).startswith("steppe.distributions") for base in kind.__mro__
         ):
             return None
         return self._executed.names
