@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import steppe
-from steppe.distributed import _ending
+from steppe.distributed import _ending, _strays
 
 INSTALL = 'pip install "steppe[mpi]"'
 # A rank sets this, and so tells its children that the launcher's variables are not about them.
@@ -154,8 +154,10 @@ def world() -> Any:
         elif (size := _number("WORLD_SIZE")) > 1:
             if RANK_PID in os.environ:
                 raise LaunchError(
-                    f"WORLD_SIZE is {size}, but this process is a child of a rank, and not a rank"
+                    f"WORLD_SIZE is {size}, but this process is a child of a rank, and not a rank. "
+                    "The launcher starts every rank, so call the worker without multiprocessing."
                 )
+            _strays.end_at_exit(size)
             raise LaunchError(
                 f"WORLD_SIZE is {size}, but no MPI launcher started this process. Use `steppe run "
                 f"--nproc-per-node {size}`, mpiexec or srun. They need MPI: {INSTALL}"
