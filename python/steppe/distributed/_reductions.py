@@ -14,7 +14,7 @@ from steppe.distributed._messages import ByRank, exchange, scratch
 from steppe.distributed._work import Steps
 
 # What a rank receives in one round, which bounds the memory that a reduction borrows.
-_ROUND_BYTES = 2**24
+_ROUND_BYTES = 2**23
 # Less than this is not worth a message to one more rank.
 _LEAST_SHARE_BYTES = 2**14
 
@@ -34,16 +34,17 @@ class ReduceOp(enum.IntEnum):
 
 ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]  # PyTorch's class of the members
 
-_OPS: dict[ReduceOp, Callable[..., Tensor]] = {
-    ReduceOp.SUM: steppe.add,
-    ReduceOp.AVG: steppe.add,
-    ReduceOp.PRODUCT: steppe.mul,
-    ReduceOp.MIN: steppe.minimum,
-    ReduceOp.MAX: steppe.maximum,
-    ReduceOp.BAND: steppe.bitwise_and,
-    ReduceOp.BOR: steppe.bitwise_or,
-    ReduceOp.BXOR: steppe.bitwise_xor,
+_IN_PLACE: dict[ReduceOp, Callable[[Tensor, Tensor], Tensor]] = {
+    ReduceOp.SUM: Tensor.add_,
+    ReduceOp.AVG: Tensor.add_,
+    ReduceOp.PRODUCT: Tensor.mul_,
+    ReduceOp.MIN: lambda total, term: total.copy_(total.minimum(term)),
+    ReduceOp.MAX: lambda total, term: total.copy_(total.maximum(term)),
+    ReduceOp.BAND: Tensor.bitwise_and_,
+    ReduceOp.BOR: Tensor.bitwise_or_,
+    ReduceOp.BXOR: Tensor.bitwise_xor_,
 }
+_HALVES = (steppe.float16, steppe.bfloat16)
 _SIGNED = {steppe.uint16: steppe.int16, steppe.uint32: steppe.int32, steppe.uint64: steppe.int64}
 
 
@@ -62,31 +63,25 @@ def check_op(name: str, op: object, dtype: _C.dtype) -> None:
         raise error(f"{name}: ReduceOp.{op.name} is not defined for {dtype}")
 
 
-def _combine(op: ReduceOp, terms: list[Tensor], out: Tensor) -> None:
-    """Only the first term may be `out`."""
-    if out.is_complex():
-        return _combine(op, [steppe.view_as_real(each) for each in terms], steppe.view_as_real(out))
-    if signed := _SIGNED.get(out.dtype):
-        terms, out = [each.view(signed) for each in terms], out.view(signed)
-        if op not in (ReduceOp.MIN, ReduceOp.MAX):
-            return _combine(op, terms, out)
-        sign = steppe.iinfo(signed).min  # with this bit flipped, the two orders are the same
-        _combine(op, [each ^ sign for each in terms], out)
-        out.bitwise_xor_(sign)
-        return None
-    if out.is_floating_point() and out.itemsize == 2 and (len(terms) > 2 or op == ReduceOp.AVG):
-        total = terms[0].float()  # so that the result is rounded once
-        _combine(op, [total, *terms[1:]], total)
-        out.copy_(total)
-        return None
-    total = terms[0]
-    for term in terms[1:]:
-        total = _OPS[op](total, term, out=out)
-    if len(terms) == 1:
-        out.copy_(total)
-    elif op == ReduceOp.AVG:
-        out.div_(len(terms))
-    return None
+def _accumulate(op: ReduceOp, total: Tensor, terms: list[Tensor]) -> None:
+    """Combines the other ranks' terms, which it may overwrite, with this rank's in `total`."""
+    if total.is_complex():
+        _accumulate(op, steppe.view_as_real(total), [steppe.view_as_real(each) for each in terms])
+    elif signed := _SIGNED.get(total.dtype):
+        total, terms = total.view(signed), [each.view(signed) for each in terms]
+        # With the top bit flipped, signed numbers are in the order of the unsigned ones.
+        flip = steppe.iinfo(signed).min if op in (ReduceOp.MIN, ReduceOp.MAX) else 0
+        _accumulate(op, total.bitwise_xor_(flip), [each.bitwise_xor_(flip) for each in terms])
+        total.bitwise_xor_(flip)
+    elif total.dtype in _HALVES and (len(terms) > 1 or op == ReduceOp.AVG):
+        wide = total.float()  # so that the result is rounded once
+        _accumulate(op, wide, terms)
+        total.copy_(wide)
+    else:
+        for term in terms:
+            _IN_PLACE[op](total, term)
+        if op == ReduceOp.AVG:
+            total.div_(len(terms) + 1)
 
 
 def shares(group: ProcessGroup, vector: Tensor) -> dict[int, Tensor]:
@@ -105,4 +100,7 @@ def reduce_shares(group: ProcessGroup, op: ReduceOp, parts: ByRank, out: Tensor)
         receives = {rank: scratch(len(own), out.dtype) for rank in others if len(own)}
         yield from exchange(group, sends, receives)
         if len(own):
-            _combine(op, [own, *receives.values()], out[start : start + step])
+            total = out[start : start + step]
+            if not _C._same_view(total, own):
+                total.copy_(own)
+            _accumulate(op, total, list(receives.values()))
