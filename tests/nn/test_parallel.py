@@ -15,8 +15,8 @@ def test_data_parallel_calls_its_module():
     assert steppe.equal(nn.parallel.data_parallel(layer, (x, -x)), layer(x, -x))
 
 
-def test_distributed_data_parallel_names_itself():
-    with pytest.raises(NotImplementedError, match="DistributedDataParallel"):
+def test_distributed_data_parallel_needs_a_process_group():
+    with pytest.raises(ValueError, match="init_process_group"):
         nn.parallel.DistributedDataParallel(nn.ReLU())
 
 

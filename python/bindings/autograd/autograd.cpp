@@ -1,5 +1,7 @@
 #include "steppe/autograd/autograd.h"
 
+#include <exception>
+
 #include "bindings/runtime/binder.h"
 #include "bindings/runtime/interpreter.h"
 #include "steppe/ops/shape/factory.h"
@@ -23,12 +25,49 @@ std::vector<Tensor> tensors_from(const char* argument, nb::handle given) {
   return tensors;
 }
 
+// What waits for the end of this thread's outermost `backward`. Null while none runs.
+thread_local nb::list* backward_callbacks = nullptr;
+
+void after_backward(const nb::callable& callback) {
+  if (!backward_callbacks) detail::fail("_after_backward: no backward pass is running");
+  backward_callbacks->append(callback);
+}
+
+// Every callback runs, and is told whether all has gone well so far. The first error is raised.
+template <class Pass>
+void run_with_callbacks(const Pass& pass) {
+  if (backward_callbacks) return pass();
+  nb::list callbacks;
+  std::exception_ptr error;
+  backward_callbacks = &callbacks;
+  try {
+    pass();
+  } catch (const std::exception&) {
+    error = std::current_exception();
+  } catch (...) {  // the thread is being ended
+    backward_callbacks = nullptr;
+    callbacks.release();
+    throw;
+  }
+  backward_callbacks = nullptr;
+  for (const nb::handle callback : callbacks) {
+    try {
+      callback(!error);
+    } catch (const std::exception&) {
+      if (!error) error = std::current_exception();
+    }
+  }
+  if (error) std::rethrow_exception(error);
+}
+
 void run_backward(nb::handle tensors, nb::handle gradients, std::optional<bool> retain_graph,
                   bool create_graph, nb::handle inputs) {
   const std::vector<Tensor> targets = tensors_from("inputs", inputs);
   if (targets.empty() && !inputs.is_none()) detail::fail("backward: `inputs` cannot be empty");
-  backward(tensors_from("tensors", tensors), tensors_from("grad_tensors", gradients),
-           {retain_graph, create_graph}, targets);
+  run_with_callbacks([&] {
+    backward(tensors_from("tensors", tensors), tensors_from("grad_tensors", gradients),
+             {retain_graph, create_graph}, targets);
+  });
 }
 
 std::vector<Tensor> run_grad(nb::handle outputs, nb::handle inputs, nb::handle gradients,
@@ -65,6 +104,9 @@ STEPPE_BINDINGS(bind) {
       "retain_graph"_a = nb::none(), "create_graph"_a = false, "only_inputs"_a = true,
       "allow_unused"_a = nb::none(), nb::kw_only(), "materialize_grads"_a = false,
       "The gradients of `outputs` with respect to `inputs`. No leaf's `.grad` changes.");
+
+  bind.root().def("_after_backward", after_backward, "callback"_a,
+                  "Calls `callback(succeeded)` when the outermost running `backward` ends.");
 
   bind.method("requires_grad_", requires_grad_, "self"_a, "requires_grad"_a = true,
               "Sets whether ops on this leaf are recorded.");

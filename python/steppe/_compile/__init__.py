@@ -11,6 +11,7 @@ from typing import Any
 
 from steppe import _C
 from steppe.nn import Module
+from steppe.nn.parallel import DistributedDataParallel
 
 BACKENDS = ("aot_eager", "cudagraphs", "eager", "inductor", "steppe")
 _MODES = (None, "default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
@@ -59,8 +60,13 @@ class CompiledModule(Module):
 
     def _hold(self, module: Module) -> None:
         self._modules["_orig_mod"] = module
-        compiled = _compiled(module, self._fullgraph)
-        vars(self).update(_compiled_call=compiled, forward=compiled)
+        forward: Callable[..., Any]
+        if isinstance(module, DistributedDataParallel):  # its collectives run around the plan
+            compiled = _compiled(module.module, self._fullgraph)
+            forward = functools.partial(module._call_with, compiled)
+        else:
+            forward = compiled = _compiled(module, self._fullgraph)
+        vars(self).update(_compiled_call=compiled, forward=forward)
 
     def explain(self, *, kernels: bool = False) -> str:
         """What was fused, and why calls were recorded again or ran eagerly.

@@ -1,5 +1,6 @@
 """The types whose instances never change, so that guards need only check their identity."""
 
+import datetime
 import operator
 import re
 import sys
@@ -10,6 +11,7 @@ from steppe._C import _is_python_class
 
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 CONSTANTS = SCALARS | {
+    datetime.timedelta,
     object,
     range,
     re.Pattern,

@@ -118,12 +118,15 @@ class _BatchNorm(_NormBase):
         if momentum is None:
             momentum = 0.0 if count is None else 1 / (int(count) + 1)
         from_batch = self.training or (mean is None and var is None)
-        output = F.batch_norm(
-            input, mean, var, self.weight, self.bias, from_batch, momentum, self.eps
-        )
+        output = self._normalize(input, mean, var, from_batch, momentum)
         if count is not None:
             count.add_(1)
         return output
+
+    def _normalize(
+        self, input: Tensor, mean: Tensor | None, var: Tensor | None, from_batch: bool, share: float
+    ) -> Tensor:
+        return F.batch_norm(input, mean, var, self.weight, self.bias, from_batch, share, self.eps)
 
 
 class BatchNorm1d(_BatchNorm):
@@ -145,7 +148,7 @@ class BatchNorm3d(_BatchNorm):
 
 
 class SyncBatchNorm(_BatchNorm):
-    """Batch normalization of inputs of shape (N, C, ...). There is one process to synchronize."""
+    """Batch normalization of inputs of shape (N, C, ...), by all ranks' batches in training."""
 
     def __init__(
         self,
@@ -170,6 +173,19 @@ class SyncBatchNorm(_BatchNorm):
             raise ValueError(
                 f"SyncBatchNorm: expected at least 2D input, but got shape {tuple(input.shape)}"
             )
+
+    def _normalize(
+        self, input: Tensor, mean: Tensor | None, var: Tensor | None, from_batch: bool, share: float
+    ) -> Tensor:
+        group = self.process_group
+        if self.training:
+            dist = steppe.distributed
+            if dist.is_initialized() and dist.get_world_size(group) > 1:
+                from steppe.nn.modules._sync_batch_norm import sync_batch_norm
+
+                weight, bias = self.weight, self.bias
+                return sync_batch_norm(input, mean, var, weight, bias, share, self.eps, group)
+        return super()._normalize(input, mean, var, from_batch, share)
 
     @classmethod
     def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:

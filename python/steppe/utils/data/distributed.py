@@ -15,7 +15,8 @@ class DistributedSampler(Sampler[T_co]):
     """Every `num_replicas`-th index, from the `rank`-th on, of an order that all ranks share.
 
     The ranks get equally many: the first indices come again, or with `drop_last` the last are left
-    out. Call `set_epoch` before each pass for a new shuffle.
+    out. Call `set_epoch` before each pass for a new shuffle. `num_replicas` and `rank` default to
+    those of the default process group.
     """
 
     def __init__(
@@ -28,9 +29,15 @@ class DistributedSampler(Sampler[T_co]):
         drop_last: bool = False,
     ) -> None:
         if num_replicas is None or rank is None:
-            raise RuntimeError(
-                "DistributedSampler: steppe has no process groups, so pass num_replicas and rank"
-            )
+            import steppe.distributed as dist
+
+            if not dist.is_initialized():
+                raise RuntimeError(
+                    "DistributedSampler: pass num_replicas and rank, or call "
+                    "distributed.init_process_group() first"
+                )
+            num_replicas = dist.get_world_size() if num_replicas is None else num_replicas
+            rank = dist.get_rank() if rank is None else rank
         _expect_count("DistributedSampler", "num_replicas", num_replicas)
         if not 0 <= rank < num_replicas:
             raise ValueError(
