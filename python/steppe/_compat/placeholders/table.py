@@ -247,7 +247,7 @@ _TABLE: dict[str, list[Rows]] = {
     # Several processes
     "distributed": [
         classes("DeviceMesh FileStore Store TCPStore"),
-        functions("init_device_mesh monitored_barrier"),
+        functions("init_device_mesh"),
         same_as("distributed.distributed_c10d", "is_xccl_available"),
     ],
     "distributed._composable.fsdp": [same_as(_FSDP, "FSDPModule fully_shard")],
