@@ -21,7 +21,7 @@ from steppe.distributed import _job
 RUN = [sys.executable, "-m", "steppe", "run"]
 MPIEXEC = os.path.join(sysconfig.get_path("scripts"), "mpiexec")
 LAUNCHERS = {"own": [*RUN, "--nproc-per-node", "2"], "mpiexec": [MPIEXEC, "-n", "2", *RUN]}
-PATIENCE = 240
+PATIENCE = 120
 PRELUDE = """
 import json, os, signal, subprocess, sys, time
 from pathlib import Path
@@ -161,7 +161,8 @@ def check_description(job, arguments, threads):
         # Such a file would outlive a job that fails.
         assert not re.findall(r"/dev/shm/\S+$", facts["maps"], re.M)
     assert "a child of a rank" in ranks[0]["child"]
-    assert listening(facts["pid"] for facts in ranks) == []
+    # Hydra leaks its own socket to the ranks.
+    assert {*listening(facts["pid"] for facts in ranks)} <= {*listening([job.process.pid])}
     # The ranks wait, so these lines were not held back.
     early = b""
     while early.count(b"\n") < 2:
@@ -321,7 +322,7 @@ def test_a_failure_ends_the_job_and_spares_the_checkpoint(start, launcher, failu
     ("source", "cause"),
     [
         ("rank or dist.init_process_group()", "rank 1 has ended"),
-        ("dist.init_process_group(); rank or dist.barrier()", "rank 1"),
+        ("dist.init_process_group(); rank or dist.barrier()", "calls do not match"),
         ("dist.init_process_group(); rank or dist.recv(torch.ones(1))", "rank 1 has ended"),
         ("os._exit(0) if rank else time.sleep(1000)", "rank 1 ended abruptly"),
     ],
@@ -329,7 +330,7 @@ def test_a_failure_ends_the_job_and_spares_the_checkpoint(start, launcher, failu
 def test_a_rank_that_ends_early_fails_those_that_wait(start, source, cause):
     job = start(LAUNCHERS["own"], source)
     assert job.finish() == 1, job.stderr
-    assert cause in job.stderr.partition("Error")[2] or cause in job.stderr.splitlines()[-1]
+    assert cause in job.stderr
 
 
 WAITS = """

@@ -12,7 +12,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 STOPPED = 128 + signal.SIGTERM
@@ -22,25 +23,26 @@ SECONDS_AFTER_FAILURE = 3
 SECONDS_AFTER_SIGNAL = 10
 _POLL_SECONDS = 0.05
 
-_initialisations = 0
-# The exit status of each rank that has ended, and how many default groups it had begun to make.
-_ended: dict[int, tuple[int, int]] = {}
+_begun: Counter[Hashable] = Counter()
+# The exit status of each rank that has ended, and what it had begun.
+_ended: dict[int, tuple[int, Counter[Hashable]]] = {}
 
 
-def count_initialisation() -> None:
-    """Notes that this rank begins to make a default group, which needs all the others."""
-    global _initialisations
-    _initialisations += 1
+def begin(channel: Hashable) -> int:
+    """Counts an operation on `channel`, which all that take part name alike. Gives its number."""
+    _begun[channel] += 1
+    return _begun[channel]
 
 
-def absentee() -> int | None:
-    """A rank that ended before it came to this rank's latest default group."""
-    return next((r for r in _ended.copy() if has_ended(r) and _ended[r][1] < _initialisations), None)
-
-
-def has_ended(rank: int) -> bool:
-    """False for a failed rank, which stops the others itself. Their errors would bury its own."""
-    return rank in _ended and not _is_failure(_ended[rank][0])
+def absentee(ranks: Iterable[int], channel: Hashable, number: int) -> int | None:
+    """One of `ranks` that ended before it began that operation, which so can never finish."""
+    for rank in ranks if _ended else ():
+        if rank in _ended:
+            status, begun = _ended[rank]
+            # A failed rank stops the others itself, and more errors would bury its own.
+            if not _is_failure(status) and begun[channel] < number:
+                return rank
+    return None
 
 
 def _is_failure(status: int) -> bool:
@@ -58,7 +60,6 @@ class _Watcher:
         self.mpi, self.is_supervised = mpi, is_supervised
         self.comm, self.pid = mpi.COMM_WORLD.Dup(), os.getpid()
         self.status: int | None = None  # this rank's
-        self.has_returned = False  # from `run`
         self.cause = 0  # the first status of any rank that is not 0
         self.deadline = math.inf
         self.all_ended = threading.Event()
@@ -79,8 +80,8 @@ class _Watcher:
         if signal.getsignal(signal.SIGTERM) == self.on_sigterm:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
-    def hear(self, rank: int, status: int, initialisations: int) -> None:
-        _ended[rank] = status, initialisations
+    def hear(self, rank: int, status: int, begun: Counter[Hashable]) -> None:
+        _ended[rank] = status, begun
         if status == 0 or self.cause:
             return
         self.cause = status
@@ -94,7 +95,7 @@ class _Watcher:
         sends: list[Any] = []
         while time.monotonic() < self.deadline:
             if self.status is not None and not sends:
-                news = self.comm.rank, self.status, _initialisations
+                news = self.comm.rank, self.status, _begun.copy()
                 sends = [self.comm.isend(news, rank) for rank in range(self.comm.size)]
             while message := self.comm.improbe():
                 self.hear(*message.recv())
@@ -113,7 +114,7 @@ class _Watcher:
     def at_exit(self) -> None:
         if os.getpid() != self.pid:
             return
-        announce()
+        self.end(1 if hasattr(sys, "last_value") else 0)  # Python keeps an uncaught exception there
         _flush()
         while not self.all_ended.is_set():
             try:
@@ -150,18 +151,6 @@ def watch(mpi: Any, is_supervised: bool) -> None:
     threading.Thread(target=_watcher.listen, name="steppe-job", daemon=True).start()
 
 
-def is_failing() -> bool:
-    """Whether this rank, which is exiting, does so with a status other than 0."""
-    if _watcher.status is None:  # Python keeps an uncaught exception in `last_value`.
-        return not _watcher.has_returned and hasattr(sys, "last_value")
-    return _watcher.status != 0
-
-
-def announce() -> None:
-    """Tells the others that this rank is exiting, and will send them nothing more."""
-    _watcher.end(int(is_failing()))
-
-
 def run(program: Callable[[], int]) -> int:
     """Announces a failure at once. Success waits for the program's threads and exit handlers."""
     status = 1
@@ -175,6 +164,5 @@ def run(program: Callable[[], int]) -> int:
         status = INTERRUPTED
         raise
     finally:
-        _watcher.has_returned = True
         if status:
             _watcher.end(status)

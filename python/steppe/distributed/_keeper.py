@@ -19,8 +19,8 @@ def main() -> None:
         os.close(source)
     os.set_inheritable(report, False)
     child = os.posix_spawn(sys.argv[5], sys.argv[5:], os.environ, setsigmask=())
-    # mpiexec gives up on a job with this signal.
-    signal.signal(signal.SIGQUIT, lambda number, frame: os._exit(1))
+    # mpiexec sends this after MPI_Abort, and when a rank has gone without MPI_Finalize.
+    signal.signal(signal.SIGQUIT, lambda number, frame: os.write(report, b"aborted\n"))
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     os.write(report, f"{rank} {status}\n".encode())
     while status:  # The launcher ends the job.

@@ -60,6 +60,7 @@ class _Supervisor:
         self.group = group
         self.statuses: dict[int, int] = {}  # by rank, in the order of ending
         self.received = 0
+        self.is_aborted = False  # before any rank had failed
         self.deadline = math.inf
 
     def send(self, number: int) -> None:
@@ -88,9 +89,14 @@ class _Supervisor:
                     continue
                 if not (line := lines.readline()):
                     return
-                rank, status = map(int, line.split())
-                self.statuses[rank] = status
-                if status and self.deadline == math.inf:
+                if line != b"aborted\n":
+                    rank, status = map(int, line.split())
+                    self.statuses[rank] = status
+                    if status == 0:
+                        continue
+                elif not any(self.statuses.values()):
+                    self.is_aborted = True
+                if self.deadline == math.inf:
                     self.deadline = time.monotonic() + _ending.SECONDS_AFTER_FAILURE
                     self.send(signal.SIGTERM)
 
@@ -100,15 +106,16 @@ class _Supervisor:
             return 0, ""
         if self.received:
             return 128 + self.received, f"stopped by {signal.Signals(self.received).name}"
-        if failed := [(rank, status) for rank, status in self.statuses.items() if status]:
+        failed = [(rank, status) for rank, status in self.statuses.items() if status]
+        if failed and not self.is_aborted:
             stopped = (_ending.STOPPED, -signal.SIGTERM)
             rank, status = min(failed, key=lambda report: report[1] in stopped)
             if status > 0:
                 return status, f"rank {rank} failed with status {status}"
             name = signal.strsignal(-status)
             return 128 - status, f"rank {rank} was killed by signal {-status} ({name})"
-        if self.statuses:
-            return 1, f"rank {next(iter(self.statuses))} ended abruptly, while others still ran"
+        if gone := [rank for rank, status in self.statuses.items() if status == 0]:
+            return 1, f"rank {gone[0]} ended abruptly, while others still ran"
         return 1, "MPI aborted the job"
 
 
