@@ -9,7 +9,6 @@ import steppe
 from steppe._compat.redirect import redirect_torch
 from steppe._compat.script import NoSuchModuleError, run_module, run_script
 
-
 # The options of `run` that are followed by a value.
 _COUNTS = ("--nproc-per-node", "--nproc_per_node", "--nnodes")
 

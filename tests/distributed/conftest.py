@@ -15,8 +15,8 @@ import pytest
 def run_ranks(tmp_path_factory):
     """`run_ranks(2, script, *arguments)` gives the finished job, with its output as text.
 
-    `script` is a Path or source text. It runs in a fresh folder, the result's `folder`, unless `cwd`
-    names one. A job that fails is a failure of the test, unless `check` is False.
+    `script` is a Path or source text. It runs in a fresh folder, the result's `folder`, unless
+    `cwd` names one. A job that fails is a failure of the test, unless `check` is False.
     """
 
     def run(count, script, *arguments, check=True, timeout=240, cwd=None, env=None):

@@ -21,6 +21,7 @@ from steppe.distributed import _job
 RUN = [sys.executable, "-m", "steppe", "run"]
 MPIEXEC = os.path.join(sysconfig.get_path("scripts"), "mpiexec")
 LAUNCHERS = {"own": [*RUN, "--nproc-per-node", "2"], "mpiexec": [MPIEXEC, "-n", "2", *RUN]}
+PLACE = "RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE GROUP_RANK GROUP_WORLD_SIZE".split()
 PATIENCE = 120
 PRELUDE = """
 import json, os, signal, subprocess, sys, time
@@ -152,8 +153,7 @@ def check_description(job, arguments, threads):
     job.wait_for("ready0", "ready1")
     ranks = [json.loads((job.folder / f"{rank}.json").read_text()) for rank in range(2)]
     for rank, facts in enumerate(ranks):
-        expected = dict(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE=2, LOCAL_WORLD_SIZE=2, GROUP_RANK=0)
-        assert {name: int(facts["env"][name]) for name in expected} == expected
+        assert [int(facts["env"][name]) for name in PLACE] == [rank, 2, rank, 2, 0, 1]
         assert {"MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID"} <= facts["env"].keys()
         assert facts["threads"] == int(facts["env"]["OMP_NUM_THREADS"]) == threads
         assert (facts["argv"], facts["total"]) == (arguments, 3)
@@ -204,8 +204,8 @@ def test_a_launch_by_srun_is_known_by_its_variables(start):
     # As from `srun --mpi=pmi2`, which says nothing of the host in MPICH's terms.
     words = [MPIEXEC, "-n", "2", "env", "-u", "MPI_LOCALNRANKS", "-u", "MPI_LOCALRANKID", *RUN]
     source = "print(*map(os.getenv, ['LOCAL_RANK', 'LOCAL_WORLD_SIZE', 'OMP_NUM_THREADS']))"
-    slurm = dict(SLURM_STEP_NUM_TASKS="2", SLURM_STEP_TASKS_PER_NODE="2", UCX_TLS="self,sm")
-    job = start(words, source, **slurm)
+    slurm = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_TASKS_PER_NODE": "2"}
+    job = start(words, source, UCX_TLS="self,sm", **slurm)
     assert job.finish() == 0, job.stderr
     threads = max(1, default_threads() // 2)
     assert sorted(job.stdout.splitlines()) == [f"0 2 {threads}", f"1 2 {threads}"]
@@ -232,8 +232,7 @@ def test_the_size_of_a_launch(monkeypatch, variables, size):
 def test_the_ranks_of_several_hosts(monkeypatch):
     monkeypatch.setattr(os, "environ", {})
     _job.describe(4, [0, 1, 0, 1, 1])
-    names = "RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE GROUP_RANK GROUP_WORLD_SIZE".split()
-    assert [int(os.environ[name]) for name in names] == [4, 5, 2, 3, 1, 2]
+    assert [int(os.environ[name]) for name in PLACE] == [4, 5, 2, 3, 1, 2]
 
 
 def test_ranks_split_only_the_cores_that_they_share():
@@ -274,7 +273,12 @@ def test_the_variables_of_another_launcher_are_refused(monkeypatch):
 
 
 def test_one_rank_needs_no_mpi(start):
-    source = "dist.init_process_group(); print(rank, dist.get_world_size(), 'mpi4py' in sys.modules)"
+    source = (
+        """
+        dist.init_process_group()
+        print(rank, dist.get_world_size(), "mpi4py" in sys.modules)
+    """
+    )
     job = start([*RUN, "--nproc-per-node", "1"], source)
     assert (job.finish(), job.stdout) == (0, "0 1 False\n")
 
@@ -321,9 +325,9 @@ def test_a_failure_ends_the_job_and_spares_the_checkpoint(start, launcher, failu
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
-        ("rank or dist.init_process_group()", "rank 1 has ended"),
-        ("dist.init_process_group(); rank or dist.barrier()", "calls do not match"),
-        ("dist.init_process_group(); rank or dist.recv(torch.ones(1))", "rank 1 has ended"),
+        ("rank or dist.init_process_group()", "waits for rank 1"),
+        ("dist.init_process_group(); rank or dist.barrier()", "waits for rank 1"),
+        ("dist.init_process_group(); rank or dist.recv(torch.ones(1))", "waits for rank 1"),
         ("os._exit(0) if rank else time.sleep(1000)", "rank 1 ended abruptly"),
     ],
 )

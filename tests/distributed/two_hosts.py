@@ -28,7 +28,9 @@ dist.init_process_group("gloo")
 rank = dist.get_rank()
 place = [os.environ[name] for name in ("GROUP_RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE")]
 assert place == [str(rank // 2), str(rank % 2), "2"], place
-assert os.uname().nodename == f"host{rank // 2 + 1}"
+networks = [None] * 4
+dist.all_gather_object(networks, os.readlink("/proc/self/ns/net"))
+assert networks[0] == networks[1] != networks[2] == networks[3]
 
 torch.manual_seed(0)
 model = nn.Sequential(nn.Linear(512, 512), nn.Tanh(), nn.Linear(512, 1))

@@ -60,6 +60,7 @@ class _Watcher:
         self.mpi, self.is_supervised = mpi, is_supervised
         self.comm, self.pid = mpi.COMM_WORLD.Dup(), os.getpid()
         self.status: int | None = None  # this rank's
+        self.has_returned = False  # from `run`
         self.cause = 0  # the first status of any rank that is not 0
         self.deadline = math.inf
         self.all_ended = threading.Event()
@@ -114,7 +115,7 @@ class _Watcher:
     def at_exit(self) -> None:
         if os.getpid() != self.pid:
             return
-        self.end(1 if hasattr(sys, "last_value") else 0)  # Python keeps an uncaught exception there
+        self.end(int(is_failing()))
         _flush()
         while not self.all_ended.is_set():
             try:
@@ -151,6 +152,13 @@ def watch(mpi: Any, is_supervised: bool) -> None:
     threading.Thread(target=_watcher.listen, name="steppe-job", daemon=True).start()
 
 
+def is_failing() -> bool:
+    """Whether this rank, which is exiting, does so with a status other than 0."""
+    if _watcher.status is None:  # Python keeps an uncaught exception in `last_value`.
+        return not _watcher.has_returned and hasattr(sys, "last_value")
+    return _watcher.status != 0
+
+
 def run(program: Callable[[], int]) -> int:
     """Announces a failure at once. Success waits for the program's threads and exit handlers."""
     status = 1
@@ -164,5 +172,6 @@ def run(program: Callable[[], int]) -> int:
         status = INTERRUPTED
         raise
     finally:
+        _watcher.has_returned = True
         if status:
             _watcher.end(status)

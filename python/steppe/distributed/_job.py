@@ -93,10 +93,11 @@ def _start_mpi(variable: str, size: int) -> Any:
         MPI.Init_thread()
     library = MPI.get_vendor()[0]
     if MPI.COMM_WORLD.size != size:
+        _unlink_shared_memory()
         raise LaunchError(
             f"{variable} says that there are {size} processes, but {library} sees "
             f"{MPI.COMM_WORLD.size}, so the launcher and the MPI library do not match. Use the "
-            "library's own mpiexec, or `srun --mpi=pmi2` for MPICH and `srun --mpi=pmix` for Open MPI"
+            "library's own mpiexec. srun needs --mpi=pmi2 for MPICH, and --mpi=pmix for Open MPI"
         )
     if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
         raise LaunchError(f"steppe needs MPI_THREAD_MULTIPLE, but {library} started without it")

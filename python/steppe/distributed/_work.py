@@ -7,7 +7,6 @@ neither a timeout nor a signal. So whoever waits polls, and a thread does while 
 from __future__ import annotations
 
 import os
-import sys
 import threading
 import time
 from collections.abc import Generator, Hashable, Sequence
@@ -271,8 +270,7 @@ def outcome(name: str, group: ProcessGroup, steps: Steps[_T], message: Message |
 
 def drain() -> None:
     """At exit, completes what other ranks may wait for, and leaves no thread in MPI."""
-    has_failed = hasattr(sys, "last_value") or _ending._watcher.status
-    for work in [] if has_failed else list(_pending):
+    for work in [] if _ending.is_failing() else list(_pending):
         if not (work._message and work._message.is_receive):
             _attend(work, work._group._timeout.total_seconds())
     with lock:
