@@ -245,6 +245,7 @@ _TABLE: dict[str, list[Rows]] = {
     "ops.quantized_decomposed": [operators("dequantize_per_channel")],
     "quantization": [same_as("ao.quantization", "DeQuantStub QuantStub quantize_dynamic")],
     # Several processes
+    "_C._distributed_c10d": [same_as("nn.parallel._reducer", "Reducer")],
     "distributed": [
         classes("DeviceMesh FileStore Store TCPStore"),
         functions("init_device_mesh"),
