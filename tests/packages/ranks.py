@@ -145,6 +145,7 @@ def transformers_trainer():
             use_cpu=True,
             max_steps=4,
             save_steps=2,
+            logging_steps=1,
             optim="sgd",
             learning_rate=0.1,
             per_device_train_batch_size=BATCH,

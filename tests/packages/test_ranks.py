@@ -64,6 +64,13 @@ def test_lightning_cannot_start_the_ranks_itself(strategy):
     assert "`steppe run --nproc-per-node 2" in output
 
 
+@pytest.mark.parametrize("strategy", ["ddp_spawn", "ddp_fork"])
+def test_a_rank_cannot_start_more_ranks(strategy, run_ranks):
+    job = run_ranks(2, STARTS_ITS_OWN.replace("time.sleep(600)", "pass"), strategy, check=False)
+    assert job.returncode != 0
+    assert "a child of a rank" in job.stderr
+
+
 def test_packages_need_no_mpi_in_one_process():
     Path("script.py").write_text(
         "import sys; sys.modules['mpi4py'] = None\n"

@@ -115,6 +115,8 @@ PROGRAMS = {
         else:
             torch.fallback  # ! torch.fallback
         torch.absent  # ! torch.absent
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            torch.distributed.unheard_of()  # ! torch.distributed.unheard_of
         on_xpu = torch.xpu.is_available()
         torch.xpu.absent() if on_xpu else None
         getattr(torch, "optional", None)

@@ -62,6 +62,16 @@ def test_a_class_serves_everything_but_instances():
                 type("Child", (item,), {"__init__": lambda self: None})()
 
 
+def test_placements_have_instances_but_place_nothing():
+    from steppe.distributed.tensor import Replicate, Shard, distribute_tensor
+
+    assert Shard(-1).dim == -1
+    assert len({Shard(0), Shard(dim=0), Shard(1), Replicate(), Replicate()}) == 3
+    assert pickle.loads(pickle.dumps(Shard(1))) == Shard(1)
+    with pytest.raises(NotImplementedError, match="distribute_tensor"):
+        distribute_tensor(steppe.ones(2), None, [Shard(0)])
+
+
 def test_the_other_rows_resolve_and_do_not_raise():
     for name, _ in found("answers") + found("does nothing"):
         assert not placeholders.raises(name)

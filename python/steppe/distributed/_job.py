@@ -149,15 +149,16 @@ def _join(variable: str, size: int, is_supervised: bool = False) -> None:
 
 def world() -> Any:
     """mpi4py's COMM_WORLD, or None for a lone process, which never imports MPI."""
+    is_child = os.environ.get(RANK_PID, str(os.getpid())) != str(os.getpid())
+    if is_child and (_world is not None or _number("WORLD_SIZE") > 1):  # a fork has its parent's
+        raise LaunchError(
+            "this process is a child of a rank, and not a rank. The launcher starts every rank, "
+            "so call the worker without multiprocessing."
+        )
     if _world is None:
         if (found := launch()) and found[1] > 1:
             _join(*found)
         elif (size := _number("WORLD_SIZE")) > 1:
-            if RANK_PID in os.environ:
-                raise LaunchError(
-                    f"WORLD_SIZE is {size}, but this process is a child of a rank, and not a rank. "
-                    "The launcher starts every rank, so call the worker without multiprocessing."
-                )
             _strays.end_at_exit(size)
             raise LaunchError(
                 f"WORLD_SIZE is {size}, but no MPI launcher started this process. Use `steppe run "

@@ -4,6 +4,7 @@ A name that packages look for with `hasattr` before they call it must stay out, 
 their other path. A real module gets its rows by calling `extend`.
 """
 
+import types
 import typing
 
 import steppe
@@ -61,7 +62,7 @@ _TABLE: dict[str, list[Rows]] = {
             _jit_override_can_fuse_on_gpu _jit_set_profiling_executor _jit_set_profiling_mode
             _jit_set_texpr_fuser_enabled _log_api_usage_once"""),
         classes("Graph Value"),
-        values(_TensorMeta=type),
+        values(_TensorMeta=type, _distributed_c10d=types.SimpleNamespace(Reducer=typing.Any)),
         enumeration("DispatchKey", "AutocastCPU AutocastCUDA AutocastXPU"),
         same_as("_compat.custom_ops", "DispatchKeySet _ExcludeDispatchKeyGuard"),
         same_as("cuda", "_CudaDeviceProperties=DeviceProperties"),
@@ -245,7 +246,6 @@ _TABLE: dict[str, list[Rows]] = {
     "ops.quantized_decomposed": [operators("dequantize_per_channel")],
     "quantization": [same_as("ao.quantization", "DeQuantStub QuantStub quantize_dynamic")],
     # Several processes
-    "_C._distributed_c10d": [same_as("nn.parallel._reducer", "Reducer")],
     "distributed": [
         classes("DeviceMesh FileStore Store TCPStore"),
         functions("init_device_mesh"),
