@@ -62,12 +62,12 @@ def lightning_trainer():
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1, momentum=0.9)
 
-    def fitted(is_automatic, **options):
+    def fitted(is_automatic, strategy, **options):
         model = Classifier(is_automatic)
         trainer = lightning.Trainer(
             accelerator="cpu",
             devices=RANKS,
-            strategy="ddp" if RANKS > 1 else "auto",
+            strategy=strategy if RANKS > 1 else "auto",
             max_epochs=2,
             logger=False,
             enable_progress_bar=False,
@@ -77,7 +77,11 @@ def lightning_trainer():
         trainer.fit(model, in_order(), loader())
         return trainer.validate(model, loader(), ckpt_path="best"), model.state_dict()
 
-    return fitted(True, accumulate_grad_batches=2, gradient_clip_val=0.5), fitted(False)
+    return (
+        fitted(True, "ddp", accumulate_grad_batches=2, gradient_clip_val=0.5),
+        fitted(False, "ddp"),
+        fitted(False, lightning.pytorch.strategies.DDPStrategy(static_graph=True)),
+    )
 
 
 def fabric():

@@ -37,6 +37,7 @@ from steppe.distributed._groups import (
     new_group,
 )
 from steppe.distributed._groups import _get_default_group as _get_default_group
+from steppe.distributed._groups import _groups as _pg_map  # noqa: F401  Lightning counts them
 from steppe.distributed._objects import (
     all_gather_object,
     broadcast_object_list,

@@ -151,6 +151,9 @@ class Reducer:
             if output.grad_fn is not None:
                 output.register_hook(self._reached)
 
+    def _delay_all_reduce(self) -> None:
+        """Lightning calls this after a static graph's first pass, which is averaged already."""
+
     def _reached(self, gradient: Tensor) -> None:
         if self._slots and not self._running and not _C._backward_is_restricted():
             self._begin()
