@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+import time
 import warnings
 
 import pytest
@@ -128,8 +129,8 @@ def check_an_error_in_backward(rank):
         raise KeyError("the cause")
 
     for failing in ({1}, {0, 1, 2}):
-        for views in (False, True):
-            model = DDP(layers(), bucket_cap_mb=0, gradient_as_bucket_view=views)
+        for views, cap in ((False, 0), (True, 2e-5)):
+            model = DDP(layers(), bucket_cap_mb=cap, gradient_as_bucket_view=views)
             x = steppe.randn(2, 4)
             hook = model.module[0].weight.register_hook(fail if rank in failing else lambda g: g)
             message = "the cause" if rank in failing else "failed on 1 of the 3 ranks"
@@ -142,12 +143,17 @@ def check_an_error_in_backward(rank):
             assert_close(model.module[2].bias.grad, steppe.full((4,), 2.0))
 
 
-def check_buckets_leave_during_backward(rank):
+def check_buckets_are_averaged_during_backward(rank):
+    def stall(gradient):  # as a long kernel does, with no call of MPI
+        while not model.reducer._works[0]._done:
+            time.sleep(0.001)
+        seen.append(model.module[2].bias.grad.tolist())
+
     model, seen = DDP(layers(), bucket_cap_mb=0), []
     output = model(steppe.randn(2, 4))
-    model.module[0].weight.register_hook(lambda _: seen.append(len(model.reducer._works)))
-    output.sum().backward()
-    assert seen[0] >= 2
+    model.module[0].weight.register_hook(stall)
+    (output.sum() * rank).backward()
+    assert seen == [[2.0] * 4]
 
 
 def check_gradients_keep_their_identity(rank):

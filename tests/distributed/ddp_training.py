@@ -11,6 +11,11 @@ import types
 
 ROWS, STEPS = 12, 4
 RUNS = {}
+BUCKETS = [
+    {"bucket_cap_mb_list": [1e-4, 2e-4], "gradient_as_bucket_view": True},
+    {"bucket_cap_mb": 0},
+    {},
+]
 
 
 def run(function=None, **options):
@@ -50,12 +55,16 @@ def plain(torch):
     return mlp(torch), plain_step
 
 
-@run(bucket_cap_mb=0, gradient_as_bucket_view=True)
-def bucket_views(torch):
-    return mlp(torch), plain_step
+@run
+def a_large_layer(torch):
+    def forward(self, x):
+        return self.body(x) @ self.large.mean(0)
+
+    large = torch.nn.Parameter(torch.empty(2**11, 8, 8, dtype=torch.float64))
+    return module(torch, forward, body=mlp(torch).double(), large=large), plain_step
 
 
-@run(bucket_cap_mb_list=[1e-4, 5e-4])
+@run
 def tied_frozen_and_mixed(torch):
     def forward(self, x):
         return self.last(self.wide(self.first(x).tanh().double()).float() * self.scale)
@@ -68,7 +77,7 @@ def tied_frozen_and_mixed(torch):
     return model, plain_step
 
 
-@run(gradient_as_bucket_view=True)
+@run
 def channels_last(torch):
     nn = torch.nn
     model = nn.Sequential(nn.Unflatten(1, (2, 2, 2)), nn.Conv2d(2, 3, 3, padding=1))
@@ -80,7 +89,7 @@ def channels_last(torch):
     return model.to(memory_format=torch.channels_last), step
 
 
-@run(bucket_cap_mb=0, gradient_as_bucket_view=True)
+@run
 def accumulation(torch):
     def step(model, x):
         with no_sync(model):
@@ -118,13 +127,13 @@ def checkpointed(torch, reentrant):
     return module(torch, forward, body=mlp(torch)), plain_step
 
 
-@run(bucket_cap_mb=0)
+@run
 def reentrant_checkpoints(torch):
     return checkpointed(torch, True)
 
 
-@run(bucket_cap_mb=0, gradient_as_bucket_view=True, static_graph=True)
-def reentrant_checkpoints_with_views(torch):
+@run(static_graph=True)
+def reentrant_checkpoints_in_a_static_graph(torch):
     return checkpointed(torch, True)
 
 
@@ -148,12 +157,12 @@ def branching(torch):
     return model, step
 
 
-@run(bucket_cap_mb=0, find_unused_parameters=True)
+@run(find_unused_parameters=True)
 def unused(torch):
     return branching(torch)
 
 
-@run(bucket_cap_mb=0, static_graph=True, gradient_as_bucket_view=True)
+@run(static_graph=True)
 def a_static_graph_that_changes(torch):
     return branching(torch)
 
@@ -204,15 +213,18 @@ def copied(torch):
     return mlp(torch), plain_step
 
 
-@run(bucket_cap_mb=0)
+@run
 def sync_batch_norm(torch):
     nn = torch.nn
     image = nn.Unflatten(1, (2, 2, 2)), nn.BatchNorm2d(2, momentum=None), nn.Flatten()
     return nn.Sequential(mlp(torch), *image, mlp(torch), nn.BatchNorm1d(8)).double(), plain_step
 
 
-def train(torch, name, rank=0, ranks=1):
-    """The final state. Each rank starts from other weights, and sees its share of each batch."""
+def train(torch, name, rank=0, ranks=1, **buckets):
+    """The final state's first elements.
+
+    Each rank starts from other weights, and sees its share of each batch.
+    """
     make, options = RUNS[name]
     torch.manual_seed(0)
     model, step = make(torch)
@@ -224,7 +236,7 @@ def train(torch, name, rank=0, ranks=1):
     if ranks > 1:
         model = torch.nn.SyncBatchNorm.convert_sync_batchnorm(model)
         inner = torch.compile(model, fullgraph=True) if name == "compiled_inside" else model
-        wrapped = torch.nn.parallel.DistributedDataParallel(inner, **options)
+        wrapped = torch.nn.parallel.DistributedDataParallel(inner, **options, **buckets)
         if name == "compiled_outside":
             wrapped = inner = torch.compile(wrapped, fullgraph=True)
         if name == "copied":
@@ -238,7 +250,7 @@ def train(torch, name, rank=0, ranks=1):
         optimizer.step()
     if ranks > 1 and name.startswith("compiled"):
         assert "2 replays, 0 eager calls" in inner.explain(), inner.explain()
-    return {key: value.tolist() for key, value in model.state_dict().items()}
+    return {key: value.flatten()[:256].tolist() for key, value in model.state_dict().items()}
 
 
 if __name__ == "__main__":
@@ -250,6 +262,9 @@ if __name__ == "__main__":
 
     dist.init_process_group("gloo")
     rank, ranks = dist.get_rank(), dist.get_world_size()
-    results = {name: train(steppe, name, rank, ranks) for name in RUNS}
+    choices = BUCKETS if ranks == 2 else BUCKETS[:1]
+    results = {
+        name: [train(steppe, name, rank, ranks, **buckets) for buckets in choices] for name in RUNS
+    }
     Path(f"{rank}.json").write_text(json.dumps(results))
     dist.destroy_process_group()

@@ -23,9 +23,10 @@ def test_ranks_end_with_the_same_bits_and_with_one_processes_weights(trained, na
     assert all(other[name] == trained[0][name] for other in trained)
     for library in (steppe, torch):
         expected = ddp_training.train(library, name)
-        assert list(expected) == list(trained[0][name])
-        for key, value in expected.items():
-            np.testing.assert_allclose(trained[0][name][key], value, 1e-5, 2e-6, err_msg=key)
+        for state in trained[0][name]:
+            assert list(state) == list(expected)
+            for key, value in expected.items():
+                np.testing.assert_allclose(state[key], value, 1e-5, 2e-6, err_msg=key)
 
 
 @pytest.fixture(scope="module")

@@ -273,12 +273,10 @@ def test_the_variables_of_another_launcher_are_refused(monkeypatch):
 
 
 def test_one_rank_needs_no_mpi(start):
-    source = (
-        """
+    source = """
         dist.init_process_group()
         print(rank, dist.get_world_size(), "mpi4py" in sys.modules)
     """
-    )
     job = start([*RUN, "--nproc-per-node", "1"], source)
     assert (job.finish(), job.stdout) == (0, "0 1 False\n")
 

@@ -18,7 +18,7 @@ def _all_but_channels(tensor: Tensor) -> list[int]:
 
 
 def _statistics(x: Tensor, group: Any) -> tuple[int, Tensor, Tensor]:
-    """The whole batch's count, mean and variance. No sum of squares is taken, which would cancel."""
+    """The whole batch's count, mean and variance. A sum of squares would cancel."""
     own = x.new_zeros((3, x.size(1)), dtype=steppe.float64)
     if x.numel():
         own[0] = x.numel() // x.size(1)

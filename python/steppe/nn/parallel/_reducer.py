@@ -1,14 +1,14 @@
 """Averages gradients across ranks while the backward pass runs.
 
-Whatever its graph, each rank makes the same collective calls in one pass: the buckets in order, and
-then a tally of what happened. Every later decision is taken from that tally, so all ranks agree.
+Whatever its graph, each rank makes the same collective calls in one pass: the buckets in order, the
+last with a tally of what happened. Later decisions follow that tally, so all ranks agree.
 """
 
 import contextlib
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import steppe
@@ -16,7 +16,7 @@ import steppe.distributed as dist
 from steppe import _C, Tensor
 
 _ALIGNMENT = 64  # bytes
-_divide: Callable[..., Tensor] = steppe.div  # whose stub has no `out`
+_ALONE = 1 << 20  # bytes from which a gradient is sent from where it is, as a bucket of its own
 _in_pass: dict["Reducer", int] = {}  # with its thread
 _retired: list[Any] = []  # groups, which the garbage collector cannot safely destroy itself
 
@@ -27,7 +27,7 @@ class _Slot:
     def __init__(self, name: str, parameter: Tensor) -> None:
         self.name, self.parameter = name, parameter
         self.bucket: _Bucket | None = None
-        self.view: Tensor
+        self.view: Any = None  # where its average forms
         self.own: Tensor | None = None  # the `grad` that was copied to the bucket
         self.used = False  # since the last averaging, so `no_sync` passes count
         self.expected = True
@@ -36,31 +36,62 @@ class _Slot:
 
 
 class _Bucket:
-    def __init__(self, slots: list[_Slot]) -> None:
+    def __init__(self, slots: list[_Slot], spare: int = 0) -> None:
         self.slots, self.missing = slots, 0
-        first = slots[0].parameter
-        step = _ALIGNMENT // first.element_size()
+        self.flat: Tensor | None = None
+        for slot in slots:
+            slot.bucket = self
+        if len(slots) == 1 and not spare:
+            return
+        dtype = slots[0].parameter.dtype if slots else steppe.float32
+        step = _ALIGNMENT // dtype.itemsize
         sizes = [-(-slot.parameter.numel() // step) * step for slot in slots]
-        self.flat = steppe.zeros(sum(sizes), dtype=first.dtype, device=first.device)
-        for slot, part in zip(slots, self.flat.split(sizes)):
+        self.flat = steppe.zeros(sum(sizes) + spare, dtype=dtype, device="cpu")
+        *parts, self.spare = self.flat.split([*sizes, spare])
+        for slot, part in zip(slots, parts):
             strides = steppe.empty_like(slot.parameter, device="meta").stride()
-            slot.bucket, slot.view = self, part.as_strided(slot.parameter.shape, strides).detach()
+            slot.view = part.as_strided(slot.parameter.shape, strides).detach()
+
+    def fill(self, share_memory: bool) -> Tensor:
+        """The tensor to average, which holds this rank's gradients."""
+        for slot in self.slots:
+            own = slot.own = slot.parameter.grad
+            slot.sent = True
+            may_share = own is not None and slot.used and not own.requires_grad
+            if self.flat is None:
+                slot.view = own if may_share else steppe.empty_like(slot.parameter)
+            if own is None:
+                slot.view.zero_()
+            elif own is not slot.view:
+                slot.view.copy_(own)
+                if share_memory and may_share:
+                    slot.own = slot.parameter.grad = slot.view
+        return self.slots[0].view if self.flat is None else self.flat
 
 
 def _grouped(slots: Iterable[_Slot], caps: Sequence[float]) -> list[list[_Slot]]:
-    """Runs of one dtype, each closed when it reaches its cap. The last cap repeats."""
+    """Runs of one dtype, each closed when it reaches its cap. The last cap repeats.
+
+    They are in the order in which they fill. The last is of float32, and may be empty.
+    """
     closed: list[list[_Slot]] = []
     growing: dict[steppe.dtype, tuple[list[_Slot], int]] = {}
+    filled = 0
     for slot in slots:
         dtype = slot.parameter.dtype
+        if slot.parameter.nbytes >= _ALONE:
+            closed.append([slot])
+            continue
         run, size = growing.pop(dtype, ([], 0))
         run.append(slot)
-        size += slot.parameter.numel() * slot.parameter.element_size()
-        if size >= caps[min(len(closed), len(caps) - 1)]:
+        size += slot.parameter.nbytes
+        if size >= caps[min(filled, len(caps) - 1)]:
             closed.append(run)
+            filled += 1
         else:
             growing[dtype] = run, size
-    return closed + [run for run, _ in growing.values()]
+    last, _ = growing.pop(steppe.float32, ([], 0))
+    return [*closed, *(run for run, _ in growing.values()), last]
 
 
 def _call(method: weakref.WeakMethod[Any], *args: Any) -> None:
@@ -97,7 +128,6 @@ class Reducer:
         self._works: list[Any] = []
         self._abandoned: list[Any] = []
         self._arrived: set[_Slot] = set()
-        self._tally: Tensor
         self._prepared = self._running = False
         self._hooks: dict[_Slot, list[Any]] = {}
         weakref.finalize(self, _remove, self._hooks)
@@ -129,9 +159,9 @@ class Reducer:
             return
         self._slots = [slot for slot in self._all if slot.parameter.requires_grad]
         for slot in self._all:
-            slot.bucket = None
-        with steppe.inference_mode(False):
-            self._buckets = [_Bucket(run) for run in _grouped(self._slots, self._caps)]
+            slot.bucket = slot.view = None
+        *runs, last = _grouped(self._slots, self._caps)
+        self._buckets = [*map(_Bucket, runs), _Bucket(last, spare=2 * len(self._slots) + 1)]
         self._layout = layout
         before, after = weakref.WeakMethod(self._before), weakref.WeakMethod(self._after)
         for slot in self._slots:
@@ -183,30 +213,21 @@ class Reducer:
             self._arrived.add(slot)
             slot.bucket.missing -= slot.expected
         works = self._works
-        while len(works) < len(self._buckets) and not self._buckets[len(works)].missing:
+        while len(works) < len(self._buckets) - 1 and not self._buckets[len(works)].missing:
             self._send_next()
         if works:  # moves them all on, since the thread that polls may not get a core
             works[-1].is_completed()
 
     @steppe.no_grad()
     def _send_next(self) -> None:
-        bucket = self._buckets[len(self._works)]
-        for slot in bucket.slots:
-            slot.own, slot.sent = slot.parameter.grad, True
-            if slot.own is None:
-                slot.view.zero_()
-            else:  # dividing first keeps a float16 sum in range
-                _divide(slot.own, self._ranks, out=slot.view)
-                if self._share_memory and not slot.own.requires_grad:
-                    slot.own = slot.parameter.grad = slot.view if slot.used else slot.own
-        self._works.append(dist.all_reduce(bucket.flat, group=self._group, async_op=True))
+        tensor = self._buckets[len(self._works)].fill(self._share_memory)
+        self._works.append(dist.all_reduce(tensor, dist.ReduceOp.AVG, self._group, async_op=True))
 
     def _send_rest(self, succeeded: bool) -> None:
+        flags = [slot.used for slot in self._slots] + [slot.late for slot in self._slots]
+        self._buckets[-1].spare.copy_(steppe.tensor([*flags, not succeeded], device="cpu"))
         while len(self._works) < len(self._buckets):
             self._send_next()
-        flags = [slot.used for slot in self._slots] + [slot.late for slot in self._slots]
-        self._tally = steppe.tensor([*flags, not succeeded], dtype=steppe.int32, device="cpu")
-        self._works.append(dist.all_reduce(self._tally, group=self._group, async_op=True))
 
     def _end(self, succeeded: bool) -> None:
         finished = False
@@ -221,13 +242,15 @@ class Reducer:
                 for work in self._works:
                     work.wait()
                 finished = True
-                self._deliver(self._tally.tolist())
+                self._deliver([round(x * self._ranks) for x in self._buckets[-1].spare.tolist()])
         finally:
             if not finished:
                 self._abandon()
             self._works, self._running = [], False
             for slot in self._all:
                 slot.own, slot.used, slot.sent, slot.late = None, False, False, False
+                if slot.bucket and slot.bucket.flat is None:
+                    slot.view = None
 
     def _abandon(self) -> None:
         """Leaves the buckets to the calls that are still under way."""
@@ -265,8 +288,8 @@ class Reducer:
     def _add_late_part(self, slot: _Slot) -> None:
         part = steppe.zeros_like(slot.view)
         if slot.late and slot.parameter.grad is not None:
-            _divide(slot.parameter.grad, self._ranks, out=part)
-        dist.all_reduce(part, group=self._group)
+            part.copy_(slot.parameter.grad)
+        dist.all_reduce(part, dist.ReduceOp.AVG, self._group)
         slot.view.add_(part)
 
     def _store(self, slot: _Slot) -> None:
@@ -274,7 +297,7 @@ class Reducer:
         if own is not None and own.requires_grad:  # the average, with this rank's graph
             with steppe.enable_grad():
                 slot.parameter.grad = own - own.detach() + slot.view
-        elif self._share_memory:
+        elif self._share_memory or own is slot.view:
             slot.parameter.grad = slot.view
         else:
             slot.parameter.grad = slot.view.clone() if own is None else own.copy_(slot.view)

@@ -1,6 +1,6 @@
 """Makes the ranks' copies of a model the same."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import zip_longest
 from typing import Any
 
@@ -42,26 +42,29 @@ def _memory(tensor: Tensor) -> Tensor:
     return data
 
 
-def _batches(tensors: Iterable[Tensor]) -> Iterator[list[Tensor]]:
-    small: dict[steppe.dtype, list[Tensor]] = {}
-    for tensor in map(_memory, tensors):
-        if tensor.numel() * tensor.element_size() >= _ALONE:
-            yield [tensor]
-        else:
-            small.setdefault(tensor.dtype, []).append(tensor)
-    yield from small.values()
-
-
 def broadcast(tensors: Iterable[Tensor], group: Any) -> None:
     """Gives the tensors the values that they have on the group's first rank."""
-    source, receives = dist.get_global_rank(group, 0), dist.get_rank(group) > 0
-    for batch in _batches(tensors):
-        if len(batch) == 1 and batch[0].is_contiguous():
-            dist.broadcast(batch[0], source, group)
-            continue
-        with steppe.autocast("cpu", enabled=False):
-            flat = steppe.cat([tensor.reshape(-1) for tensor in batch])
-        dist.broadcast(flat, source, group)
-        if receives:
-            for tensor, part in zip(batch, flat.split([tensor.numel() for tensor in batch])):
-                tensor.copy_(part.view(tensor.shape))
+    source, is_source = dist.get_global_rank(group, 0), dist.get_rank(group) == 0
+    small: dict[steppe.dtype, list[Tensor]] = {}
+    for tensor in map(_memory, tensors):
+        if tensor.nbytes >= _ALONE:
+            dist.broadcast(tensor, source, group)
+        else:
+            small.setdefault(tensor.dtype, []).append(tensor)
+    if not small:
+        return
+    # The rest share one message. With the widest dtype first, each starts on a whole element.
+    dtypes = sorted(small, key=lambda dtype: -dtype.itemsize)
+    counts = [[tensor.numel() for tensor in small[dtype]] for dtype in dtypes]
+    sizes = [sum(each) * dtype.itemsize for dtype, each in zip(dtypes, counts)]
+    message = steppe.empty(sum(sizes), dtype=steppe.uint8, device="cpu")
+    pairs = [
+        (tensor, piece if tensor.dim() == 1 else piece.view(tensor.shape))
+        for dtype, each, part in zip(dtypes, counts, message.split(sizes))
+        for tensor, piece in zip(small[dtype], part.view(dtype).split(each))
+    ]
+    for tensor, piece in pairs if is_source else ():
+        piece.copy_(tensor)
+    dist.broadcast(message, source, group)
+    for tensor, piece in () if is_source else pairs:
+        tensor.copy_(piece)
