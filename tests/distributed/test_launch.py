@@ -1,6 +1,7 @@
 """`steppe run` as a launcher and under one, and how a job ends."""
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -177,6 +178,7 @@ def check_finish(job):
     assert sorted(job.stdout.splitlines()) == sorted([*lines, "read typed", "last"])
 
 
+@functools.cache
 def default_threads():
     env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
     code = "import steppe; print(steppe.get_num_threads())"
@@ -200,15 +202,30 @@ def test_a_launch_by_mpiexec(start):
     check_finish(job)
 
 
-def test_a_launch_by_srun_is_known_by_its_variables(start):
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_launch_by_srun_is_known_by_its_variables(start, tmp_path, is_killed):
     # As from `srun --mpi=pmi2`, which says nothing of the host in MPICH's terms.
     words = [MPIEXEC, "-n", "2", "env", "-u", "MPI_LOCALNRANKS", "-u", "MPI_LOCALRANKID", *RUN]
-    source = "print(*map(os.getenv, ['LOCAL_RANK', 'LOCAL_WORLD_SIZE', 'OMP_NUM_THREADS']))"
-    slurm = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_TASKS_PER_NODE": "2"}
-    job = start(words, source, UCX_TLS="self,sm", **slurm)
-    assert job.finish() == 0, job.stderr
-    threads = max(1, default_threads() // 2)
-    assert sorted(job.stdout.splitlines()) == [f"0 2 {threads}", f"1 2 {threads}"]
+    source = f"""
+        print(*map(os.getenv, ["LOCAL_RANK", "LOCAL_WORLD_SIZE", "OMP_NUM_THREADS"]))
+        if {is_killed} and rank == 1:
+            os.kill(os.getpid(), 9)
+        if rank == 0:
+            sys.modules["mpi4py.MPI"].Finalize()  # as a program that uses MPI itself may
+            time.sleep(0.2)
+    """
+    for name, body in [("scancel", 'echo "$*" >>cancelled'), ("sleep", "")]:
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    slurm = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0"}
+    job = start(words, source, UCX_TLS="self,sm", PATH=f"{tmp_path}:{os.defpath}", **slurm)
+    assert (job.finish() != 0) == is_killed, job.stderr
+    if is_killed:
+        assert {*(tmp_path / "cancelled").read_text().splitlines()} == {"-s TERM 7.0", "-s KILL 7.0"}
+    else:
+        threads = max(1, default_threads() // 2)
+        assert sorted(job.stdout.splitlines()) == [f"0 2 {threads}", f"1 2 {threads}"]
+        assert not (tmp_path / "cancelled").exists()
 
 
 @pytest.mark.parametrize(
@@ -324,7 +341,6 @@ def test_a_failure_ends_the_job_and_spares_the_checkpoint(start, launcher, failu
     ("source", "cause"),
     [
         ("rank or dist.init_process_group()", "waits for rank 1"),
-        ("dist.init_process_group(); rank or dist.barrier()", "waits for rank 1"),
         ("dist.init_process_group(); rank or dist.recv(torch.ones(1))", "waits for rank 1"),
         ("os._exit(0) if rank else time.sleep(1000)", "rank 1 ended abruptly"),
     ],

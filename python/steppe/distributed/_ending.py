@@ -9,6 +9,7 @@ import contextlib
 import math
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -63,6 +64,7 @@ class _Watcher:
         self.has_returned = False  # from `run`
         self.cause = 0  # the first status of any rank that is not 0
         self.deadline = math.inf
+        self.shell: subprocess.Popen[bytes] | None = None
         self.all_ended = threading.Event()
 
     def end(self, status: int) -> None:
@@ -112,9 +114,7 @@ class _Watcher:
             self.mpi.COMM_WORLD.Abort(self.cause)
         os._exit(self.status or STOPPED)
 
-    def at_exit(self) -> None:
-        if os.getpid() != self.pid:
-            return
+    def wait_for_all(self, *unused: object) -> None:
         self.end(int(is_failing()))
         _flush()
         while not self.all_ended.is_set():
@@ -122,7 +122,14 @@ class _Watcher:
                 self.all_ended.wait()
             except KeyboardInterrupt:
                 continue  # so were the ranks that still run, and they end the job
+
+    def at_exit(self) -> None:
+        if os.getpid() != self.pid:
+            return
+        self.wait_for_all()
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if self.shell:
+            self.shell.communicate(b"\n")
         if not self.cause:
             if not self.mpi.Is_finalized():
                 self.mpi.Finalize()
@@ -148,8 +155,25 @@ def watch(mpi: Any, is_supervised: bool) -> None:
     if is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, _watcher.on_sigterm)
         os.register_at_fork(after_in_child=_watcher.in_fork)
+    # If the program calls MPI_Finalize itself, this runs first, while MPI still works.
+    mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=_watcher.wait_for_all), True)
     atexit.register(_watcher.at_exit)
     threading.Thread(target=_watcher.listen, name="steppe-job", daemon=True).start()
+
+
+def cancel_step_if_killed(step: str) -> None:
+    """Slurm lets the other tasks wait for a killed one. So a shell stays behind to end them."""
+    cancel = f'scancel -s TERM "$0"; sleep {SECONDS_AFTER_FAILURE}; scancel -s KILL "$0"'
+    shell = subprocess.Popen(
+        ["sh", "-c", f"trap '' INT TERM USR1 USR2; read -r done || {{ {cancel}; }}", step],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        bufsize=0,
+        start_new_session=True,
+    )
+    assert shell.stdin is not None
+    os.register_at_fork(after_in_child=shell.stdin.close)
+    _watcher.shell = shell
 
 
 def is_failing() -> bool:

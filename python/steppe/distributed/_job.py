@@ -124,6 +124,14 @@ def _keep_from_children() -> None:
         os.environ.pop(name, None)
 
 
+def _slurm_step(size: int) -> str | None:
+    """The step whose tasks are the ranks, if srun started them, and not an mpiexec inside it."""
+    if "MPI_LOCALNRANKS" in os.environ or "OMPI_COMM_WORLD_SIZE" in os.environ:
+        return None
+    job, step, tasks = (os.getenv(f"SLURM_{x}") for x in ("JOB_ID", "STEP_ID", "STEP_NUM_TASKS"))
+    return f"{job}.{step}" if job and step and tasks == str(size) else None
+
+
 def _join(variable: str, size: int, is_supervised: bool = False) -> None:
     global _world
     mpi = _start_mpi(variable, size)
@@ -144,6 +152,8 @@ def _join(variable: str, size: int, is_supervised: bool = False) -> None:
     _ending.watch(mpi, is_supervised)
     _unlink_shared_memory()
     _keep_from_children()
+    if step := _slurm_step(size):
+        _ending.cancel_step_if_killed(step)
     _world = comm
 
 
