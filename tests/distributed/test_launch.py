@@ -221,7 +221,11 @@ def test_a_launch_by_srun_is_known_by_its_variables(start, tmp_path, is_killed):
     job = start(words, source, UCX_TLS="self,sm", PATH=f"{tmp_path}:{os.defpath}", **slurm)
     assert (job.finish() != 0) == is_killed, job.stderr
     if is_killed:
-        assert {*(tmp_path / "cancelled").read_text().splitlines()} == {"-s TERM 7.0", "-s KILL 7.0"}
+        calls = (tmp_path / "cancelled").read_text().splitlines()
+        assert {*calls} == {
+            "-s TERM 7.0",
+            "-s KILL 7.0",
+        }
     else:
         threads = max(1, default_threads() // 2)
         assert sorted(job.stdout.splitlines()) == [f"0 2 {threads}", f"1 2 {threads}"]
