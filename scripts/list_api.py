@@ -40,6 +40,7 @@ NAMESPACES = [
     "compiler",
     "cpu",
     "cuda",
+    "distributed",
     "distributions",
     "distributions.constraints",
     "doctor",

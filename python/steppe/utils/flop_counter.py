@@ -12,6 +12,8 @@ from steppe.nn.modules._calling import (
 from steppe.nn.modules.module import Module
 from steppe.profiler._recording import _Row
 
+__all__ = ["FlopCounterMode"]
+
 
 class FlopCounterMode:
     """Counts what this thread runs in a `with` block, in all and for each module's forward pass.

@@ -210,4 +210,5 @@ def test_a_fused_activation_does_not_flush(name, activation, level):
     want, compiled = function(x, w, bias).numpy(), steppe.compile(function)
     for _ in range(4):
         np.testing.assert_allclose(compiled(x, w, bias).numpy(), want, rtol=1e-2)
-    assert want.all() and "1 activations" in compiled.explain()
+    fused = "in registers: 3 calls" if name == "tiny" else "1 activations"
+    assert want.all() and fused in compiled.explain()
