@@ -48,9 +48,7 @@ def _run_here(parser: argparse.ArgumentParser, options: argparse.Namespace, rest
 
 
 def _run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
-    from steppe.distributed import _job
-
-    handed_down = os.environ.pop(_job.PROGRAM, None)
+    handed_down = os.environ.pop("STEPPE_PROGRAM", None)  # by --nproc-per-node, to its ranks
     ours, program = _split(parser, json.loads(handed_down) if handed_down else arguments)
     name_length = 2 if program[:1] in (["-m"], ["--module"]) else 1
     options = parser.parse_args(ours + program[:name_length])
@@ -58,6 +56,11 @@ def _run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
         parser.error(f"there is no file {options.script!r}")
     if options.nnodes not in (None, "1", "1:1"):
         parser.error("--nnodes must be 1. To span hosts, use mpiexec or srun")
+    rest = program[name_length:]
+    if not ours and not any(name.startswith(("PMI_", "OMPI_", "SLURM_")) for name in os.environ):
+        return _run_here(parser, options, rest)  # and spare it the import below
+    from steppe.distributed import _job
+
     try:
         if ours:
             if (outer := _job.launch()) and outer[1] > 1:
@@ -70,7 +73,6 @@ def _run(parser: argparse.ArgumentParser, arguments: list[str]) -> int:
 
                 return _launcher.launch(options.nproc_per_node, program)
             _job.describe(0, [0])
-        rest = program[name_length:]
         return _job.run(lambda: _run_here(parser, options, rest), handed_down is not None)
     except _job.LaunchError as error:
         print(f"steppe run: {error}", file=sys.stderr)

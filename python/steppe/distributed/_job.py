@@ -14,8 +14,6 @@ from steppe.distributed import _ending, _strays
 INSTALL = 'pip install "steppe[mpi]"'
 # A rank sets this, and so tells its children that the launcher's variables are not about them.
 RANK_PID = "STEPPE_RANK_PID"
-# `steppe run --nproc-per-node` gives its ranks their command line in this.
-PROGRAM = "STEPPE_PROGRAM"
 # The number of ranks, and of those on this host. Slurm is last, since mpiexec may run inside it.
 # Its variable is a step's: sbatch and salloc set SLURM_NTASKS for what is one process.
 _LAUNCHERS = {

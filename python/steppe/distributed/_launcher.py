@@ -44,7 +44,7 @@ def _environment(count: int, program: list[str]) -> dict[str, str]:
     outer = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", _job.RANK_PID)  # of a launcher around this one
     values = {name: value for name, value in os.environ.items() if not name.startswith(outer)}
     # gforker limits the number of arguments, and reads ":" as its own.
-    values[_job.PROGRAM] = json.dumps(program)
+    values["STEPPE_PROGRAM"] = json.dumps(program)
     values["MPI_LOCALNRANKS"] = str(count)
     values.setdefault("FI_PROVIDER", "shm")  # as UCX_TLS does, for an MPICH on libfabric
     # Set this early, it reaches NumPy too.
