@@ -291,6 +291,7 @@ _TABLE: dict[str, list[Rows]] = {
         classes("ModuleWrapPolicy"),
         functions("size_based_auto_wrap_policy transformer_auto_wrap_policy"),
     ],
+    "distributed.nn": [],  # real, and reached without an import
     "distributed.optim": [
         classes("DistributedOptimizer PostLocalSGDOptimizer ZeroRedundancyOptimizer")
     ],
