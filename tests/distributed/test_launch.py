@@ -381,3 +381,11 @@ def test_a_killed_launcher_leaves_no_process(start):
     job.process.kill()
     assert job.finish() == -signal.SIGKILL
     assert job.pids() == []
+
+
+def test_a_lone_process_that_starts_mpi_opens_no_port(start):
+    job = start(RUN, "from mpi4py import MPI; Path('ready').touch(); wait_for('go')", RANK="0")
+    job.wait_for("ready")
+    assert listening(job.pids()) == []
+    (job.folder / "go").touch()
+    assert job.finish() == 0

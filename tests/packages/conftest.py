@@ -9,8 +9,6 @@ import steppe
 
 assert torch.Tensor is steppe.Tensor, "run these tests with scripts/package-check"
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", USE_HUB_KERNELS="0")
-# Lightning starts MPI to ask for its size. This keeps MPI from listening on every interface.
-os.environ.setdefault("UCX_TLS", "self,sm")
 
 
 @pytest.fixture(autouse=True)

@@ -114,6 +114,8 @@ class _Torch:
             spec = _spec(name, origin=os.path.join(_PACKAGE, "__init__.py"))
             spec.has_location = True
             return spec
+        if name == "mpi4py.MPI":
+            importlib.import_module("steppe.distributed._job").before_mpi_loads()
         if not name.startswith("torch."):
             return None
         if ours := counterpart(name):

@@ -73,9 +73,19 @@ def describe(rank: int, hosts: list[int]) -> None:
     os.environ.setdefault("TORCHELASTIC_RUN_ID", os.environ.get("SLURM_JOB_ID", "none"))
 
 
+def _stay_on_this_host() -> None:
+    os.environ.setdefault("UCX_TLS", "self,sm")  # or UCX listens on every interface
+
+
+def before_mpi_loads() -> None:
+    """Lightning starts MPI even in a lone process, only to ask how many processes there are."""
+    if os.environ.keys().isdisjoint([*_LAUNCHERS, *_CONNECTIONS]):
+        _stay_on_this_host()
+
+
 def _start_mpi(variable: str, size: int) -> Any:
     if os.environ.get(_LAUNCHERS[variable]) == str(size):
-        os.environ.setdefault("UCX_TLS", "self,sm")  # or UCX listens on every interface
+        _stay_on_this_host()
     try:
         import mpi4py
 
