@@ -175,16 +175,22 @@ def broadcast(
     return finish(Work(name, found, _broadcast(found, data, root), [tensor]), async_op)
 
 
-def all_reduce(
-    tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: Group = None, async_op: bool = False
-) -> Work | None:
-    """Combines the ranks' tensors in place. Every rank gets the same bits."""
+def begin_all_reduce(tensor: Tensor, op: ReduceOp, group: Group) -> Work | None:
+    """An `all_reduce` that moves on only while something polls."""
     name = "all_reduce"
     if not (found := enter(name, group)):
         return None
     data = checked(name, tensor, written=True)
     check_op(name, op, data.dtype)
-    return finish(Work(name, found, _all_reduce(found, data, op), [tensor]), async_op)
+    return Work(name, found, _all_reduce(found, data, op), [tensor])
+
+
+def all_reduce(
+    tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: Group = None, async_op: bool = False
+) -> Work | None:
+    """Combines the ranks' tensors in place. Every rank gets the same bits."""
+    work = begin_all_reduce(tensor, op, group)
+    return finish(work, async_op) if work else None
 
 
 def reduce(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import struct
 from collections.abc import Iterable, Mapping
@@ -20,8 +21,9 @@ Layout = tuple[tuple[int, int], ...]
 
 # MPI before version 4 counts in 32 bits.
 _LONGEST_MESSAGE = 2**30
-# Digests of the call, of its sizes and of its layouts, and its description for an error.
-_HEADER = struct.Struct("<3Q168s")
+# Digests of the call, of its sizes and of its layouts
+_HEADER = struct.Struct("<3Q")
+_DESCRIPTION = struct.Struct("168s")
 
 
 def checked(name: str, tensor: object, *, written: bool = False) -> Tensor:
@@ -91,6 +93,8 @@ class Flat:
 
 def messages(vector: Tensor) -> list[Any]:
     """A vector's bytes as arrays. Unlike an address, they expose it only while they live."""
+    if not vector.numel():
+        return []
     start = vector.storage_offset() * vector.itemsize
     data = _C._view_storage(vector, steppe.uint8, (vector.nbytes,), (1,), start).numpy()
     return [data[i : i + _LONGEST_MESSAGE] for i in range(0, len(data), _LONGEST_MESSAGE)]
@@ -133,8 +137,18 @@ def describe(tensors: Iterable[Tensor]) -> str:
     return ", ".join(dict.fromkeys(kinds))
 
 
+@functools.lru_cache(maxsize=4096)
 def _digest(*facts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(facts).encode(), digest_size=8).digest(), "little")
+
+
+def _from_all(group: ProcessGroup, record: struct.Struct, *fields: object) -> Steps[list[Any]]:
+    """For each field, every rank's value."""
+    own = record.pack(*fields)
+    records = bytearray(own * group.size())
+    if group._comm is not None:
+        yield [group._comm.Iallgather(own, records)], 0
+    return list(zip(*record.iter_unpack(records)))
 
 
 def agree(group: ProcessGroup, call: str, sends: ByRank, receives: ByRank) -> Steps[bool]:
@@ -150,16 +164,14 @@ def agree(group: ProcessGroup, call: str, sends: ByRank, receives: ByRank) -> St
             sizes += sign * _digest(route, tensor.dtype, tensor.numel())
             if order := layout(tensor):
                 layouts += sign * _digest(route, order)
+    header = _digest(call), sizes % 2**64, layouts % 2**64
+    calls, all_sizes, all_layouts = yield from _from_all(group, _HEADER, *header)
+    if len(set(calls)) == 1 and sum(all_sizes) % 2**64 == 0:
+        return bool(sum(all_layouts) % 2**64 == 0)
     sent, received = describe(sends.values()), describe(receives.values())
     text = call + (f" of {sent}" if sent else "")
     text += f" into {received}" if received not in ("", sent) else ""
-    header = _HEADER.pack(_digest(call), sizes % 2**64, layouts % 2**64, text.encode())
-    headers = bytearray(header * group.size())
-    if group._comm is not None:
-        yield [group._comm.Iallgather(header, headers)], 0
-    calls, all_sizes, all_layouts, texts = zip(*_HEADER.iter_unpack(headers))
-    if len(set(calls)) == 1 and sum(all_sizes) % 2**64 == 0:
-        return bool(sum(all_layouts) % 2**64 == 0)
+    (texts,) = yield from _from_all(group, _DESCRIPTION, text.encode())
     callers: dict[str, list[str]] = {}
     for each, said in zip(group._ranks, texts):
         callers.setdefault(said.rstrip(b"\0").decode(), []).append(str(each))

@@ -108,6 +108,9 @@ class Work:
         After this timeout the call goes on. After the group's, the group cannot be used.
         """
         keep_eager("Work.wait")
+        return self._wait(timeout)
+
+    def _wait(self, timeout: timedelta | None) -> bool:
         limit = (timeout or self._group._timeout).total_seconds()
         if not self._done and not _attend(self, limit):
             reason = f"{self._name} timed out after {limit:g} s of waiting for a rank"
@@ -256,7 +259,7 @@ def finish(work: Work, async_op: bool) -> Work | None:
     """What a collective returns."""
     if async_op:
         return in_background(work)
-    work.wait()
+    work._wait(None)
     return None
 
 

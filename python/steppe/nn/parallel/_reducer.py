@@ -14,6 +14,8 @@ from typing import Any
 import steppe
 import steppe.distributed as dist
 from steppe import _C, Tensor
+from steppe.distributed._collectives import begin_all_reduce
+from steppe.distributed._work import in_background
 
 _ALIGNMENT = 64  # bytes
 _ALONE = 1 << 20  # bytes from which a gradient is sent from where it is, as a bucket of its own
@@ -214,16 +216,18 @@ class Reducer:
             slot.bucket.missing -= slot.expected
         works = self._works
         while len(works) < len(self._buckets) - 1 and not self._buckets[len(works)].missing:
-            self._send_next()
+            in_background(self._send_next())
         if works:  # moves them all on, since the thread that polls may not get a core
             works[-1].is_completed()
 
     @steppe.no_grad()
-    def _send_next(self) -> None:
+    def _send_next(self) -> Any:
         tensor = self._buckets[len(self._works)].fill(self._share_memory)
-        self._works.append(dist.all_reduce(tensor, dist.ReduceOp.AVG, self._group, async_op=True))
+        self._works.append(begin_all_reduce(tensor, dist.ReduceOp.AVG, self._group))
+        return self._works[-1]
 
     def _send_rest(self, succeeded: bool) -> None:
+        """A wait follows at once, so these calls need not wake the thread that polls."""
         flags = [slot.used for slot in self._slots] + [slot.late for slot in self._slots]
         self._buckets[-1].spare.copy_(steppe.tensor([*flags, not succeeded], device="cpu"))
         while len(self._works) < len(self._buckets):
@@ -254,7 +258,7 @@ class Reducer:
 
     def _abandon(self) -> None:
         """Leaves the buckets to the calls that are still under way."""
-        self._abandoned += self._works
+        self._abandoned += map(in_background, self._works)
         self._layout = None
         for slot in self._slots:
             if slot.parameter.grad is slot.view:
