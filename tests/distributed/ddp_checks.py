@@ -5,6 +5,8 @@ import gc
 import pickle
 import time
 import warnings
+from datetime import timedelta
+from unittest import mock
 
 import pytest
 
@@ -211,6 +213,57 @@ def check_two_models_in_one_pass(rank):
         first, second = second, first
     first(second(steppe.randn(2, 4))).sum().backward()
     assert agree(grads(first if rank == 1 else second) + grads(second if rank == 1 else first))
+
+
+def check_two_models_that_share_a_layer(rank):
+    for views, width in ((False, 2**16), (True, 2**16), (True, 4)):
+        shared = nn.Linear(4, width)
+        models = [
+            DDP(nn.Sequential(shared, nn.Linear(width, 1)), gradient_as_bucket_view=views)
+            for _ in range(2)
+        ]
+        x = steppe.arange(RANKS * 4.0).view(RANKS, 4)
+        total = sum(model.module(x) for model in models).mean()
+        (expected,) = steppe.autograd.grad(total, shared.weight)
+        for _ in range(3):
+            shared.zero_grad(set_to_none=False)
+            sum(model(x[rank]) for model in models).backward()
+            assert_close(shared.weight.grad, expected)
+
+
+def check_parameters_that_come_after_wrapping(rank):
+    for change in (
+        lambda module: module.load_state_dict(copy.deepcopy(module.state_dict()), assign=True),
+        lambda module: module.append(nn.Linear(4, 4)),
+    ):
+        model = DDP(layers(), find_unused_parameters=True)
+        change(model.module)
+        with pytest.raises(RuntimeError, match=r"\d.weight was added or replaced"):
+            model(steppe.randn(2, 4))
+        DDP(model.module)(steppe.randn(2, 4)).sum().backward()
+        assert agree(grads(model))
+
+
+def check_a_rank_that_skips_a_backward_pass(rank):
+    group = dist.new_group()
+    loss = DDP(layers(), process_group=group)(steppe.randn(2, 4)).sum()
+    with pytest.raises(dist.DistBackendError, match="wait for each other"):
+        dist.barrier(group) if rank == 1 else loss.backward()
+
+
+def check_slow_ranks_are_no_deadlock(rank):
+    model, brief = DDP(layers()), dist.new_group(timeout=timedelta(seconds=0.2))
+    with mock.patch.object(dist._ending, "SECONDS_UNTIL_STUCK", 0):
+        if rank == 0:  # nor is a wait that was given up
+            with pytest.raises(dist.DistBackendError, match="timed out"):
+                dist.barrier(brief)
+        dist.all_reduce(steppe.ones(1), async_op=True).wait(timedelta(minutes=2))
+        time.sleep(0.2)
+        for late in range(RANKS):
+            time.sleep(0.15 * (rank == late))
+            model(steppe.randn(2, 4)).sum().backward()
+            time.sleep(0.15 * (rank != late))
+            assert agree(grads(model))
 
 
 def check_groups(rank):

@@ -187,6 +187,29 @@ def a_gradient_penalty(torch):
 
 
 @run
+def a_gradient_penalty_in_a_pass_of_its_own(torch):
+    def step(model, x):
+        x = x.clone().requires_grad_()
+        y = model(x)
+        loss_of(y).backward(retain_graph=True)
+        loss_of(torch.autograd.grad(y.sum(), x, create_graph=True)[0]).backward()
+
+    model = mlp(torch)
+    model[-1].bias = None  # the slope does not depend on it
+    return model, step
+
+
+@run
+def several_passes_to_chosen_inputs(torch):
+    def step(model, x):
+        y = model(x)
+        for scale in (1, 2):
+            loss_of(y * scale).backward(retain_graph=True, inputs=list(model.parameters()))
+
+    return mlp(torch), step
+
+
+@run
 def freezing_and_thawing(torch):
     model = mlp(torch)
     model[0].requires_grad_(False)

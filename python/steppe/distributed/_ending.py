@@ -2,6 +2,7 @@
 
 A rank whose program is over tells the others its exit status, and stays until they have done the
 same. After a failure they are stopped by SIGTERM, which lets a save clean up, and then by force.
+A rank that is stuck in a collective tells them too, which shows a deadlock between two groups.
 """
 
 import atexit
@@ -22,15 +23,24 @@ INTERRUPTED = 128 + signal.SIGINT
 SECONDS_AFTER_FAILURE = 3
 # Longer, since a program may answer a signal by saving its state.
 SECONDS_AFTER_SIGNAL = 10
+SECONDS_UNTIL_STUCK = 1
 _POLL_SECONDS = 0.05
 
 _begun: Counter[Hashable] = Counter()
 # The exit status of each rank that has ended, and what it had begun.
 _ended: dict[int, tuple[int, Counter[Hashable]]] = {}
+# The name, channel and number of the collective in which each rank was last stuck, and what it
+# had begun. This rank's own is in `_to_tell` first.
+_stuck: dict[int, tuple[str, Hashable, int, Counter[Hashable]]] = {}
+_to_tell: list[tuple[str, Hashable, int, Counter[Hashable]]] = []
+_deadlocked: set[Hashable] = set()  # channels, in which a rank that goes on is no longer stuck
+_has_threads = False  # that begin operations, and so may do it while the main one waits
 
 
 def begin(channel: Hashable) -> int:
     """Counts an operation on `channel`, which all that take part name alike. Gives its number."""
+    global _has_threads
+    _has_threads |= threading.current_thread() is not threading.main_thread()
     _begun[channel] += 1
     return _begun[channel]
 
@@ -43,6 +53,38 @@ def absentee(ranks: Iterable[int], channel: Hashable, number: int) -> int | None
             # A failed rank stops the others itself, and more errors would bury its own.
             if not _is_failure(status) and begun[channel] < number:
                 return rank
+    return None
+
+
+def tell_stuck(name: str, channel: Hashable, number: int) -> None:
+    """Announces that this rank begins nothing more until that collective ends."""
+    if not _has_threads and threading.current_thread() is threading.main_thread():
+        _to_tell.append((name, channel, number, _begun.copy()))
+
+
+def tell_given_up(channel: Hashable) -> None:
+    """Takes that back. A deadlock stays announced, so that all of its ranks see it."""
+    if channel not in _deadlocked:
+        _to_tell.append(("", channel, 0, Counter()))
+
+
+def deadlock(ranks: Iterable[int], channel: Hashable, number: int) -> str | None:
+    """Describes one of `ranks` that cannot begin that collective, as it waits for this rank."""
+    rank = _watcher.comm.rank
+    if rank not in _stuck or _stuck[rank][1:3] != (channel, number):
+        return None
+    for other in _stuck.copy().keys() & ranks:
+        name, its_channel, its_number, begun = _stuck[other]
+        members: Any = its_channel
+        if its_channel in _deadlocked:
+            continue
+        if rank in members[0] and _begun[its_channel] < its_number and begun[channel] < number:
+            _deadlocked.update((channel, its_channel))
+            return (
+                f"this rank's {_stuck[rank][0]} and rank {other}'s {name} wait for each other, in "
+                "different groups. All ranks must make the same collective calls, and the same "
+                "backward passes through a DistributedDataParallel"
+            )
     return None
 
 
@@ -96,13 +138,22 @@ class _Watcher:
 
     def listen(self) -> None:
         sends: list[Any] = []
+        notices: list[Any] = []
         while time.monotonic() < self.deadline:
+            notices = [notice for notice in notices if not notice.Test()]
+            while _to_tell and not sends:
+                notice = self.comm.rank, None, _to_tell.pop(0)
+                notices += [self.comm.isend(notice, rank) for rank in range(self.comm.size)]
             if self.status is not None and not sends:
                 news = self.comm.rank, self.status, _begun.copy()
                 sends = [self.comm.isend(news, rank) for rank in range(self.comm.size)]
             while message := self.comm.improbe():
-                self.hear(*message.recv())
-            if len(_ended) == self.comm.size and self.mpi.Request.Testall(sends):
+                rank, status, details = message.recv()
+                if status is None:
+                    _stuck[rank] = details
+                else:
+                    self.hear(rank, status, details)
+            if len(_ended) == self.comm.size and self.mpi.Request.Testall(sends + notices):
                 self.all_ended.set()
                 if not self.cause:
                     return

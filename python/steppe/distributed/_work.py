@@ -112,7 +112,7 @@ class Work:
 
     def _wait(self, timeout: timedelta | None) -> bool:
         limit = (timeout or self._group._timeout).total_seconds()
-        if not self._done and not _attend(self, limit):
+        if not self._done and not _attend(self, limit, is_final=not timeout):
             reason = f"{self._name} timed out after {limit:g} s of waiting for a rank"
             if timeout:
                 in_background(self)
@@ -204,10 +204,14 @@ def _poll() -> float:
         return due
 
 
-def _attend(work: Work, seconds: float) -> bool:
-    """Polls until the call has ended. False if the time runs out first."""
+def _attend(work: Work, seconds: float, is_final: bool = False) -> bool:
+    """Polls until the call has ended. False if the time runs out first.
+
+    A final wait is one after which the call is given up, so it can be part of a deadlock.
+    """
     global _waiting
     deadline = time.monotonic() + seconds
+    stuck_at, is_stuck = deadline - seconds + _ending.SECONDS_UNTIL_STUCK, False
     with lock:
         _waiting += 1
     try:
@@ -218,6 +222,12 @@ def _attend(work: Work, seconds: float) -> bool:
             now = time.monotonic()
             if now > deadline:
                 return False
+            if now > stuck_at and is_final and not work._message:
+                if not is_stuck:
+                    is_stuck = True
+                    _ending.tell_stuck(work._name, *work._answer[1:])
+                if reason := _ending.deadlock(*work._answer):
+                    _abandon(work._group, reason)
             if now < due:
                 os.sched_yield()
             else:
@@ -226,6 +236,8 @@ def _attend(work: Work, seconds: float) -> bool:
         _abandon(work._group, f"{work._name} was interrupted by {type(error).__name__}")
         raise
     finally:
+        if is_stuck and (work._error or not work._done):
+            _ending.tell_given_up(work._answer[1])
         with lock:
             _waiting -= 1
 

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ _ALIGNMENT = 64  # bytes
 _ALONE = 1 << 20  # bytes from which a gradient is sent from where it is, as a bucket of its own
 _in_pass: dict["Reducer", int] = {}  # with its thread
 _retired: list[Any] = []  # groups, which the garbage collector cannot safely destroy itself
+_reducers_of: Counter[int] = Counter()  # by the parameter's id
 
 
 class _Slot:
@@ -35,6 +37,11 @@ class _Slot:
         self.expected = True
         self.sent = False
         self.late = False  # more gradient came after it was sent, and is in `grad` alone
+
+    @property
+    def is_exclusive(self) -> bool:
+        """If not, another reducer reads `grad` too, so it must not be averaged in place."""
+        return _reducers_of[id(self.parameter)] == 1
 
 
 class _Bucket:
@@ -60,6 +67,7 @@ class _Bucket:
             own = slot.own = slot.parameter.grad
             slot.sent = True
             may_share = own is not None and slot.used and not own.requires_grad
+            may_share &= slot.is_exclusive
             if self.flat is None:
                 slot.view = own if may_share else steppe.empty_like(slot.parameter)
             if own is None:
@@ -102,7 +110,8 @@ def _call(method: weakref.WeakMethod[Any], *args: Any) -> None:
 
 
 def _remove(hooks: dict[_Slot, list[Any]]) -> None:
-    for pair in hooks.values():
+    for slot, pair in hooks.items():
+        _reducers_of[id(slot.parameter)] -= 1
         for hook in pair:
             hook.remove()
 
@@ -121,6 +130,7 @@ class Reducer:
     ) -> None:
         # The last layers' gradients come first.
         self._all = [_Slot(*item) for item in reversed(parameters.items())]
+        self._ids = {id(parameter) for parameter in parameters.values()}
         self._parent, self._caps, self._ranks = group, caps, dist.get_world_size(group)
         self._allow_unused, self._static, self._share_memory = allow_unused, static, share_memory
         self._group: Any = None
@@ -169,12 +179,23 @@ class Reducer:
         for slot in self._slots:
             if slot not in self._hooks:
                 parameter = slot.parameter
+                _reducers_of[id(parameter)] += 1
                 self._hooks[slot] = [
                     parameter.register_hook(functools.partial(_call, before, slot)),
                     parameter.register_post_accumulate_grad_hook(
                         functools.partial(_call, after, slot)
                     ),
                 ]
+
+    def check_known(self, parameters: dict[str, Tensor]) -> None:
+        """Raises for a parameter that would be trained without being averaged."""
+        for name, parameter in parameters.items():
+            is_new = id(parameter) not in self._ids and isinstance(parameter, steppe.nn.Parameter)
+            if is_new and parameter.requires_grad:
+                raise RuntimeError(
+                    f"DistributedDataParallel: the parameter {name} was added or replaced after "
+                    "the module was wrapped, so it would not be averaged. Wrap the module again."
+                )
 
     def prepare_for_backward(self, outputs: Iterable[Tensor]) -> None:
         """A pass through `outputs` takes part even if it is a second one, or finds no parameter."""
@@ -187,8 +208,16 @@ class Reducer:
         """Lightning calls this after a static graph's first pass, which is averaged already."""
 
     def _reached(self, gradient: Tensor) -> None:
-        if self._slots and not self._running and not _C._backward_is_restricted():
+        if not self._slots or self._running:
+            return
+        if not _C._backward_is_restricted():
             self._begin()
+        elif not self._prepared:
+            # This pass takes part only if it finds a parameter. With `create_graph` so does the
+            # pass through its result, which may not come by the outputs.
+            self._prepared = True
+            if not steppe.is_grad_enabled():
+                _C._after_backward(lambda succeeded: setattr(self, "_prepared", False))
 
     def _begin(self) -> None:
         self.connect()
@@ -301,7 +330,7 @@ class Reducer:
         if own is not None and own.requires_grad:  # the average, with this rank's graph
             with steppe.enable_grad():
                 slot.parameter.grad = own - own.detach() + slot.view
-        elif self._share_memory or own is slot.view:
+        elif (self._share_memory and slot.is_exclusive) or own is slot.view:
             slot.parameter.grad = slot.view
         else:
             slot.parameter.grad = slot.view.clone() if own is None else own.copy_(slot.view)

@@ -170,6 +170,7 @@ class DistributedDataParallel(Module):
             broadcast(self._shared(self.module.named_buffers).values(), self.process_group)
         trains = steppe.is_grad_enabled()
         if trains:
+            self.reducer.check_known(self._shared(self.module.named_parameters))
             self.reducer._rebuild_buckets()
         output = module(*inputs, **kwargs)
         self.require_forward_param_sync = trains and self.require_backward_grad_sync
