@@ -231,6 +231,26 @@ def check_two_models_that_share_a_layer(rank):
             assert_close(shared.weight.grad, expected)
 
 
+def check_two_models_that_checkpoint_a_shared_layer(rank):
+    class Checkpointed(nn.Sequential):
+        def forward(self, x):
+            return self[1](steppe.utils.checkpoint.checkpoint(self[0], x, use_reentrant=True))
+
+    for views, width in ((False, 2**16), (True, 2**16), (True, 4)):
+        shared = nn.Linear(4, width)
+        models = [
+            DDP(Checkpointed(shared, nn.Linear(width, 1)), gradient_as_bucket_view=views)
+            for _ in range(2)
+        ]
+        x = steppe.arange(RANKS * 4.0).view(RANKS, 4).requires_grad_()
+        total = sum(model.module[1](shared(x)) for model in models).mean()
+        (expected,) = steppe.autograd.grad(total, shared.weight)
+        for _ in range(3):
+            shared.zero_grad()
+            sum(model(x[rank]) for model in models).backward()
+            assert_close(shared.weight.grad, expected)
+
+
 def check_parameters_that_come_after_wrapping(rank):
     for change in (
         lambda module: module.load_state_dict(copy.deepcopy(module.state_dict()), assign=True),

@@ -40,7 +40,7 @@ class _Slot:
 
     @property
     def is_exclusive(self) -> bool:
-        """If not, another reducer reads `grad` too, so it must not be averaged in place."""
+        """If not, another reducer reads `grad` too. So it is copied, and only at the end."""
         return _reducers_of[id(self.parameter)] == 1
 
 
@@ -227,7 +227,7 @@ class Reducer:
         _in_pass[self] = threading.get_ident()
         self._prepared, self._running, self._arrived = False, True, set()
         for bucket in self._buckets:
-            bucket.missing = sum(slot.expected for slot in bucket.slots)
+            bucket.missing = sum(slot.expected or not slot.is_exclusive for slot in bucket.slots)
 
     def _before(self, slot: _Slot, gradient: Tensor) -> None:
         # Reentrant checkpoints give a shared weight its gradient in several parts.
@@ -242,7 +242,7 @@ class Reducer:
             return
         if slot not in self._arrived:
             self._arrived.add(slot)
-            slot.bucket.missing -= slot.expected
+            slot.bucket.missing -= slot.expected and slot.is_exclusive
         works = self._works
         while len(works) < len(self._buckets) - 1 and not self._buckets[len(works)].missing:
             in_background(self._send_next())
