@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -20,7 +19,9 @@ def _find_tensors(output: Any) -> Iterator[Tensor]:
     for leaf in leaves(output):
         if isinstance(leaf, Tensor):
             yield leaf
-        elif dataclasses.is_dataclass(leaf) and not isinstance(leaf, type):
+        elif hasattr(type(leaf), "__dataclass_fields__"):
+            import dataclasses  # which would slow down `import steppe`
+
             yield from _find_tensors([getattr(leaf, f.name) for f in dataclasses.fields(leaf)])
 
 
