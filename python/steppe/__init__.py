@@ -2,6 +2,7 @@
 
 import builtins as _builtins
 from importlib import import_module as _import_module
+from re import fullmatch as _fullmatch
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
@@ -98,7 +99,8 @@ from steppe._compile import compile as compile
 from steppe._assertions import *  # noqa: F403
 from steppe._spellings import *  # noqa: F403
 
-# Imported on first use, which keeps `import steppe` quick.
+# Imported on first use, which keeps `import steppe` quick. `nn` is not among them, because threads
+# that import different parts of it at once can deadlock, or find a module half made.
 _LAZY = {
     "accelerator",
     "backends",
@@ -130,12 +132,16 @@ _LAZY = {
     "utils",
     "version",
 }
-_LAZY_FUNCTIONS = {
-    "load": "serialization.load",
-    "save": "serialization.save",
-    "sparse_coo_tensor": "sparse.sparse_coo_tensor",
-    "spmm": "sparse.mm",
-    "vmap": "_vmap.vmap",
+# So are these. A name leads to its function, and a pattern to a dict of functions or classes.
+_LAZY_MEMBERS = {
+    "load": ("serialization", "load"),
+    "save": ("serialization", "save"),
+    "sparse_coo_tensor": ("sparse", "sparse_coo_tensor"),
+    "spmm": ("sparse", "mm"),
+    "vmap": ("_vmap", "vmap"),
+    "_foreach_.+": ("_foreach", "FUNCTIONS"),
+    ".+_copy": ("_view_copies", "FUNCTIONS"),
+    ".*Storage|is_storage|from_file": ("storage", "EXPORTS"),
 }
 
 if _TYPE_CHECKING:
@@ -146,31 +152,26 @@ if _TYPE_CHECKING:
     from steppe.storage import from_file as from_file, is_storage as is_storage
 
 
+def _members(key: str) -> dict[str, _Any]:
+    module, name = _LAZY_MEMBERS[key]
+    found = getattr(_import_module(f"{__name__}.{module}"), name)
+    return {key: found} if key.isidentifier() else found
+
+
 def __getattr__(name: str) -> _Any:
-    if name in _LAZY_FUNCTIONS:
-        module, _, function = _LAZY_FUNCTIONS[name].partition(".")
-        return getattr(_import_module(f"{__name__}.{module}"), function)
-    if name.startswith("_foreach_") and (
-        function := _import_module(f"{__name__}._foreach").FUNCTIONS.get(name)
-    ):
-        return function
-    if name.endswith("_copy") and (
-        function := _import_module(f"{__name__}._view_copies").FUNCTIONS.get(name)
-    ):
-        return function
-    if (name.endswith("Storage") or name in ("is_storage", "from_file")) and (
-        export := _import_module(f"{__name__}.storage").EXPORTS.get(name)
-    ):
-        return export
     if name in _LAZY:
         return _import_module(f"{__name__}.{name}")
+    for key in _LAZY_MEMBERS:
+        is_match = key == name if key.isidentifier() else _fullmatch(key, name)
+        if is_match and name in (members := _members(key)):
+            return members[name]
     raise _absent.error(__name__, name)
 
 
 def __dir__() -> list[str]:
-    from steppe import _view_copies, storage
-
-    return sorted({*globals(), *_LAZY, *_LAZY_FUNCTIONS, *_view_copies.FUNCTIONS, *storage.EXPORTS})
+    public = [key for key in _LAZY_MEMBERS if not key.startswith("_")]
+    names = [name for key in public for name in ([key] if key.isidentifier() else _members(key))]
+    return sorted({*globals(), *_LAZY, *names})
 
 
 _placeholders.extend(__name__)

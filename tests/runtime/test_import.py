@@ -42,3 +42,15 @@ print(*set(sys.modules) - before)
 def test_numpy_may_be_imported_after_steppe_has_looked_for_it(code):
     program = f"import steppe; x = steppe.tensor([1.0]); x == None; {code}; print(y.tolist())"
     assert printed_by(program) == ["[2.0]"]
+
+
+def test_names_that_load_on_first_use_are_listed_and_found():
+    names = "load spmm vmap permute_copy FloatStorage Storage is_storage from_file linalg".split()
+    missing = printed_by(f"""
+import steppe
+assert not {{*{names}}} & vars(steppe).keys() and {{*{names}}} <= {{*dir(steppe)}}
+assert steppe.spmm is steppe.sparse.mm and steppe.Storage is steppe.FloatStorage
+absent = ["_foreach_nothing", "nothing_copy", "NothingStorage", ".+_copy"]
+print(*(name for name in [*dir(steppe), "_foreach_copy_", *absent] if not hasattr(steppe, name)))
+""")
+    assert missing == ["_foreach_nothing", "nothing_copy", "NothingStorage", ".+_copy"]
