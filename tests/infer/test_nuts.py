@@ -200,6 +200,46 @@ def test_a_density_that_changes_between_calls_is_an_error(source):
         nuts(lambda x: standard_normal(x - noise()), 0.0)
 
 
+def test_a_density_that_reads_its_last_point_is_an_error():
+    last = steppe.zeros(())
+
+    def log_density(x):
+        value = standard_normal(x - last)
+        last.copy_(x.detach())
+        return value
+
+    with pytest.raises(ValueError, match="the same value each time, but got"):
+        nuts(log_density, 0.0)
+
+
+@pytest.mark.filterwarnings(f"ignore:.*{EAGER}")
+@pytest.mark.parametrize("kind", ["slice", "copy", "sum", "branch", "weight"])
+def test_a_captured_buffer_that_gathers_graphs_is_an_error(kind):
+    weight = steppe.ones(1, requires_grad=True)
+    write = {
+        "slice": lambda buffer, x: buffer.__setitem__(slice(1), x),
+        "copy": lambda buffer, x: buffer.copy_(x),
+        "sum": lambda buffer, x: buffer.zero_().add_(x),
+        "branch": lambda buffer, x: x < -0.5 and buffer.copy_(x),
+        "weight": lambda buffer, x: buffer.copy_(2 * weight),
+    }[kind]
+
+    def writing_to(buffer):
+        def log_density(x):
+            write(target := buffer(), x)
+            return standard_normal(x) + 0 * target.sum()
+
+        return log_density
+
+    captured = steppe.zeros(2)
+    with pytest.raises(RuntimeError, match="a tensor that outlives the call, so"):
+        nuts(writing_to(lambda: captured), steppe.ones(1))
+    # The remedies that the error names.
+    for remedy in (lambda: steppe.zeros(2), steppe.zeros(2).clone):
+        fit, _ = run(writing_to(remedy), steppe.ones(1), chains=1, warmup=200, draws=300)
+        assert 0.8 < fit.draws.std() < 1.2
+
+
 @pytest.mark.parametrize(
     ("dtype", "size"),
     [(steppe.float32, size) for size in (1e3, 1e6, 1e12)]

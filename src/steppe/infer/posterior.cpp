@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <unordered_set>
 
 #include "steppe/autograd/autograd.h"
 #include "steppe/compile/run/bound_plan.h"
 #include "steppe/core/linalg_error.h"
 #include "steppe/dispatch/allocate.h"
+#include "steppe/graph/graph.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/view.h"
 
@@ -18,6 +20,8 @@ constexpr double kInvalidDensity = std::numeric_limits<double>::quiet_NaN();
 // Another library's sums may round differently in each call.
 constexpr double kHarmlessNoise = 1e-3, kRelativeNoise = 1e-6;
 constexpr int kRepeats = 10;
+// What a model computes once and keeps may have a few.
+constexpr int kMostKeptNodes = 256;
 
 // Whether the error says that the density has no value at this point, and not that it is faulty.
 bool blames_point(const Error& error) {
@@ -74,8 +78,30 @@ std::vector<Tensor> tensors_at(const Model& model, const double* position) {
   return tensors;
 }
 
-// The gradient by each tensor, and then the log density in float64.
-std::vector<Tensor> differentiate_model(const Model& model, const std::vector<Tensor>& point) {
+// A tensor that each call writes to holds the graphs of all the calls, which each next one walks.
+// The earlier calls made the nodes after sequence `first`, up to `last`.
+void check_graph_is_bounded(const Tensor& value, std::uint64_t first, std::uint64_t last) {
+  std::vector<const Node*> waiting = {grad_fn_of(value)};
+  std::unordered_set<const Node*> seen;
+  for (int kept = 0; !waiting.empty();) {
+    const Node* node = waiting.back();
+    waiting.pop_back();
+    if (!node || node->sequence <= first || !seen.insert(node).second) continue;
+    if (node->sequence <= last && ++kept > kMostKeptNodes) {
+      fail(
+          "nuts: log_density writes values that require grad to a tensor that outlives the call, "
+          "so each call is slower than the last. Make that tensor inside log_density, or write to "
+          "a clone of it");
+    }
+    for (const Edge& edge : node->edges) waiting.push_back(edge.node.get());
+  }
+}
+
+// The gradient by each tensor, and then the log density in float64. `since` is the newest sequence
+// before a series of calls.
+std::vector<Tensor> differentiate_model(const Model& model, const std::vector<Tensor>& point,
+                                        std::uint64_t since = newest_sequence()) {
+  const std::uint64_t before = newest_sequence();
   const GradMode recording(true);
   std::vector<Tensor> leaves;
   leaves.reserve(point.size());
@@ -86,6 +112,7 @@ std::vector<Tensor> differentiate_model(const Model& model, const std::vector<Te
     fail("nuts: expected log_density to return a floating-point scalar, but got a ", value.dtype(),
          " tensor of shape ", value.sizes(), value.numel() > 1 ? ". Sum its terms." : "");
   }
+  if (since < before) check_graph_is_bounded(value, since, before);
   std::vector<Tensor> results = value.requires_grad()
                                     ? grad({value}, leaves, {}, {.allow_unused = true})
                                     : std::vector<Tensor>(leaves.size());
@@ -100,7 +127,7 @@ class EagerTarget final : public Target {
   double evaluate(const double* position, double* gradient) override {
     std::vector<Tensor> results;
     try {
-      results = differentiate_model(model_, tensors_at(model_, position));
+      results = differentiate_model(model_, tensors_at(model_, position), since_);
     } catch (const Error& error) {
       if (!blames_point(error)) throw;
       return kInvalidDensity;
@@ -115,6 +142,7 @@ class EagerTarget final : public Target {
 
  private:
   const Model& model_;
+  std::uint64_t since_ = newest_sequence();
 };
 
 class PlanTarget final : public Target {
@@ -211,14 +239,18 @@ void Posterior::check_is_repeatable() const {
         .to_double();
   };
   const double first = evaluate();
+  std::vector<double> elsewhere = initial_, gradient(initial_.size());
+  for (double& value : elsewhere) value += 0.5;
   for (int repeat = 0; repeat < kRepeats; ++repeat) {
+    // This shows a model that reads what it wrote down at its last point.
+    if (repeat == kRepeats - 1) EagerTarget(model_).evaluate(elsewhere.data(), gradient.data());
     const double next = evaluate();
     if (std::abs(next - first) > kHarmlessNoise + kRelativeNoise * std::abs(first)) {
       fail<ErrorKind::Value>(
           "nuts: expected log_density to give the same value each time, but got ", first,
           " and then ", next,
-          " at init. Draw random numbers and batches outside it, and call eval() on a network with "
-          "dropout");
+          " at init. Draw random numbers and batches outside it, call eval() on a network with "
+          "dropout, and read nothing that an earlier call wrote");
     }
   }
 }
