@@ -172,6 +172,36 @@ def test_a_process_killed_while_it_overwrites_leaves_a_whole_file(tmp_path):
     assert steppe.equal(steppe.load(path), new)
 
 
+@pytest.mark.parametrize("exists", [False, True])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "steppe.save(weights, 'a')",
+        "steppe.safetensors.save_file(weights, 'a')",
+        "steppe.hub.download_url_to_file('data:,' + 'x' * 9000, 'a', progress=False)",
+    ],
+    ids=["save", "safetensors", "hub"],
+)
+def test_a_process_killed_while_it_writes_leaves_nothing(tmp_path, call, exists):
+    try:
+        os.close(os.open(tmp_path, os.O_TMPFILE | os.O_WRONLY))
+    except OSError:
+        pytest.skip("this file system has no nameless files")
+    if exists:
+        (tmp_path / "a").write_bytes(b"old")
+    program = f"""
+import resource, signal, steppe
+weights = {{"a": steppe.ones(9000)}}
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+{call}
+"""
+    killed = subprocess.run([sys.executable, "-B", "-c", program], cwd=tmp_path, check=False)
+    assert killed.returncode == -signal.SIGXFSZ
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"] * exists
+
+
 @FORMATS
 @pytest.mark.parametrize("module", [gzip, bz2, lzma])
 def test_compressed_streams(tmp_path, module, zipped):

@@ -7,10 +7,10 @@ import sys
 from typing import IO
 
 from steppe._compat.script import run_script
+from steppe._paths import replacing
 from steppe.doctor._report import Report, printable
 from steppe.doctor._watch import Watch
 from steppe.doctor._weights import examine_weights
-from steppe.serialization import _replacing
 
 _ERROR = 2
 
@@ -60,7 +60,7 @@ def _publish(report: Report, as_json: bool, page: str | None, output: IO[str]) -
         report.show(output)
     output.flush()
     if page:
-        with _replacing(page) as stream:
+        with replacing(page) as stream:
             stream.write(report.to_html().encode())
 
 

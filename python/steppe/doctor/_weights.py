@@ -8,13 +8,13 @@ from typing import IO, Any
 import numpy as np
 
 from steppe._compat.counterparts import span_of
+from steppe._paths import replacing
 from steppe.doctor import _floats
 from steppe.doctor._blocks import Block, find_blocks
 from steppe.doctor._floats import FORMATS, Census
 from steppe.doctor._pickled import Stored
 from steppe.doctor._repair import write_copy
 from steppe.doctor._report import Bar, Finding, Report
-from steppe.serialization import _replacing
 from steppe.serialization._index import Archive
 from steppe.serialization._streams import fill
 
@@ -119,7 +119,7 @@ def examine_weights(
             return data
 
         if copy:
-            with _replacing(copy) as target:
+            with replacing(copy) as target:
                 write_copy(source, archive, target, changed, repaired)
 
     others = [tensor for block in blocks for tensor in block.tensors if not tensor.format]

@@ -1,6 +1,5 @@
 """Downloads that arrive whole or not at all."""
 
-import contextlib
 import hashlib
 import os
 import re
@@ -8,11 +7,11 @@ import shutil
 import sys
 import warnings
 import zipfile
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import Any
 from urllib.parse import urlparse
 
 import steppe
+from steppe._paths import replacing
 from steppe.hub._cache import get_dir
 from steppe.hub._progress import tqdm
 
@@ -38,21 +37,6 @@ def plain_name(name: str, what: str) -> str:
     return name
 
 
-@contextlib.contextmanager
-def _replacing(path: str) -> Iterator[BinaryIO]:
-    """A file that takes the name `path` only if the block succeeds."""
-    partial = os.path.join(os.path.dirname(path), f".{os.urandom(8).hex()}.partial")
-    try:
-        with open(partial, "xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.remove(partial)
-
-
 def _check_hash(digest: str, prefix: str | None, source: str) -> None:
     if prefix is not None and not digest.startswith(prefix.lower()):
         raise RuntimeError(
@@ -66,7 +50,7 @@ def download_url_to_file(
     """Downloads to `dst`, which is left as it was unless the file has the length that the server
     announced, and a SHA-256 that starts with `hash_prefix`."""
     digest, received = hashlib.sha256(), 0
-    with _replacing(os.path.expanduser(dst)) as file, open_url(url) as response:
+    with replacing(os.path.expanduser(dst)) as file, open_url(url) as response:
         announced = response.headers.get("Content-Length", "")
         length = int(announced) if announced.isdecimal() else None
         with tqdm(total=length, disable=not progress, unit="B", unit_scale=True) as bar:
@@ -90,7 +74,7 @@ def _unwrapped(path: str) -> str:
             return path
         inner = f"{path}.unzipped"
         if not os.path.exists(inner) or os.path.getmtime(inner) < os.path.getmtime(path):
-            with _replacing(inner) as file, archive.open(members[0]) as source:
+            with replacing(inner) as file, archive.open(members[0]) as source:
                 shutil.copyfileobj(source, file)
     return inner
 

@@ -164,13 +164,4 @@ def start_processes(
     return None
 
 
-def spawn(
-    fn: Callable[..., Any],
-    args: Iterable[Any] = (),
-    nprocs: int = 1,
-    join: bool = True,
-    daemon: bool = False,
-    start_method: str = "spawn",
-) -> ProcessContext | None:
-    """Runs `fn(i, *args)` in each of `nprocs` new interpreters, and with `join` waits."""
-    return start_processes(fn, args, nprocs, join, daemon, start_method)
+spawn = start_processes

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import math
 import os
 import pickle
-from collections.abc import Iterator
 from typing import IO, Any, TypeAlias
 
 from steppe import _C, _paths, safetensors
@@ -49,21 +47,6 @@ def _expect_file(op: str, file: Any, method: str) -> IO[bytes]:
     return stream
 
 
-@contextlib.contextmanager
-def _replacing(path: _paths.PathLike) -> Iterator[IO[bytes]]:
-    file = _files.AtomicFile(_paths.encode(path))
-    try:
-        with open(file.descriptor(), "wb", closefd=False) as stream:
-            yield stream
-        file.commit()
-    except OSError as error:
-        if error.errno is not None and error.filename is None:
-            error.filename = os.fsdecode(path)
-        raise
-    finally:
-        file.discard()
-
-
 def save(
     obj: object,
     f: _paths.PathLike | IO[bytes],
@@ -78,7 +61,7 @@ def save(
     _expect_standard_pickle("save", pickle_module)
     write = _zip_format.write if _use_new_zipfile_serialization else _legacy_format.write
     if isinstance(f, str | bytes | os.PathLike):
-        with _replacing(f) as stream:
+        with _paths.replacing(f) as stream:
             write(obj, stream, pickle_protocol)
     else:
         write(obj, _expect_file("save", f, "write"), pickle_protocol)

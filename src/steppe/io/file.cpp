@@ -52,6 +52,26 @@ fs::path temporary_in(const fs::path& folder) {
   return folder / join({".steppe-", entropy(), "-", entropy(), ".tmp"});
 }
 
+int open_nameless(const fs::path& folder, mode_t mode) {
+  return open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+}
+
+bool give_name(int descriptor, const fs::path& name) {
+  const std::string source = join({"/proc/self/fd/", descriptor});
+  return linkat(AT_FDCWD, source.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
+}
+
+// The file system, /proc and any sandbox must all allow it. After the writing is too late to learn.
+bool can_name_later(const fs::path& folder) {
+  const fs::path name = temporary_in(folder);
+  const int trial = open_nameless(folder, 0600);
+  if (trial < 0) return false;
+  const bool is_named = give_name(trial, name);
+  if (is_named) unlink(name.c_str());
+  close(trial);
+  return is_named;
+}
+
 bool leads_to(const fs::path& path, const struct stat& file) {
   struct stat found {};
   return stat(path.c_str(), &found) == 0 && found.st_dev == file.st_dev &&
@@ -216,13 +236,16 @@ AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
   target_ = follow_links(path_);
   const auto create_in = [&](const fs::path& folder) {
     temporary_ = temporary_in(folder);
-    descriptor_ =
-        open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, exists ? 0600 : 0666);
+    is_nameless_ = can_name_later(folder);
+    const mode_t mode = exists ? 0600 : 0666;
+    descriptor_ = is_nameless_
+                      ? open_nameless(folder, mode)
+                      : open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     return descriptor_ >= 0;
   };
   // A path such as /dev/fd/3 may lead to a file that is in no folder.
   const bool has_name = !exists || leads_to(target_, old);
-  if (has_name && create_in(target_.parent_path())) {
+  if (has_name && create_in(folder_of(target_))) {
     // An empty file is often a temporary one that some other process waits on.
     keeps_inode_ = exists && (!copy_attributes(path_, old, descriptor_) || old.st_nlink > 1 ||
                               old.st_size == 0 || is_open_for_writing(old));
@@ -243,6 +266,7 @@ void AtomicFile::commit() {
   // Without this, the new name could reach the disk before the data does.
   if (const int error = temporary_.empty() ? 0 : sync_to_disk(descriptor_))
     fail_system("cannot write", path_, error);
+  if (is_nameless_ && !give_name(descriptor_, temporary_)) fail_system("cannot write", path_);
   if (close(std::exchange(descriptor_, -1)) != 0) fail_system("cannot write", path_);
   if (temporary_.empty()) return;
   if (keeps_inode_) {

@@ -48,6 +48,7 @@ class AtomicFile {
   std::filesystem::path path_, target_, temporary_;
   int descriptor_ = -1;
   bool keeps_inode_ = false;
+  bool is_nameless_ = false;  // until `commit`, so that a killed process leaves nothing
 };
 
 // If the first bytes show a file that is often mistaken for weights, says what it is. Else empty.
