@@ -25,7 +25,15 @@ Device device_of(const Trace& trace) {
 
 std::optional<DType> block_type_of(const Call& call) {
   const auto params = params_of<kernel::Elementwise>(call);
-  const DType type = cpu::block_library().block_type(params.formula, params.dtype);
+  const cpu::BlockLibrary& library = cpu::block_library();
+  const DType type = library.block_type(params.formula, params.dtype);
+  const auto fits = [&](const Access& access) {
+    return access.dtype == params.dtype || access.dtype == DType::Bool;
+  };
+  if (type == DType::Int64 && params.dtype != DType::Int64 && !is_bool_or_uint8(params.dtype) &&
+      fits(call.outputs[0]) && library.formula(params.formula, params.dtype)) {
+    return std::ranges::all_of(call.inputs, fits) ? std::optional(params.dtype) : std::nullopt;
+  }
   for (const Access& input : call.inputs) {
     if (type == DType::UInt8 && !is_bool_or_uint8(input.dtype)) return std::nullopt;
   }

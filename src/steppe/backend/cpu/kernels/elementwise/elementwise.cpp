@@ -3,6 +3,7 @@
 #include <hwy/cache_control.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "steppe/backend/cpu/kernels/elementwise/formula_blocks.h"
 #include "steppe/backend/cpu/kernels/loops/blocks.h"
@@ -15,18 +16,30 @@ namespace steppe::detail::cpu::STEPPE_SIMD {
 namespace {
 
 // A number may lie outside the dtype that it was promoted to, as 300 does in `bytes < 300`.
-bool fits_a_byte(const Operand& input) {
-  if (is_bool_or_uint8(input.dtype)) return true;
-  return input.dtype == DType::Int64 && input.numel == 1 && *input.as<std::uint64_t>() <= 255;
+template <class T>
+bool all_fit(std::span<const Operand> inputs) {
+  return std::ranges::all_of(inputs, [](const Operand& input) {
+    if (input.dtype == dtype_of<T> || input.dtype == DType::Bool) return true;
+    if (input.dtype == DType::Int64 && input.numel == 1) {
+      return std::in_range<T>(*input.as<int64_t>());
+    }
+    return !is_floating(input.dtype) && element_size(input.dtype) < int64_t{sizeof(T)};
+  });
 }
 
-DType choose_block_type(const ElementwiseParams& params, std::span<const Operand> inputs) {
-  const DType type = block_type(params.formula, params.dtype);
-  if (type != DType::UInt8) return type;
-  for (const Operand& input : inputs) {
-    if (!fits_a_byte(input)) return DType::Int64;
-  }
-  return type;
+DType choose_block_type(const CallOf<kernel::Elementwise>& call) {
+  const auto [formula, promoted] = call.params;
+  const std::span<const Operand> inputs = call.in.arguments;
+  const DType type = block_type(formula, promoted);
+  if (type == DType::UInt8) return all_fit<std::uint8_t>(inputs) ? type : DType::Int64;
+  if (type != DType::Int64) return type;
+  // Any other result would show the bits that a narrow type drops.
+  const DType result = call.out.result.dtype;
+  if (result != promoted && result != DType::Bool) return type;
+  const bool is_narrow = (promoted == DType::Int32 && all_fit<std::int32_t>(inputs)) ||
+                         (promoted == DType::Int16 && all_fit<std::int16_t>(inputs)) ||
+                         (promoted == DType::Int8 && all_fit<std::int8_t>(inputs));
+  return is_narrow && block_kernel(formula, promoted) ? promoted : type;
 }
 
 template <Formula formula>
@@ -217,7 +230,7 @@ void elementwise(const CallOf<kernel::Elementwise>& call) {
   const Operand& result = call.out.result;
   if (result.numel == 0) return;
   BlockKernel kernel = is_half(params.dtype) ? half_kernel(params.formula) : nullptr;
-  const DType type = kernel ? params.dtype : choose_block_type(params, call.in.arguments);
+  const DType type = kernel ? params.dtype : choose_block_type(call);
   if (!kernel) kernel = block_kernel(params.formula, type);
   if (result.numel <= kSmallCount && is_row_major(result)) return run_small(call, kernel, type);
   run_large(call, kernel, type);

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "steppe/backend/cpu/kernels/elementwise/byte_formulas.h"
 #include "steppe/backend/cpu/kernels/elementwise/gradual_blocks.h"
+#include "steppe/backend/cpu/kernels/elementwise/narrow_formulas.h"
 #include "steppe/backend/cpu/kernels/simd/vec_math.h"
 #include "steppe/backend/cpu/runtime/widening.h"
 #include "steppe/backend/math/formulas.h"
@@ -85,22 +85,25 @@ void run_watched(void* out, const void* const* in, int64_t count) {
 }
 
 struct Entry {
-  BlockKernel float32, float64, int64, bytes;
   int cost;
   bool takes_bool;  // whether `bytes` keeps truth values as 0 and 1
+  BlockKernel float32 = {}, float64 = {}, int64 = {}, int32 = {}, int16 = {}, int8 = {}, bytes = {};
 };
 
 template <Formula formula, int kArity, Domain domain>
 constexpr Entry make_entry() {
   constexpr bool kExact = domain == Domain::Any || domain == Domain::Bits;
-  Entry entry{nullptr, nullptr, nullptr, nullptr, cost_of(formula), kExact};
+  Entry entry{cost_of(formula), kExact};
   if constexpr (has_floats(domain)) {
     entry.float32 = run_block<formula, kArity, float>;
     entry.float64 = run_block<formula, kArity, double>;
   }
   if constexpr (may_underflow(formula)) entry.float32 = run_watched<formula, kArity>;
   if constexpr (domain != Domain::Floats) entry.int64 = run_block<formula, kArity, int64_t>;
-  if constexpr (kExact || runs_on_uint8(formula)) {
+  if constexpr (kExact || wraps_around(formula)) {
+    entry.int32 = run_block<formula, kArity, std::int32_t>;
+    entry.int16 = run_block<formula, kArity, std::int16_t>;
+    entry.int8 = run_block<formula, kArity, std::int8_t>;
     entry.bytes = run_block<formula, kArity, std::uint8_t>;
   }
   return entry;
@@ -128,6 +131,9 @@ BlockKernel block_kernel(Formula formula, DType block_type) {
     case DType::Float32: return entry.float32;
     case DType::Float64: return entry.float64;
     case DType::Int64: return entry.int64;
+    case DType::Int32: return entry.int32;
+    case DType::Int16: return entry.int16;
+    case DType::Int8: return entry.int8;
     default: return entry.bytes;
   }
 }

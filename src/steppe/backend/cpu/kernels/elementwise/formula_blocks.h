@@ -13,6 +13,7 @@ using BlockKernel = void (*)(void* out, const void* const* in, int64_t count);
 // The type of the blocks for operands promoted to `promoted`: Float32, Float64, Int64 or UInt8.
 DType block_type(Formula formula, DType promoted);
 
+// The cheap formulas also have one for Int8, Int16 and Int32. For the others that is null.
 BlockKernel block_kernel(Formula formula, DType block_type);
 
 // The rough cost of an element, where that of add is 1.

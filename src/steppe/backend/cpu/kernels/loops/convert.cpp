@@ -111,9 +111,9 @@ constexpr auto kCasts = [] {
   const auto link = [&]<class From, class... To>(From, To...) {
     (set(dtype_of<From>, dtype_of<To>, cast<From, To>), ...);
   };
-  link(uint8_t(), bool(), int32_t(), int64_t(), float());
-  link(int8_t(), int32_t());
-  link(int16_t(), int32_t());
+  link(uint8_t(), bool(), int16_t(), int32_t(), int64_t(), float());
+  link(int8_t(), bool(), int32_t());
+  link(int16_t(), bool(), int32_t());
   link(int32_t(), bool(), uint8_t(), int16_t(), int64_t(), float(), double());
   link(int64_t(), bool(), uint8_t(), int32_t(), float(), double());
   link(float(), bool(), int32_t(), int64_t(), double());
