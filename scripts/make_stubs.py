@@ -154,7 +154,8 @@ def module_stub(module: types.ModuleType) -> str:
         elif name == "_op_kinds":
             parts.append(f"{name}: dict[str, str]")
         elif not name.startswith("__") and not isinstance(item, types.ModuleType):
-            parts.append(f"{name}: steppe._C.{type(item).__name__}")
+            kind = type(item).__name__
+            parts.append(f"{name}: {FULL_NAMES.get(kind, f'steppe._C.{kind}')}")
     return "\n".join(parts) + "\n"
 
 

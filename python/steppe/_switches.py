@@ -1,7 +1,5 @@
 """The switch for determinism, and the older spellings of autocast's switches."""
 
-import warnings
-
 import steppe
 from steppe import _C
 
@@ -25,8 +23,6 @@ def set_deterministic_debug_mode(debug_mode: int | str) -> None:
     level = _LEVELS.index(debug_mode) if debug_mode in _LEVELS else debug_mode
     if not isinstance(level, int) or level not in range(3):
         raise RuntimeError(f"expected a debug_mode of 0 to 2 or {_LEVELS}, but got {debug_mode!r}")
-    if level and steppe.cuda.is_available():
-        warnings.warn("steppe cannot promise deterministic algorithms on a GPU", stacklevel=2)
     _C._set_determinism(level)
 
 
@@ -36,7 +32,7 @@ def get_deterministic_debug_mode() -> int:
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Asks for the same bits in each run, which the CPU always gives. With a GPU it warns."""
+    """Asks for the same bits in each run, which the CPU always gives, of a GPU too."""
     if not isinstance(mode, bool):
         raise TypeError(f"use_deterministic_algorithms: expected a bool, but got {mode!r}")
     set_deterministic_debug_mode(0 if not mode else 1 if warn_only else 2)

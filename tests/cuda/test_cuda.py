@@ -92,6 +92,17 @@ def test_transfers_between_any_layouts(dtype):
 
 
 @needs_cuda
+@pytest.mark.parametrize("step", [1, 2])
+def test_an_upload_has_read_its_source_when_it_returns(step):
+    source = np.arange(2e5, dtype=np.float32)
+    uploaded = steppe.from_numpy(source)[::step].cuda()
+    source[:] = -1
+    # This may get the memory in which a source with gaps was packed.
+    steppe.from_numpy(source)[::step].cuda()
+    assert np.array_equal(uploaded.cpu().numpy(), np.arange(0, 2e5, step))
+
+
+@needs_cuda
 def test_mixed_devices_are_refused():
     on_gpu, on_cpu = steppe.ones(2, 2, device="cuda"), steppe.ones(2, 2)
     for call in (steppe.add, steppe.matmul, F.linear, lambda *both: steppe.cat(both)):
@@ -140,8 +151,14 @@ def test_a_bad_probability_or_variance_is_reported_at_the_next_synchronisation(c
         cuda.synchronize()
 
 
-@needs_cuda
-def test_running_out_of_memory_leaves_the_device_usable():
+@pytest.fixture(params=range(min(cuda.device_count(), 2)))
+def each_device(request):
+    """The emulation's second device has no memory pools."""
+    with cuda.device(request.param):
+        yield
+
+
+def test_running_out_of_memory_leaves_the_device_usable(each_device):
     total = cuda.get_device_properties().total_memory
     for size in (total, 2**60):
         with pytest.raises(RuntimeError, match="out of memory"):
@@ -149,8 +166,7 @@ def test_running_out_of_memory_leaves_the_device_usable():
     assert steppe.ones(5, device="cuda").sum().item() == 5
 
 
-@needs_cuda
-def test_memory_statistics():
+def test_memory_statistics(each_device):
     cuda.empty_cache()
     cuda.reset_peak_memory_stats()
     before, reserved, size = cuda.memory_allocated(), cuda.memory_reserved(), 2**27
@@ -162,6 +178,34 @@ def test_memory_statistics():
     assert cuda.max_memory_allocated() == before + size
     cuda.empty_cache()
     assert cuda.memory_reserved() <= reserved
+
+
+def test_a_small_block_is_kept_until_the_cache_is_emptied(each_device):
+    address = steppe.empty(12345, device="cuda").data_ptr()
+    reserved = cuda.memory_reserved()
+    assert reserved > cuda.memory_allocated()
+    assert steppe.empty(12345, device="cuda").data_ptr() == address
+    assert cuda.memory_reserved() == reserved
+
+
+def output_with_pool(setting):
+    script = """if True:
+        import steppe
+        try:
+            x = steppe.ones(3, device="cuda") + 1
+            print(x.sum().item(), steppe.cuda.memory_allocated(), steppe.cuda.memory_reserved())
+        except ValueError as error:
+            print(error)
+    """
+    environment = os.environ | {"STEPPE_CUDA_MEMORY_POOL": setting}
+    return subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+
+
+@needs_cuda
+def test_without_the_pool_each_block_has_its_exact_size():
+    assert output_with_pool("0").split() == ["6.0", "12", "12"]
+    assert output_with_pool("1").split()[:2] == ["6.0", "512"]
+    assert "expected 0 or 1, but got 'off'" in output_with_pool("off")
 
 
 @needs_cuda

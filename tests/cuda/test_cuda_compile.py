@@ -321,7 +321,7 @@ def test_a_gpu_that_nvrtc_does_not_know_gets_ptx():
     [
         lambda: cuda.allow_tf32(False),
         lambda: cuda.set_device(0),
-        cuda.allows_tf32,
+        lambda: setattr(steppe.backends.cudnn, "deterministic", False),
         cuda.empty_cache,
         cuda.memory_allocated,
         cuda.reset_peak_memory_stats,

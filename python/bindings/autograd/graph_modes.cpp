@@ -7,6 +7,7 @@
 #include "steppe/dispatch/observer.h"
 #include "steppe/graph/anomaly.h"
 #include "steppe/graph/saved_hooks.h"
+#include "steppe/ops/cuda.h"
 
 namespace steppe::python {
 namespace {
@@ -91,6 +92,7 @@ STEPPE_BINDINGS(bind) {
   bind.root().def("_set_determinism", [](int level) {
     detail::note_unrepeatable("sets whether algorithms must be deterministic");
     determinism_level = level;
+    cuda::use_deterministic_algorithms(level > 0);
   });
   bind.root().def("_determinism", [] {
     const int level = determinism_level;

@@ -23,7 +23,17 @@ STEPPE_BINDINGS(bind) {
   module.def("empty_cache", &cuda::empty_cache);
   module.def("allow_tf32", &cuda::allow_tf32, "allowed"_a = true,
              "Lets float32 matmul and convolution round their inputs to TF32, or forbids it.");
-  module.def("allows_tf32", &cuda::allows_tf32, "Whether TF32 is allowed. At first it is not.");
+  module.def("allows_tf32", &cuda::allows_tf32,
+             "Whether either may use TF32. At first neither may.");
+
+  using detail::CudaFlag;
+  module.attr("TF32_PRODUCTS") = static_cast<int>(CudaFlag::Tf32Products);
+  module.attr("TF32_CONVOLUTIONS") = static_cast<int>(CudaFlag::Tf32Convolutions);
+  module.attr("DETERMINISTIC_CONVOLUTIONS") = static_cast<int>(CudaFlag::DeterministicConvolutions);
+  module.def("set_flag",
+             [](int flag, bool on) { detail::set_cuda_flag(static_cast<CudaFlag>(flag), on); });
+  module.def("is_flag_set",
+             [](int flag) { return detail::is_cuda_flag_set(static_cast<CudaFlag>(flag)); });
 
   module.def("make_stream_wait", [](std::uintptr_t stream, int device) {
     detail::cuda_backend().make_stream_wait(stream, device);

@@ -1,15 +1,16 @@
 """The flags of CUDA's matrix products and attention."""
 
 from steppe import cuda
+from steppe._C import _cuda
 from steppe._compat import placeholders as _placeholders
+from steppe.backends import _flags
 
 __all__ = ["is_built", "matmul"]
 
 
 class _Matmul:
-    #: On a GPU either of these sets `steppe.cuda.allow_tf32`, which covers convolutions too.
-    allow_tf32 = False
-    fp32_precision = "none"
+    allow_tf32 = _flags.Flag(_cuda.TF32_PRODUCTS)
+    fp32_precision = _flags.Precision(_cuda.TF32_PRODUCTS)
     #: These only permit less precision, which steppe never takes.
     allow_fp16_reduced_precision_reduction = False
     allow_bf16_reduced_precision_reduction = False
@@ -18,8 +19,6 @@ class _Matmul:
     def __setattr__(self, name: str, value: object) -> None:
         if not hasattr(self, name):
             raise AttributeError(f"backends.cuda.matmul has no flag {name!r}")
-        if name in ("allow_tf32", "fp32_precision") and cuda.is_available():
-            cuda.allow_tf32(value in (True, "tf32"))
         super().__setattr__(name, value)
 
 

@@ -1,4 +1,4 @@
-"""cuDNN's flags. They matter only on a GPU, where one that cannot be honoured gives a warning."""
+"""cuDNN's flags. They matter only on a GPU."""
 
 import contextlib
 import sys
@@ -6,34 +6,26 @@ import types
 import warnings
 from collections.abc import Iterator
 
-from steppe import cuda
+from steppe._C import _cuda
+from steppe.backends import _flags
 from steppe.cuda import is_available as is_available
 
 #: cuDNN cannot be switched off.
 enabled = True
 #: Has no effect: cuDNN's heuristics choose the algorithm.
 benchmark = False
-#: cuDNN may still choose an engine that is not. The CPU always is.
-deterministic = False
-#: On a GPU this sets `steppe.cuda.allow_tf32`, which covers matrix products too.
-allow_tf32 = False
+#: Whether convolutions must give the same bits on each call. `_Flags` holds it.
+deterministic: bool
+#: Whether float32 convolutions may round their operands to TF32. `_Flags` holds it.
+allow_tf32: bool
 
 
-class _Precision:
-    #: The newer spelling of `allow_tf32`.
-    fp32_precision = "none"
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if name != "fp32_precision":
-            raise AttributeError(f"backends.cudnn: there is no flag {name!r}")
-        if is_available():
-            cuda.allow_tf32(value == "tf32")
-        super().__setattr__(name, value)
+class _Convolutions:
+    __slots__ = ()
+    fp32_precision = _flags.Precision(_cuda.TF32_CONVOLUTIONS)
 
 
-conv = _Precision()
-
-_FIXED_ON_A_GPU = {"enabled": True, "deterministic": False}
+conv = _Convolutions()
 
 
 def version() -> None:
@@ -55,22 +47,27 @@ def flags(
         "deterministic": deterministic,
         "allow_tf32": allow_tf32,
     }
-    before = {name: globals()[name] for name in wanted}
+    module = sys.modules[__name__]
+    before = {name: getattr(module, name) for name in wanted}
     try:
         for name, value in wanted.items():
-            setattr(sys.modules[__name__], name, value)
+            setattr(module, name, value)
         yield
     finally:
         for name, value in before.items():
-            setattr(sys.modules[__name__], name, value)
+            setattr(module, name, value)
 
 
 class _Flags(types.ModuleType):
+    deterministic = _flags.Flag(_cuda.DETERMINISTIC_CONVOLUTIONS)
+    allow_tf32 = _flags.Flag(_cuda.TF32_CONVOLUTIONS)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), "allow_tf32", "deterministic"]
+
     def __setattr__(self, name: str, value: object) -> None:
-        if name in _FIXED_ON_A_GPU and value != _FIXED_ON_A_GPU[name] and is_available():
-            warnings.warn(f"backends.cudnn: steppe cannot honour {name}={value}", stacklevel=2)
-        if name == "allow_tf32" and is_available():
-            cuda.allow_tf32(bool(value))
+        if name == "enabled" and not value and is_available():
+            warnings.warn("backends.cudnn: steppe cannot honour enabled=False", stacklevel=2)
         super().__setattr__(name, value)
 
 

@@ -6,9 +6,12 @@
 #include <cstdlib>
 
 #include "steppe/core/error.h"
+#include "steppe/dispatch/observer.h"
 
 namespace steppe::detail {
 namespace {
+
+std::atomic<unsigned> flags_of_cuda{0};
 
 struct Loaded {
   CudaBackend* backend;
@@ -32,7 +35,7 @@ Loaded load() {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = library ? dlsym(library, "steppe_cuda_backend") : nullptr;
   if (!entry) return {nullptr, join({"steppe's CUDA library cannot be loaded: ", dlerror()})};
-  CudaBackend* backend = reinterpret_cast<decltype(&steppe_cuda_backend)>(entry)();
+  CudaBackend* backend = reinterpret_cast<decltype(&steppe_cuda_backend)>(entry)(&flags_of_cuda);
   try {
     return {backend, backend->obstacle()};
   } catch (const Error& error) {
@@ -55,5 +58,20 @@ CudaBackend& cuda_backend() {
   if (!library.obstacle.empty()) fail("CUDA is not available: ", library.obstacle);
   return *library.backend;
 }
+
+void set_cuda_flag(CudaFlag flag, bool value) {
+  note_unrepeatable("sets a flag for TF32 or determinism");
+  const auto bit = static_cast<unsigned>(flag);
+  value ? flags_of_cuda |= bit : flags_of_cuda &= ~bit;
+}
+
+bool is_cuda_flag_set(CudaFlag flag) {
+  const auto read = [flag] { return (flags_of_cuda & static_cast<unsigned>(flag)) != 0; };
+  const bool value = read();
+  if (Observer* watcher = observer()) watcher->depends_on([=] { return read() == value; });
+  return value;
+}
+
+unsigned cuda_flags() { return flags_of_cuda; }
 
 }  // namespace steppe::detail

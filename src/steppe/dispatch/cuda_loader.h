@@ -14,4 +14,9 @@ const std::string& cuda_obstacle();
 // Throws the obstacle, if there is one.
 CudaBackend& cuda_backend();
 
+// These load nothing. At first no flag is set.
+void set_cuda_flag(CudaFlag flag, bool value);
+bool is_cuda_flag_set(CudaFlag flag);
+unsigned cuda_flags();
+
 }  // namespace steppe::detail

@@ -54,13 +54,17 @@ void empty_cache() {
 }
 
 void allow_tf32(bool allowed) {
-  detail::note_unrepeatable("sets the TF32 mode");
-  cuda_backend().allow_tf32(allowed);
+  detail::set_cuda_flag(detail::CudaFlag::Tf32Products, allowed);
+  detail::set_cuda_flag(detail::CudaFlag::Tf32Convolutions, allowed);
 }
 
 bool allows_tf32() {
-  detail::note_unrepeatable("reads the TF32 mode");
-  return cuda_backend().allows_tf32();
+  return detail::is_cuda_flag_set(detail::CudaFlag::Tf32Products) ||
+         detail::is_cuda_flag_set(detail::CudaFlag::Tf32Convolutions);
+}
+
+void use_deterministic_algorithms(bool mode) {
+  detail::set_cuda_flag(detail::CudaFlag::Deterministic, mode);
 }
 
 Event::~Event() {

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <string>
 
-// Control of the CUDA back end, which is loaded on first use. Where it cannot be, all but the first
-// two functions throw an error that says what is missing. Device -1 is the current one.
+// Control of the CUDA back end, which is loaded on first use. Where it cannot be, a function that
+// needs a device throws an error that says what is missing. Device -1 is the current one.
 namespace steppe::cuda {
 
 bool is_available();
@@ -36,7 +36,11 @@ void empty_cache();
 // Whether float32 matmul and convolution may round their inputs to 10 bits of mantissa to use the
 // tensor cores. They may not until this is called.
 void allow_tf32(bool allowed);
+// Whether either may.
 bool allows_tf32();
+
+// Whether every op must give the same bits on each call, at some cost in time.
+void use_deterministic_algorithms(bool mode);
 
 // A point in a device's queue of work. It belongs to the device that first records it.
 class Event {

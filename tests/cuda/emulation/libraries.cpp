@@ -1,9 +1,8 @@
-// Plain loops in place of cuBLAS, cuDNN and CUB. They refuse what those libraries' manuals forbid,
+// Plain loops in place of cuBLAS and CUB. They refuse what those libraries' manuals forbid,
 // so the code that prepares their arguments is checked too.
 #include "steppe/backend/cuda/libraries/libraries.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 #include <vector>
 
@@ -13,9 +12,7 @@
 namespace steppe::detail::gpu {
 namespace {
 
-void require(bool holds, const char* rule) {
-  if (!holds) fail("CUDA emulation: ", rule);
-}
+using emulation::require;
 
 void enqueue(std::function<void()> work) {
   emulation::enqueue(launch_stream(),
@@ -50,27 +47,6 @@ void blas_multiply(const Gemm& g) {
       c.set(place, g.alpha * sum + (g.beta == 0 ? 0 : g.beta * c.get<double>(place)));
     }
   });
-}
-
-bool dnn_convolve(const Convolution& problem, const int64_t (&pad_after)[3]) {
-  const ConvParams& params = problem.params;
-  require(emulation::has_context(), "the thread has no context");
-  require(params.spatial_dims >= 2, "cuDNN takes 2 or 3 spatial dimensions");
-  const auto all_have = [&](Dims (*strides_of)(IntList)) {
-    return std::ranges::all_of(
-        std::array{&problem.input, &problem.weight, &problem.output},
-        [&](const View* view) { return IntList(view->strides) == strides_of(view->sizes); });
-  };
-  require(all_have(contiguous_strides) || all_have(channels_last_strides), "the layouts differ");
-  for (int d = 0; d < params.spatial_dims; ++d) {
-    const int64_t padded = problem.input.sizes[2 + d] + params.pad_before[d] + pad_after[d];
-    const int64_t reach = (problem.weight.sizes[2 + d] - 1) * params.dilation[d] + 1;
-    require(pad_after[d] >= 0 && pad_after[d] == params.pad_before[d], "the padding is uneven");
-    require(problem.output.sizes[2 + d] == (padded - reach) / params.stride[d] + 1,
-            "the output's size does not follow from the padding");
-  }
-  convolve_directly(problem, {});
-  return true;
 }
 
 void sort_by_key(KeyedValues sorted, KeyedValues source, int64_t count, int key_bits) {

@@ -1,5 +1,6 @@
-// The CUDA runtime calls that the back end makes, for two small devices whose work is done at once.
-// Their memory starts as NaN, has guards around each block, and faults if the host touches it.
+// The CUDA runtime calls that the back end makes, for two small devices whose kernels run at once.
+// Their memory starts as NaN, has guards around each block, and faults if the host touches it. The
+// second device has no memory pools.
 #include <cuda_runtime.h>
 #include <sys/mman.h>
 
@@ -10,6 +11,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <vector>
 
 #include "rules.h"
 
@@ -21,11 +23,19 @@ namespace {
 
 constexpr int kDevices = 2, kMultiprocessors = 3;
 constexpr std::size_t kCapacity = std::size_t{2} << 30, kGuard = 512;
+constexpr std::size_t kLargestPoisoned = std::size_t{256} << 20;
 constexpr unsigned char kPoison = 0xFF;
 
 struct Block {
   std::size_t bytes;
   int device;
+  bool is_from_a_pool;
+};
+
+struct Copy {
+  void* to;
+  const void* from;
+  std::size_t bytes;
 };
 
 struct Arena {
@@ -36,6 +46,8 @@ struct Arena {
   unsigned char* base = static_cast<unsigned char*>(
       mmap(nullptr, kCapacity, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
   std::map<unsigned char*, Block> blocks;
+  // A copy is put off for as long as CUDA may put it off.
+  std::vector<Copy> queued_copies;
 };
 
 Arena& arena() {
@@ -62,18 +74,7 @@ std::size_t bytes_in_use() {
   return total;
 }
 
-}  // namespace
-
-bool emulation::has_context() { return has_chosen; }
-
-void emulation::on_device(steppe::detail::FunctionRef<void()> work) {
-  const std::lock_guard lock(arena().mutex);
-  mprotect(arena().base, kCapacity, PROT_READ | PROT_WRITE);
-  work();
-  mprotect(arena().base, kCapacity, PROT_NONE);
-}
-
-cudaError_t cudaMalloc(void** result, size_t bytes) {
+cudaError_t allocate(void** result, size_t bytes, bool from_a_pool) {
   *result = nullptr;
   emulation::on_device([&] {
     const auto after = [](unsigned char* data, std::size_t size) {
@@ -85,22 +86,48 @@ cudaError_t cudaMalloc(void** result, size_t bytes) {
       data = after(taken, block.bytes);
     }
     if (after(data, bytes) > arena().base + kCapacity) return;
-    std::memset(data - kGuard, kPoison, bytes + 2 * kGuard);
-    arena().blocks[data] = {bytes, current};
+    std::memset(data - kGuard, kPoison, kGuard + (bytes <= kLargestPoisoned ? bytes : 0));
+    std::memset(data + bytes, kPoison, kGuard);
+    arena().blocks[data] = {bytes, current, from_a_pool};
     *result = data;
   });
   return *result ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 
-cudaError_t cudaFreeAsync(void* data, cudaStream_t) {
+cudaError_t release(void* data, bool to_a_pool) {
   cudaError_t status = cudaErrorInvalidValue;
   emulation::on_device([&] {
     const auto block = arena().blocks.extract(static_cast<unsigned char*>(data));
     if (!block) return;
     check_guards(block.key(), block.mapped().bytes);
-    status = cudaSuccess;
+    if (block.mapped().is_from_a_pool == to_a_pool) status = cudaSuccess;
   });
   return status;
+}
+
+bool has_pools(int device) { return device == 0; }
+
+}  // namespace
+
+bool emulation::has_context() { return has_chosen; }
+
+void emulation::on_device(steppe::detail::FunctionRef<void()> work) {
+  const std::lock_guard lock(arena().mutex);
+  mprotect(arena().base, kCapacity, PROT_READ | PROT_WRITE);
+  for (const auto& [to, from, bytes] : std::exchange(arena().queued_copies, {})) {
+    std::memcpy(to, from, bytes);
+  }
+  work();
+  mprotect(arena().base, kCapacity, PROT_NONE);
+}
+
+cudaError_t cudaMalloc(void** result, size_t bytes) { return allocate(result, bytes, false); }
+cudaError_t cudaFree(void* data) { return release(data, false); }
+cudaError_t cudaFreeAsync(void* data, cudaStream_t) { return release(data, true); }
+
+cudaError_t cudaStreamSynchronize(cudaStream_t) {
+  emulation::on_device([] {});
+  return cudaSuccess;
 }
 
 cudaError_t cudaDeviceSynchronize() {
@@ -124,7 +151,8 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
                             cudaStream_t) {
-  emulation::on_device([&] { std::memcpy(to, from, bytes); });
+  const std::lock_guard lock(arena().mutex);
+  arena().queued_copies.push_back({to, from, bytes});
   return cudaSuccess;
 }
 
@@ -148,7 +176,8 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return cudaSuccess;
 }
 
-cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps*) {
+cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
+  if (!has_pools(properties->location.id)) return cudaErrorNotSupported;
   *pool = reinterpret_cast<cudaMemPool_t>(&arena());
   return cudaSuccess;
 }
@@ -159,7 +188,7 @@ cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t, cudaMemPoolAttr, void* reserv
 }
 
 cudaError_t cudaMallocFromPoolAsync(void** result, size_t bytes, cudaMemPool_t, cudaStream_t) {
-  return cudaMalloc(result, bytes);
+  return allocate(result, bytes, true);
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
@@ -176,11 +205,17 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
   return cudaSuccess;
 }
 
-// clang-format off
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr name, int) {
-  *value = name == cudaDevAttrMultiProcessorCount ? kMultiprocessors : 8;
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr name, int device) {
+  switch (name) {
+    case cudaDevAttrMultiProcessorCount: *value = kMultiprocessors; break;
+    case cudaDevAttrComputeCapabilityMajor: *value = 8; break;
+    case cudaDevAttrMemoryPoolsSupported: *value = has_pools(device); break;
+    default: return cudaErrorInvalidValue;
+  }
   return cudaSuccess;
 }
+
+// clang-format off
 cudaError_t cudaDriverGetVersion(int* version) { *version = CUDART_VERSION; return cudaSuccess; }
 cudaError_t cudaGetDeviceCount(int* count) { *count = kDevices; return cudaSuccess; }
 cudaError_t cudaGetDevice(int* device) { *device = current; return cudaSuccess; }
@@ -190,7 +225,6 @@ const char* cudaGetErrorString(cudaError_t) { return "an emulated call failed"; 
 
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void*) { return cudaSuccess; }
 cudaError_t cudaMemPoolTrimTo(cudaMemPool_t, size_t) { return cudaSuccess; }
-cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
 cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, unsigned) { return cudaSuccess; }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { *event = new CUevent_st; return cudaSuccess; }

@@ -129,9 +129,6 @@ class Implementation final : public CudaBackend {
   CudaMemoryUse memory_use(int device) override { return gpu::memory_use(device); }
   void reset_peak_memory(int device) override { gpu::reset_peak_memory(device); }
   void empty_cache() override { gpu::empty_cache(); }
-
-  void allow_tf32(bool allowed) override { gpu::allow_tf32(allowed); }
-  bool allows_tf32() override { return gpu::allows_tf32(); }
 };
 
 }  // namespace
@@ -144,7 +141,8 @@ void run_call(const KernelCall& call) {
 
 }  // namespace steppe::detail::gpu
 
-steppe::detail::CudaBackend* steppe_cuda_backend() {
+steppe::detail::CudaBackend* steppe_cuda_backend(const std::atomic<unsigned>* flags) {
+  steppe::detail::gpu::follow_flags(*flags);
   static steppe::detail::gpu::Implementation backend;
   return &backend;
 }

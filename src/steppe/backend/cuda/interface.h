@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -19,6 +20,14 @@ struct CudaDeviceInfo {
   int major, minor;
   int multiprocessors;
   std::int64_t total_memory;
+};
+
+// The switches that choose among algorithms, as bits of one word.
+enum class CudaFlag : std::uint8_t {
+  Tf32Products = 1,
+  Tf32Convolutions = 2,
+  DeterministicConvolutions = 4,
+  Deterministic = 8,  // for every op
 };
 
 // Whether a copy from the host needs no transfer, as its value is an argument of the kernel. That
@@ -67,14 +76,12 @@ class CudaBackend : public Backend {
   virtual void reset_peak_memory(int device) = 0;
   virtual void empty_cache() = 0;
 
-  virtual void allow_tf32(bool allowed) = 0;
-  virtual bool allows_tf32() = 0;
-
  protected:
   ~CudaBackend() = default;
 };
 
 }  // namespace steppe::detail
 
-// The library's only export.
-extern "C" [[gnu::visibility("default")]] steppe::detail::CudaBackend* steppe_cuda_backend();
+// The library's only export. The caller owns the flags, so that setting one loads nothing.
+extern "C" [[gnu::visibility("default")]] steppe::detail::CudaBackend* steppe_cuda_backend(
+    const std::atomic<unsigned>* flags);

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <limits>
+#include <memory>
 #include <mutex>
 #include <unordered_map>
 #include <vector>
@@ -19,12 +21,90 @@ constexpr std::size_t kLargestListedBlock = std::size_t{64} << 20;
 constexpr std::size_t kMostListedBytes = std::size_t{1} << 30;
 constexpr std::size_t kGranule = 512;
 
+// Without the pool each block is an allocation of the exact size, so a memory checker sees overruns
+// and uses after a release.
+bool is_pooled() {
+  static const bool pooled = [] {
+    const char* text = std::getenv("STEPPE_CUDA_MEMORY_POOL");
+    const std::string_view asked = text && *text ? text : "1";
+    if (asked != "0" && asked != "1") {
+      fail<ErrorKind::Value>("STEPPE_CUDA_MEMORY_POOL: expected 0 or 1, but got '", asked, "'");
+    }
+    return asked == "1";
+  }();
+  return pooled;
+}
+
 // Eight sizes to a doubling, so that shapes that vary still meet on the lists.
 std::size_t block_size(std::size_t bytes) {
+  if (!is_pooled()) return bytes;
   const std::size_t step =
       bytes > kLargestListedBlock ? kGranule : std::max(kGranule, std::bit_floor(bytes) / 8);
   return (bytes + step - 1) / step * step;
 }
+
+// The driver's allocator for the current device: its stream-ordered pool, where it has one.
+class Driver {
+ public:
+  Driver() {
+    std::size_t free = 0;
+    check(cudaMemGetInfo(&free, &capacity_), "reading the free memory");
+    int has_pools = 0;
+    check(cudaDeviceGetAttribute(&has_pools, cudaDevAttrMemoryPoolsSupported, current_device()),
+          "asking for memory pools");
+    if (has_pools && is_pooled()) create_pool();
+  }
+
+  // Null if the memory is short.
+  void* allocate(std::size_t size) {
+    if (size > capacity_) return nullptr;
+    void* block = nullptr;
+    const cudaError_t status =
+        pool_ ? cudaMallocFromPoolAsync(&block, size, pool_, stream()) : cudaMalloc(&block, size);
+    if (status == cudaErrorMemoryAllocation) {
+      static_cast<void>(cudaGetLastError());
+      return nullptr;
+    }
+    check(status, "allocating memory");
+    return block;
+  }
+
+  void release(void* block) {
+    // cudaFree does not promise to wait for the kernels that use the block.
+    if (!pool_) wait_for_stream();
+    check(pool_ ? cudaFreeAsync(block, stream()) : cudaFree(block), "freeing memory");
+  }
+
+  void trim() {
+    if (!pool_) return;
+    wait_for_stream();
+    check(cudaMemPoolTrimTo(pool_, 0), "trimming the memory pool");
+  }
+
+  int64_t reserved(int64_t handed_out) const {
+    if (!pool_) return handed_out;
+    std::uint64_t bytes = 0;
+    check(cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrReservedMemCurrent, &bytes),
+          "reading the memory pool's size");
+    return static_cast<int64_t>(bytes);
+  }
+
+ private:
+  void create_pool() {
+    cudaMemPoolProps properties{};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location.type = cudaMemLocationTypeDevice;
+    properties.location.id = current_device();
+    check(cudaMemPoolCreate(&pool_, &properties), "creating a memory pool");
+    // By default a pool gives its memory back at every synchronisation.
+    std::uint64_t keep = std::numeric_limits<std::uint64_t>::max();
+    check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep),
+          "setting up a memory pool");
+  }
+
+  cudaMemPool_t pool_ = nullptr;
+  std::size_t capacity_ = 0;
+};
 
 class Pool {
  public:
@@ -42,24 +122,20 @@ class Pool {
     const std::size_t size = block_size(bytes);
     const std::lock_guard lock(mutex_);
     allocated_ -= static_cast<int64_t>(size);
-    if (size <= kLargestListedBlock) {
+    if (size <= kLargestListedBlock && is_pooled()) {
       lists_[size].push_back(block);
       listed_bytes_ += size;
       if (listed_bytes_ > kMostListedBytes) return_listed(device);
       return;
     }
     const DeviceScope scope(device);
-    check(cudaFreeAsync(block, stream()), "freeing memory");
+    driver_->release(block);
   }
 
   CudaMemoryUse use() {
     const std::lock_guard lock(mutex_);
-    std::uint64_t reserved = 0;
-    if (pool_) {
-      check(cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrReservedMemCurrent, &reserved),
-            "reading the memory pool's size");
-    }
-    return {allocated_, peak_, static_cast<int64_t>(reserved)};
+    const int64_t handed_out = allocated_ + static_cast<int64_t>(listed_bytes_);
+    return {allocated_, peak_, driver_ ? driver_->reserved(handed_out) : 0};
   }
 
   void reset_peak() {
@@ -69,7 +145,7 @@ class Pool {
 
   void empty(int device) {
     const std::lock_guard lock(mutex_);
-    if (pool_) trim(device);
+    if (driver_) trim(device);
   }
 
  private:
@@ -84,11 +160,10 @@ class Pool {
 
   void* take_from_driver(std::size_t size, int device) {
     const DeviceScope scope(device);
-    if (!pool_) create_pool(device);
-    void* block = nullptr;
-    if (try_driver(&block, size)) return block;
+    if (!driver_) driver_ = std::make_unique<Driver>();
+    if (void* block = driver_->allocate(size)) return block;
     trim(device);
-    if (try_driver(&block, size)) return block;
+    if (void* block = driver_->allocate(size)) return block;
     trim(device);
     std::size_t free = 0, total = 0;
     check(cudaMemGetInfo(&free, &total), "reading the free memory");
@@ -97,49 +172,22 @@ class Pool {
                                  allocated_);
   }
 
-  bool try_driver(void** block, std::size_t size) {
-    if (size > capacity_) return false;
-    const cudaError_t status = cudaMallocFromPoolAsync(block, size, pool_, stream());
-    if (status == cudaErrorMemoryAllocation) {
-      static_cast<void>(cudaGetLastError());
-      return false;
-    }
-    check(status, "allocating memory");
-    return true;
-  }
-
-  void create_pool(int device) {
-    std::size_t free = 0;
-    check(cudaMemGetInfo(&free, &capacity_), "reading the free memory");
-    cudaMemPoolProps properties{};
-    properties.allocType = cudaMemAllocationTypePinned;
-    properties.location.type = cudaMemLocationTypeDevice;
-    properties.location.id = device;
-    check(cudaMemPoolCreate(&pool_, &properties), "creating a memory pool");
-    // By default a pool gives its memory back at every synchronisation.
-    std::uint64_t keep = std::numeric_limits<std::uint64_t>::max();
-    check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep),
-          "setting up a memory pool");
-  }
-
   void return_listed(int device) {
     const DeviceScope scope(device);
     listed_bytes_ = 0;
     for (const auto& [size, blocks] : std::exchange(lists_, {})) {
-      for (void* block : blocks) check(cudaFreeAsync(block, stream()), "freeing memory");
+      for (void* block : blocks) driver_->release(block);
     }
   }
 
   void trim(int device) {
     const DeviceScope scope(device);
     return_listed(device);
-    check(cudaStreamSynchronize(stream()), "waiting for the device");
-    check(cudaMemPoolTrimTo(pool_, 0), "trimming the memory pool");
+    driver_->trim();
   }
 
   std::mutex mutex_;
-  cudaMemPool_t pool_ = nullptr;
-  std::size_t capacity_ = 0;
+  std::unique_ptr<Driver> driver_;
   std::unordered_map<std::size_t, std::vector<void*>> lists_;
   std::size_t listed_bytes_ = 0;
   int64_t allocated_ = 0, peak_ = 0;

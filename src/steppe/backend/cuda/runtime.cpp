@@ -10,7 +10,7 @@
 namespace steppe::detail::gpu {
 namespace {
 
-std::atomic<bool> tf32_allowed{false};
+const std::atomic<unsigned>* followed_flags = nullptr;
 
 DeviceState open_device(int device) {
   DeviceState state{};
@@ -118,12 +118,14 @@ void throw_reported_fault() {
                " is out of bounds for a dimension of size ", fault.size, when});
 }
 
+void wait_for_stream() { check(cudaStreamSynchronize(stream()), "waiting for the device"); }
+
 void synchronize() {
-  check(cudaStreamSynchronize(stream()), "waiting for the device");
+  wait_for_stream();
   throw_reported_fault();
 }
 
-void allow_tf32(bool allowed) { tf32_allowed = allowed; }
-bool allows_tf32() { return tf32_allowed; }
+void follow_flags(const std::atomic<unsigned>& flags) { followed_flags = &flags; }
+bool is_set(CudaFlag flag) { return (*followed_flags & static_cast<unsigned>(flag)) != 0; }
 
 }  // namespace steppe::detail::gpu

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "steppe/backend/kernel.h"
+#include "steppe/backend/cuda/interface.h"
 
 namespace steppe::detail::gpu {
 
@@ -69,10 +69,11 @@ const DeviceState& device_state();
 FaultSink fault_sink(Kernel kernel);
 
 void throw_reported_fault();
+void wait_for_stream();
 // Waits for the stream, then throws any reported fault.
 void synchronize();
 
-void allow_tf32(bool allowed);
-bool allows_tf32();
+void follow_flags(const std::atomic<unsigned>& flags);
+bool is_set(CudaFlag flag);
 
 }  // namespace steppe::detail::gpu

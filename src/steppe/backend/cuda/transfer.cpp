@@ -74,9 +74,9 @@ void upload(const View& target, const View& source) {
   const Staged landing = mirror(host.view, target);
   check(cudaMemcpyAsync(landing.data, host.view.data, host.bytes, cudaMemcpyHostToDevice, stream()),
         "copying to the device");
+  // Until then CUDA may still read the host's memory, pageable or not.
+  wait_for_stream();
   write_back(target, landing);
-  // Pageable memory has been read by now. Pinned memory is read later, and its owner may not wait.
-  if (attributes_of(host.view.data).type != cudaMemoryTypeUnregistered) synchronize();
 }
 
 void download(const View& target, const View& source) {

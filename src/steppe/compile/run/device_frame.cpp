@@ -167,7 +167,7 @@ class DeviceFrame final : public Frame {
 
   // Returns false, having changed nothing that the calls can see, if they must run one by one.
   bool prepare_graph(void* const* addresses) {
-    bool is_current = graph_ && allowed_tf32_ == cuda_backend().allows_tf32();
+    bool is_current = graph_ && captured_flags_ == cuda_flags();
     for (const std::size_t buffer : visited_) {
       Visit& visit = visits_[buffer];
       if (!graph_ || visit.moves || visit.in_graph == address_of(buffer, addresses)) continue;
@@ -265,7 +265,7 @@ class DeviceFrame final : public Frame {
       calls.push_back(bind(i, addresses, true));
     }
     calls.push_back(stores_.call(device));
-    allowed_tf32_ = cuda_backend().allows_tf32();
+    captured_flags_ = cuda_flags();
     graph_ = cuda_backend().capture(calls, device);
     ++captures_;
   }
@@ -290,7 +290,7 @@ class DeviceFrame final : public Frame {
   Moves loads_, stores_;
   std::vector<HostWrite> host_writes_;
   std::unique_ptr<CudaGraph> graph_;
-  bool allowed_tf32_ = false;
+  unsigned captured_flags_ = 0;
   // Another thread may ask for a description during a replay.
   std::atomic<const char*> obstacle_ = nullptr;
   std::atomic<int> captures_ = 0;

@@ -38,7 +38,10 @@ void entry::scan(const CallOf<kernel::Scan>& call) {
                     static_cast<int64_t*>(call.out.positions.data)};
   // Threads read together only if their lines are short or lie side by side.
   constexpr int64_t kShortLine = 16, kManyLines = 2048;
-  if (length > kShortLine && (lines < kManyLines || inner == 1)) return scan_items(job);
+  const bool suits_cub = length > kShortLine && (lines < kManyLines || inner == 1);
+  // How CUB groups the elements depends on the timing of its blocks.
+  const bool rounds = job.rule.is_real && params.scan != Scan::Max && params.scan != Scan::Min;
+  if (suits_cub && !(rounds && is_set(CudaFlag::Deterministic))) return scan_items(job);
   launch(line_kernel, ceil_div(lines, kThreads), job);
 }
 

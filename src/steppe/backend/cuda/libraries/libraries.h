@@ -28,7 +28,7 @@ struct Gemm {
 void blas_multiply(const Gemm& gemm);
 
 // The operands are dense, all channels-first or all channels-last, with 2 or 3 spatial dimensions.
-// Returns false if cuDNN has no engine for the problem.
+// Returns false if cuDNN has no engine that follows the flags and fits in the free memory.
 bool dnn_convolve(const Convolution& convolution, const int64_t (&pad_after)[3]);
 
 struct KeyedValues {
