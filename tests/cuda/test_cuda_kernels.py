@@ -15,7 +15,6 @@ import steppe.nn.functional as F
 
 pytestmark = pytest.mark.skipif(not steppe.cuda.is_available(), reason="needs CUDA")
 EMULATED = steppe.cuda.is_available() and steppe.cuda.get_device_name() == "CPU emulation"
-needs_gpu = pytest.mark.skipif(EMULATED, reason="too large to emulate")
 
 TOLERANCES = {
     steppe.float64: 1e-11,
@@ -27,7 +26,9 @@ FLOATS = list(TOLERANCES)
 
 
 def cases(name, *values):
-    return pytest.mark.parametrize(name, values, ids=str)
+    # A function's text holds its address, which differs between xdist's workers.
+    ids = [getattr(value, "__name__", str(value)) for value in values]
+    return pytest.mark.parametrize(name, values, ids=ids)
 
 
 def last(x):
@@ -403,23 +404,26 @@ def test_split_sums_repeat_exactly():
     assert all(steppe.equal(sums(), first) for _ in range(2 if EMULATED else 20))
 
 
-@needs_gpu
+@pytest.mark.large
 @cases("layout", same, last)
 def test_a_full_device(layout):
-    x, per_channel = randn(32, 64, 56, 56), randn(64)
+    batch, channels = (2, 4) if EMULATED else (32, 64)
+    x, per_channel = randn(batch, channels, 56, 56), randn(channels)
+    depthwise, dense = randn(channels, 1, 3, 3), randn(channels, channels, 3, 3)
     assert_agrees(lambda x, slope: F.prelu(layout(x), slope), x, per_channel)
     assert_agrees(lambda x, w: F.batch_norm(layout(x), None, None, w, w, True), x, per_channel)
     assert_agrees(lambda x: (F.softmax(layout(x), 1), F.log_softmax(x.view(2, -1), 1)), x)
     assert_agrees(lambda x: (F.avg_pool2d(layout(x), 56), x.sum(0), x.argmax()), x)
-    assert_agrees(lambda x, w: F.conv2d(layout(x), w, padding=1, groups=64), x, randn(64, 1, 3, 3))
-    assert_agrees(lambda x, w: F.conv2d(layout(x[:4]), w, padding=1), x, randn(64, 64, 3, 3))
+    assert_agrees(lambda x, w: F.conv2d(layout(x), w, padding=1, groups=channels), x, depthwise)
+    assert_agrees(lambda x, w: F.conv2d(layout(x[:4]), w, padding=1), x, dense)
 
 
-@needs_gpu
-def test_more_elements_than_32_bits_count():
-    if steppe.cuda.get_device_properties().total_memory < 30e9:
+@pytest.mark.large
+def test_more_elements_than_32_bits_count(request):
+    if not EMULATED and steppe.cuda.get_device_properties().total_memory < 30e9:
         pytest.skip("needs 30 GB")
-    rows, columns = 70001, 65539
+    request.addfinalizer(steppe.cuda.empty_cache)  # other processes share the device
+    rows, columns = (71, 67) if EMULATED else (70001, 65539)
     row = (steppe.arange(rows, device="cuda") % 7).to(steppe.uint8)
     column = (steppe.arange(columns, device="cuda") % 5).to(steppe.uint8)
     x = row[:, None] + column
