@@ -1,21 +1,27 @@
 """Times steppe beside eager PyTorch on one GPU.
 
-usage: python benchmarks/gpu.py [WORD...]   Words choose the cases whose names contain one.
-
 A time is the median of several rounds, taken in turns. Each round is a run of calls between two
 synchronisations, so a small case shows its launch overhead. TF32 is off in both libraries.
 """
 
+import argparse
+import json
+import math
+import multiprocessing
 import statistics
 import sys
 import time
+import traceback
+from pathlib import Path
 
 import torch
 
 import steppe
 
 ROUNDS, ROUND_SECONDS = 5, 0.02
+PATIENCE = 40  # seconds, after which a case has hung
 CASES = {}
+is_rehearsal = False
 
 # Several times the L2 cache.
 IMAGES = (128, 256, 56, 56)
@@ -23,8 +29,17 @@ COUNT = 128 * 256 * 56 * 56
 MATRIX = (8192, 12544)
 
 
+def device_of(t):
+    return "cpu" if is_rehearsal and t is torch else "cuda"
+
+
+def scaled(size):
+    """A rehearsal keeps the sizes that windows and filters depend on, and shrinks the others."""
+    return 4 if is_rehearsal and size > 56 else size
+
+
 def randn(t, *shape, last=False, grad=False, dtype="float32"):
-    x = t.randn(*shape, device="cuda").to(getattr(t, dtype))
+    x = t.randn(*map(scaled, shape), device=device_of(t)).to(getattr(t, dtype))
     return (x.contiguous(memory_format=t.channels_last) if last else x).requires_grad_(grad)
 
 
@@ -67,6 +82,10 @@ def batch_norm(t, x, weight, bias):
     return t.nn.functional.batch_norm(x, None, None, weight, bias, True)
 
 
+def depthwise(**options):
+    return lambda t, x, weight: t.nn.functional.conv2d(x, weight, groups=len(weight), **options)
+
+
 forward("add", 3, lambda t, a, b: a + b, IMAGES, IMAGES)
 forward("add float16", 1.5, lambda t, a, b: a + b, IMAGES, IMAGES, dtype="float16")
 forward("add float64", 6, lambda t, a, b: a + b, IMAGES, IMAGES, dtype="float64")
@@ -88,12 +107,14 @@ forward("sum columns", 1, lambda t, x: x.sum(0), MATRIX)
 forward("sum per channel", 1, lambda t, x: x.sum((0, 2, 3)), IMAGES)
 forward("amax rows", 1, lambda t, x: x.amax(1), MATRIX)
 forward("argmax rows", 1, lambda t, x: x.argmax(1), MATRIX)
-forward("randn", 1, lambda t: t.randn(COUNT, device="cuda"))
+forward("randn", 1, lambda t: t.randn(scaled(COUNT), device=device_of(t)))
 both("softmax 1024", (2, 3), functional("softmax", 1), (COUNT // 1024, 1024))
 both("softmax 12544", (2, 3), functional("softmax", 1), MATRIX)
 both("prelu shared", (2, 3), functional("prelu"), IMAGES, (1,))
 for layout, last in (("", False), (" NHWC", True)):
     both(f"prelu{layout}", (2, 3), functional("prelu"), IMAGES, (256,), last=last)
+    prelu = functional("prelu")
+    backward(f"prelu{layout} both ways", 5, prelu, IMAGES, (256,), last=last, with_forward=True)
     both(f"batch_norm{layout}", (3, 5), batch_norm, IMAGES, (256,), (256,), last=last)
     both(f"avg_pool2d 56{layout}", (1, 1), functional("avg_pool2d", 56), IMAGES, last=last)
     whole = functional("avg_pool2d", 56)
@@ -105,12 +126,10 @@ for layout, last in (("", False), (" NHWC", True)):
     both(f"avg_pool2d 2{layout}", (1.25, 1.25), functional("avg_pool2d", 2), IMAGES, last=last)
     pool = functional("max_pool2d", 3, 2, 1)
     both(f"max_pool2d 3/2{layout}", (1.25, 1.3125), pool, IMAGES, last=last)
-    depthwise = functional("conv2d", padding=1, groups=256)
-    both(f"depthwise 3x3{layout}", (2, 4), depthwise, IMAGES, (256, 1, 3, 3), last=last)
-    strided = functional("conv2d", stride=2, padding=2, groups=256)
+    both(f"depthwise 3x3{layout}", (2, 4), depthwise(padding=1), IMAGES, (256, 1, 3, 3), last=last)
+    strided = depthwise(stride=2, padding=2)
     both(f"depthwise 5x5/2{layout}", (1.25, 2.5), strided, IMAGES, (256, 1, 5, 5), last=last)
-    wide = functional("conv2d", padding=3, groups=256)
-    both(f"depthwise 7x7{layout}", None, wide, IMAGES, (256, 1, 7, 7), last=last)
+    both(f"depthwise 7x7{layout}", None, depthwise(padding=3), IMAGES, (256, 1, 7, 7), last=last)
     dense = functional("conv2d", padding=1)
     both(f"conv2d 3x3{layout}", None, dense, (64, 128, 28, 28), (128, 128, 3, 3), last=last)
 both(
@@ -152,84 +171,190 @@ def text_cnn_step(t):
     """Kim's sentence classifier: 50 sentences of 40 words, 100 filters each of 3, 4 and 5 words."""
     functions = t.nn.functional
     table = randn(t, 20000, 128, grad=True)
-    convs = t.nn.ModuleList(t.nn.Conv1d(128, 100, width) for width in (3, 4, 5)).cuda()
-    head = t.nn.Linear(300, 2).cuda()
+    device, (vocabulary, features), filters = device_of(t), table.shape, scaled(100)
+    convs = t.nn.ModuleList(t.nn.Conv1d(features, filters, width) for width in (3, 4, 5)).to(device)
+    head = t.nn.Linear(3 * filters, 2).to(device)
     optimizer = t.optim.Adam([table, *convs.parameters(), *head.parameters()])
-    words, labels = t.randint(20000, (50, 40), device="cuda"), t.randint(2, (50,), device="cuda")
+    words = t.randint(vocabulary, (50, 40), device=device)
+    labels = t.randint(2, (50,), device=device)
 
     def step():
         optimizer.zero_grad()
         x = table[words].transpose(1, 2)
         maps = [conv(x).relu() for conv in convs]
-        features = t.cat([functions.max_pool1d(m, m.shape[2]).squeeze(2) for m in maps], 1)
-        functions.cross_entropy(head(features), labels).backward()
+        pooled = t.cat([functions.max_pool1d(m, m.shape[2]).squeeze(2) for m in maps], 1)
+        functions.cross_entropy(head(pooled), labels).backward()
         optimizer.step()
 
     return step
 
 
-def compiled_text_cnn_step(t):
-    """Beside PyTorch's eager step."""
-    step = text_cnn_step(t)
-    return steppe.compile(step, fullgraph=True) if t is steppe else step
+def log_prob(*shape, validate=None):
+    """With validation, which is the default, PyTorch waits for the device at each call."""
+
+    def prepare(t):
+        x = randn(t, *shape)
+        normal = t.distributions.Normal(x.new_zeros(()), x.new_ones(()), validate_args=validate)
+        return lambda: normal.log_prob(x)
+
+    return prepare
+
+
+def compiled(prepare):
+    """Beside PyTorch's eager call."""
+    return lambda t: steppe.compile(prepare(t), fullgraph=True) if t is steppe else prepare(t)
 
 
 CASES["Adam step"] = adam_step, 7
 CASES["text CNN step"] = text_cnn_step, None
-CASES["text CNN step, compiled"] = compiled_text_cnn_step, None
+CASES["text CNN step, compiled"] = compiled(text_cnn_step), None
+CASES["Normal.log_prob 1000x2"] = log_prob(1000, 2), None
+CASES["Normal.log_prob 1000x2, unvalidated"] = log_prob(1000, 2, validate=False), None
+CASES["Normal.log_prob 1000x2, compiled"] = compiled(log_prob(1000, 2)), None
+CASES["Normal.log_prob large"] = log_prob(*IMAGES), 2
+
+# These run first, in case time runs out.
+HEADLINES = ("prelu", "avg_pool2d 56", "transpose", "text CNN", "Normal.log_prob")
 
 
-def seconds_per_call(call, count):
-    torch.cuda.synchronize()
+def seconds_per_call(t, call, count):
+    synchronize = t.cuda.synchronize if device_of(t) == "cuda" else lambda: None
+    synchronize()
     start = time.perf_counter()
     for _ in range(count):
         call()
-    torch.cuda.synchronize()
+    synchronize()
     return (time.perf_counter() - start) / count
 
 
-def race(*calls):
-    """The median seconds of each call."""
-    for call in calls:
-        seconds_per_call(call, 6)
-    counts = [max(3, int(ROUND_SECONDS / seconds_per_call(call, 3))) for call in calls]
-    rounds = [list(map(seconds_per_call, calls, counts)) for _ in range(ROUNDS)]
-    return [statistics.median(times) for times in zip(*rounds)]
+def race(calls):
+    """The median seconds of each library's call."""
+    counts = []
+    for t, call in calls.items():
+        seconds_per_call(t, call, 6)
+        counts.append(max(3, int(ROUND_SECONDS / seconds_per_call(t, call, 3))))
+    rounds, counts = (1, [1] * len(calls)) if is_rehearsal else (ROUNDS, counts)
+    times = [list(map(seconds_per_call, calls, calls.values(), counts)) for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times)]
 
 
-def copy_seconds():
-    """The driver's own device-to-device copy of COUNT float32 values, which is two passes."""
+def seconds_per_pass():
+    """Half of the driver's own device-to-device copy of COUNT float32 values."""
     source = randn(torch, COUNT)
     target = torch.empty_like(source)
-    return race(lambda: target.copy_(source))[0]
+    return race({torch: lambda: target.copy_(source)})[0] / 2
 
 
-def main(words):
-    if not steppe.cuda.is_available() or not torch.cuda.is_available():
+def open_device():
+    """The table's title, and the seconds of one pass over memory."""
+    if not steppe.cuda.is_available() or not (is_rehearsal or torch.cuda.is_available()):
         sys.exit("Both steppe and PyTorch need a GPU for this.")
+    name = steppe.cuda.get_device_name()
+    if name == "CPU emulation" and not is_rehearsal:
+        sys.exit("The emulated device has no speed to measure. Pass --rehearse.")
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    one_pass = copy_seconds() / 2
-    print(
-        f"{steppe.cuda.get_device_name()}, PyTorch {torch.__version__},",
-        f"copy bandwidth {4 * COUNT / one_pass / 1e12:.2f} TB/s\n",
-    )
-    print("| Case | steppe, µs | PyTorch, µs | Speed-up | Of copy bandwidth |")
-    print("|---|--:|--:|--:|--:|")
-    failures = 0
-    for name, (prepare, passes) in CASES.items():
-        if words and not any(word in name for word in words):
-            continue
+    one_pass = seconds_per_pass()
+    bandwidth = f"copy bandwidth {4 * COUNT / one_pass / 1e12:.2f} TB/s"
+    note = "a rehearsal with no figures" if is_rehearsal else bandwidth
+    return f"{name}, PyTorch {torch.__version__}, {note}", one_pass
+
+
+def measure(name, one_pass):
+    """The cells of a case's row."""
+    prepare, passes = CASES[name]
+    calls = {t: prepare(t) for t in (steppe, torch)}
+    ours, theirs = race(calls)
+    share = f"{passes * one_pass / ours:.0%}" if passes else ""
+    if hasattr(calls[steppe], "explain") and "no CUDA graph" in calls[steppe].explain():
+        share = "no CUDA graph"
+    cells = [f"{ours * 1e6:.1f}", f"{theirs * 1e6:.1f}", f"{theirs / ours:.2f}x", share]
+    return ["ran", "ran", "", ""] if is_rehearsal else cells
+
+
+def serve(names, pipe):
+    """Ends at the first failure, since a CUDA error can spoil all later calls of a process."""
+    title, one_pass = open_device()
+    pipe.send(title)
+    for name in names:
         try:
-            ours, theirs = race(prepare(steppe), prepare(torch))
+            pipe.send(measure(name, one_pass))
         except Exception as error:
-            print(f"| {name} | failed: {error!r} | | | |", flush=True)
-            failures += 1
-            continue
-        share = f"{passes * one_pass / ours:.0%}" if passes else ""
-        cells = name, f"{ours * 1e6:.1f}", f"{theirs * 1e6:.1f}", f"{theirs / ours:.2f}x", share
-        print("|", " | ".join(cells), "|", flush=True)
-    sys.exit(bool(failures))
+            traceback.print_exc()
+            pipe.send(repr(error))
+            return
+
+
+def receive(pipe, process):
+    if not pipe.poll(PATIENCE):
+        return f"no result in {PATIENCE} s"
+    try:
+        return pipe.recv()
+    except EOFError:
+        process.join()
+        return f"the process ended with status {process.exitcode}"
+
+
+def results(names):
+    """Each name with its cells, or with the reason that it failed."""
+    # This process never opens the device, so it can fork, and need not import PyTorch again.
+    context, waiting = multiprocessing.get_context("fork"), list(names)
+    while waiting:
+        pipe, far_end = context.Pipe(duplex=False)
+        process = context.Process(target=serve, args=(waiting, far_end), daemon=True)
+        process.start()
+        far_end.close()
+        try:
+            title = pipe.recv()
+        except EOFError:
+            sys.exit("The device could not be opened.")
+        if len(waiting) == len(names):
+            print(f"{title}\n\n| Case | steppe, µs | PyTorch, µs | Speed-up | Of copy bandwidth |")
+            print("|---|--:|--:|--:|--:|", flush=True)
+        while waiting:
+            result = receive(pipe, process)
+            yield waiting.pop(0), result
+            if isinstance(result, str):
+                break
+        process.kill()
+        process.join()
+
+
+def main(arguments=None):
+    global is_rehearsal
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="choose the cases whose names contain one")
+    parser.add_argument("--rehearse", action="store_true", help="small sizes, PyTorch on the CPU")
+    parser.add_argument("--journal", type=Path, help="notes outcomes; cases with one are left out")
+    parser.add_argument("--stop-at", type=float, default=math.inf, help="a Unix time to stop at")
+    options = parser.parse_args(arguments)
+    is_rehearsal, journal = options.rehearse, options.journal
+
+    def note(name, state):
+        if journal:
+            with journal.open("a") as file:
+                print(json.dumps([name, state]), file=file)
+
+    names = [name for name in CASES if any(word in name for word in options.words or [""])]
+    if not names:
+        parser.error(f"no case's name contains any of {options.words}")
+    names.sort(key=lambda name: not name.startswith(HEADLINES))
+    if journal and journal.exists():
+        states = dict(map(json.loads, journal.read_text().splitlines()))
+        names = [name for name in names if states.get(name, "waiting") == "waiting"]
+    for name in names:
+        note(name, "waiting")
+
+    failures = 0
+    for name, result in results(names):
+        has_failed = isinstance(result, str)
+        cells = [f"failed: {result}", "", "", ""] if has_failed else result
+        print("|", " | ".join([name, *cells]), "|", flush=True)
+        note(name, "failed" if has_failed else "passed")
+        failures += has_failed
+        if time.time() >= options.stop_at:
+            break
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sys.exit(main())
