@@ -26,11 +26,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 STAGED = ROOT / ".inc"
-CUDA_BUILD, EXTENSION_BUILD = ROOT / "build-gpu/cuda", ROOT / "build-gpu/extension"
+CUDA_BUILD, EXTENSION_BUILD = ROOT / "build-gpu-cuda", ROOT / "build-gpu-extension"
 EMULATION = "CPU emulation"
 
 SHORTEST_TURN = 8  # seconds, below which a step would only start its processes
 TIME_TO_STOP = 3  # seconds between asking a step to stop and killing it
+BUILD_ERROR = re.compile(r"^CMake Error.*(?:\n .*)*|^.*(?:\berror\b|cmake: command not).*", re.M)
 SANITIZER_STATUS = 86
 SANITIZER_FINDING = re.compile(r"^========= ((?:Invalid|Error|Warning: Race|Internal).*)", re.M)
 
@@ -267,9 +268,13 @@ def build(log: Path, end: float, is_rehearsal: bool, with_emulation: bool) -> st
         started([sys.executable, "-c", warm_up], log),
     ):
         statuses = wait(first, end), wait(second, end)
+        for process in (first, second):
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGTERM)  # only Ninja can reach its compilers
+                time.sleep(0.3)
     if any(statuses):
-        errors = re.findall(r"^.*(?:\berror\b|CMake Error.*\n|not found).*", text_of(log), re.M)
-        return "\n".join(line[:300] for line in errors[:20]) or last_line(log)
+        errors = dict.fromkeys(error[:500] for error in BUILD_ERROR.findall(text_of(log)))
+        return "\n".join(list(errors)[:15]) or last_line(log)
     if None in statuses:
         return "it ran out of time"
     if not is_rehearsal:
@@ -287,7 +292,7 @@ def prepare(options: argparse.Namespace, log: Path, deadline: float) -> str:
     if options.rehearse:
         own = CUDA_BUILD / "libsteppe_cuda_emulated.so"
         os.environ["STEPPE_CUDA_LIBRARY"] = os.path.abspath(emulation or own)
-    run(["bash", "-c", "nvidia-smi; nvcc --version; c++ --version; nproc"], log, deadline)
+    run(["bash", "-c", "nvidia-smi; nvcc --version; c++ --version; nproc --all"], log, deadline)
     if options.build:
         with_emulation = options.rehearse and not emulation
         if problem := build(log, deadline, options.rehearse, with_emulation):
