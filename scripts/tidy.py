@@ -1,4 +1,7 @@
-"""Runs clang-tidy on the library, the bindings and the tests, or on the named files' folders."""
+"""Runs clang-tidy on the library, the bindings and the tests, or on the named files' folders.
+
+With --cuda it takes the CUDA back end and its emulation instead, which scripts/cuda-check builds.
+"""
 
 import json
 import os
@@ -12,6 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
+FOR_CUDA = sys.argv[1:] == ["--cuda"]
+BUILD = ROOT / ("build-cuda" if FOR_CUDA else "build")
 GCC_ONLY = re.compile(r" (-include \S+/cmake_pch\.hxx|-fpch-preprocess|-fno-gnu-unique)\b")
 
 
@@ -29,13 +34,15 @@ def is_ours(file: Path) -> bool:
 def units() -> list[Unit]:
     """Each unit once: a kernel is analysed for one SIMD target only."""
     found: dict[tuple[Path, ...], Unit] = {}
-    for entry in json.loads((ROOT / "build" / "compile_commands.json").read_text()):
+    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         source = Path(entry["file"])
         names = [source]
         if source.parent.name == "Unity":
             names = re.findall(r'#include "(.*)"', source.read_text())
+        elif source.parent.name == "emulated":  # a kernel's source, as C++
+            names = [ROOT / "src" / name for name in re.findall(r'"(.*)"', source.read_text())]
         files = tuple(Path(name).resolve() for name in names)
-        if all(file.suffix == ".cpp" and is_ours(file) for file in files):
+        if source.suffix != ".cu" and all(map(is_ours, files)):
             arguments = shlex.split(GCC_ONLY.sub("", entry["command"]))
             found.setdefault(files, Unit(files, arguments[1 : arguments.index("-o")]))
     return list(found.values())
@@ -48,12 +55,14 @@ def analyse(unit: Unit) -> subprocess.CompletedProcess[str]:
         source.flush()
         options = ["--quiet", f"--config-file={ROOT / '.clang-tidy'}"]
         command = ["clang-tidy", *options, source.name, "--", *unit.flags, "-w"]
-        return subprocess.run(command, cwd=ROOT / "build", capture_output=True, text=True)
+        return subprocess.run(command, cwd=BUILD, capture_output=True, text=True)
 
 
 def main() -> None:
     chosen = units()
-    if named := {Path(name).resolve() for name in sys.argv[1:]}:
+    if FOR_CUDA:
+        chosen = [unit for unit in chosen if "cuda" in unit.files[0].relative_to(ROOT).parts]
+    elif named := {Path(name).resolve() for name in sys.argv[1:]}:
         if unknown := named.difference(*(unit.files for unit in chosen)):
             sys.exit(f"tidy: not a source file of this build: {', '.join(map(str, unknown))}")
         chosen = [unit for unit in chosen if named.intersection(unit.files)]

@@ -46,10 +46,11 @@ const void* build_kernel(const std::string& source) {
   std::filesystem::create_directories(folder + "/steppe/backend/cuda/kernels");
   std::ofstream(folder + "/steppe/backend/cuda/kernels/device.h") << kDeviceHeader;
   std::ofstream(folder + "/kernel.cpp") << source << kGrid;
-  const std::string command = join(
-      {"cd '", folder, "' && '" STEPPE_COMPILER "' -std=c++20 -shared -fPIC -ffp-contract=off -w ",
-       "-fsanitize=alignment -fsanitize-undefined-trap-on-error -I. '-I" STEPPE_SOURCES "' ",
-       "kernel.cpp -o kernel.so"});
+  const std::string command =
+      join({"cd '", folder, "' && '", STEPPE_COMPILER,
+            "' -std=c++20 -shared -fPIC -ffp-contract=off -w ",
+            "-fsanitize=alignment -fsanitize-undefined-trap-on-error -I. '-I", STEPPE_SOURCES, "' ",
+            "kernel.cpp -o kernel.so"});
   void* library = std::system(command.c_str()) == 0
                       ? dlopen((folder + "/kernel.so").c_str(), RTLD_NOW | RTLD_LOCAL)
                       : nullptr;
