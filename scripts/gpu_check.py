@@ -225,7 +225,6 @@ def set_environment() -> None:
     prepend("CMAKE_INCLUDE_PATH", STAGED)
     # Another package's plugin may import far more than the tests do, in every worker.
     os.environ.update(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PYTHONUNBUFFERED="1", OMP_NUM_THREADS="1")
-    os.environ["STEPPE_BUILT_CUDA_LIBRARY"] = str(CUDA_BUILD / "libsteppe_cuda.so")
     # The CPU, as the oracle, needs LAPACK. SciPy's wheel holds the same one as scipy-openblas32.
     scipy = importlib.util.find_spec("scipy")
     if scipy and scipy.origin and not importlib.util.find_spec("scipy_openblas32"):
@@ -297,6 +296,8 @@ def prepare(options: argparse.Namespace, log: Path, deadline: float) -> str:
         with_emulation = options.rehearse and not emulation
         if problem := build(log, deadline, options.rehearse, with_emulation):
             return problem
+    if (library := CUDA_BUILD / "libsteppe_cuda.so").exists():
+        os.environ["STEPPE_BUILT_CUDA_LIBRARY"] = str(library)
     # Without a device most tests would be skipped, and the rest would pass.
     code = "import steppe; print(steppe.cuda.get_device_name())"
     if run([sys.executable, "-c", code], log, deadline) != 0:
