@@ -10,6 +10,12 @@ namespace {
 
 constexpr int kInputs = 3;
 
+// A map has no room for a fourth input, so such a family comes centred. This is the place of its
+// location among the operands, or for any other family a place beyond the inputs.
+__host__ __device__ constexpr int centred_by(Density density) {
+  return density == Density::GeneralizedPareto ? 1 : density == Density::StudentT ? 2 : kInputs;
+}
+
 template <class Family, class V, class... Each>
 STEPPE_DEVICE V evaluate(const V (&operands)[kMaxDensityOperands], math::Terms<Each...>) {
   return math::gather_operands<Family, V>([&](int k) { return operands[k]; })
@@ -18,8 +24,12 @@ STEPPE_DEVICE V evaluate(const V (&operands)[kMaxDensityOperands], math::Terms<E
 
 template <class V>
 STEPPE_FORMULA_CALLED V any_log_prob(Density density, V x, V first, V second) {
-  // Student's t comes centred, as a map has no room for a fourth input.
-  const V operands[] = {x, first, density == Density::StudentT ? V(0) : second, second};
+  const int loc = centred_by(density);
+  const V operands[] = {x, loc == 1 ? V(0) : first,
+                        loc == 1   ? first
+                        : loc == 2 ? V(0)
+                                   : second,
+                        second};
   switch (density) {
 #define STEPPE_CASE(name) \
   case Density::name: return evaluate<math::name<V>>(operands, typename math::name<V>::Parts());
@@ -73,19 +83,22 @@ void entry::density_forward(const CallOf<kernel::DensityForward>& call) {
   const Staged result = has_value ? Staged(call.out.log_prob) : temporary(params.dtype);
   if (result.numel() == 0) return;
 
+  const int loc = centred_by(params.density);
+  if (info.operand_count > kInputs && loc == kInputs) refuse(call.kernel, "distribution");
   View inputs[kInputs];
   Range ranges[kInputs];
   for (int k = 0; k < kInputs; ++k) {
-    const int operand = k == 2 && params.density == Density::StudentT ? 3 : k;
+    const int operand = k < loc ? k : k + 1;
     const bool exists = operand < info.operand_count && call.in.operands[operand].present();
     inputs[k] = exists ? View(call.in.operands[operand]) : host_number(zero);
     ranges[k] = exists ? info.operands[operand].range : Range::Real;
   }
   SmallVector<Staged, kInputs + 1> staged;
-  if (params.density == Density::StudentT) {
+  if (loc < kInputs) {
     const View centred = staged.emplace_back(temporary(compute_type(params.dtype)));
-    apply(Formula::sub, centred, inputs[0], call.in.operands[2]);
+    apply(Formula::sub, centred, inputs[0], call.in.operands[loc]);
     inputs[0] = centred;
+    if (ranges[0] == Range::FromLoc) ranges[0] = Range::NotNegative;
   }
   for (View& input : inputs) {
     input = staged.emplace_back(readable_beside(result, input.broadcast_to(sizes)));
