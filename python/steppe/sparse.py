@@ -40,7 +40,7 @@ class CooTensor:
     def _with(self, values: Tensor) -> CooTensor:
         return CooTensor(self._coordinates, values, self.shape, self._coalesced)
 
-    to, cpu, detach, clone = map(_on_values, ("to", "cpu", "detach", "clone"))
+    to, cpu, cuda, detach, clone = map(_on_values, ("to", "cpu", "cuda", "detach", "clone"))
     float, double, long = map(_on_values, ("float", "double", "long"))
     neg = __neg__ = _on_values("neg")
 

@@ -154,11 +154,16 @@ bool is_one_of(PyObject* self, std::initializer_list<std::string_view> names) {
       names, [self](std::string_view name) { return is_named(as_callable(self)->name, name); });
 }
 
+// A factory's `device` defaults to that of `out`.
+bool is_factory(PyObject* self) {
+  return is_one_of(self, {"arange", "empty", "eye", "full", "linspace", "logspace", "ones", "rand",
+                          "randint", "randn", "randperm", "zeros"});
+}
+
 // Factories and sums compute in their `dtype`, which defaults to that of `out`.
 bool takes_dtype_of_out(PyObject* self) {
-  return is_one_of(self, {"arange", "cumprod", "cumsum", "empty", "eye", "full", "linspace",
-                          "logspace", "mean", "nanmean", "nansum", "ones", "prod", "rand",
-                          "randint", "randn", "randperm", "sum", "zeros"});
+  return is_factory(self) ||
+         is_one_of(self, {"cumprod", "cumsum", "mean", "nanmean", "nansum", "prod", "sum"});
 }
 
 // These give chosen elements or their positions, which a cast to `out` would change.
@@ -236,7 +241,7 @@ nb::object write_out(PyObject* self, nb::handle out, nb::handle result) {
     values.append({args, count});
     nb::list names;
     nb::handle out = nb::none();
-    nb::object dtype;
+    nb::object dtype, device;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(keywords); ++i) {
       PyObject* keyword = PyTuple_GET_ITEM(keywords, i);
       if (is_out(self, keyword)) {
@@ -251,6 +256,10 @@ nb::object write_out(PyObject* self, nb::handle out, nb::handle result) {
         if (args[count + i] != Py_None) dtype = nb::borrow(args[count + i]);
         continue;
       }
+      if (is_named(keyword, "device") && is_factory(self)) {
+        if (args[count + i] != Py_None) device = nb::borrow(args[count + i]);
+        continue;
+      }
       const char* spelling = our_spelling(keyword);
       names.append(spelling ? checked(PyUnicode_InternFromString(spelling)) : nb::borrow(keyword));
       values.push_back(args[count + i]);
@@ -263,9 +272,11 @@ nb::object write_out(PyObject* self, nb::handle out, nb::handle result) {
       }
       dtype = own;
     }
-    if (dtype.is_valid()) {
-      names.append(checked(PyUnicode_InternFromString("dtype")));
-      values.push_back(dtype.ptr());
+    if (is_tensor(out.ptr()) && is_factory(self) && !device.is_valid()) device = out.attr("device");
+    for (const auto& [name, value] : {std::pair{"dtype", dtype.ptr()}, {"device", device.ptr()}}) {
+      if (!value) continue;
+      names.append(checked(PyUnicode_InternFromString(name)));
+      values.push_back(value);
     }
     const nb::tuple kept(names);
     std::optional<detail::NoAutocast> as_given;

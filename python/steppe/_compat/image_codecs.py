@@ -60,12 +60,18 @@ def encode_png(image: Tensor, compression_level: int) -> Tensor:
     return _encode("encode_png", image, format="PNG", compress_level=compression_level)
 
 
+def _as_array(op: str, data: Tensor) -> np.ndarray:
+    if not data.is_cpu:
+        raise RuntimeError(f"{op}: expected a tensor on the CPU, but it is on {data.device}")
+    return np.asarray(data)
+
+
 def _as_bytes(op: str, data: Tensor) -> bytes:
     if data.dtype != steppe.uint8 or data.dim() != 1:
         raise RuntimeError(
             f"{op}: expected a vector of uint8, but got {data.dtype} of shape {list(data.shape)}"
         )
-    return bytes(data.numpy().tobytes())
+    return _as_array(op, data).tobytes()
 
 
 def _decode(op: str, formats: tuple[str, ...], data: Tensor, mode: int, upright: bool) -> Tensor:
@@ -113,5 +119,5 @@ def _encode(op: str, image: Tensor, **options: Any) -> Tensor:
             f"but got {image.dtype} of shape {list(image.shape)}"
         )
     file = io.BytesIO()
-    Image.fromarray(image.permute(1, 2, 0).squeeze(2).numpy()).save(file, **options)
+    Image.fromarray(_as_array(op, image.permute(1, 2, 0).squeeze(2))).save(file, **options)
     return steppe.from_numpy(np.array(file.getbuffer()))
