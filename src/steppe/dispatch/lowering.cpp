@@ -38,14 +38,6 @@ Tensor movable(const Tensor& tensor, bool is_cpu) {
   return fits ? as_signed(tensor) : parts_of(tensor);
 }
 
-Tensor part_of(const Tensor& tensor, int which) {
-  const Tensor parts = parts_of(tensor);
-  Tensor part = alias(parts, tensor.sizes(), parts.strides().first(tensor.dim()),
-                      parts.storage_offset() + which);
-  part.impl().is_number = tensor.impl().is_number;
-  return part;
-}
-
 Tensor converted_copy(const Tensor& source, DType dtype, Device device) {
   Tensor result = allocate_like(source, dtype, device);
   launch<kernel::Copy>({result}, {source});
@@ -210,6 +202,14 @@ Tensor parts_of(const Tensor& tensor) {
   Tensor parts = alias(tensor, sizes, strides, 2 * tensor.storage_offset());
   parts.impl().dtype = to_real(tensor.dtype());
   return parts;
+}
+
+Tensor part_of(const Tensor& tensor, int which) {
+  const Tensor parts = parts_of(tensor);
+  Tensor part = alias(parts, tensor.sizes(), parts.strides().first(tensor.dim()),
+                      parts.storage_offset() + which);
+  part.impl().is_number = tensor.impl().is_number;
+  return part;
 }
 
 void launch_lowered(Kernel kernel, std::span<const std::byte> params, TensorRefs outputs,

@@ -13,5 +13,7 @@ void launch_lowered(Kernel kernel, std::span<const std::byte> params, TensorRefs
 
 // The memory of a complex tensor as a real one with a last dimension of 2. It has no grad_fn.
 Tensor parts_of(const Tensor& tensor);
+// The real part for 0, and the imaginary one for 1.
+Tensor part_of(const Tensor& tensor, int which);
 
 }  // namespace steppe::detail

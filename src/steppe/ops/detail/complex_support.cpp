@@ -1,6 +1,6 @@
 #include "steppe/ops/detail/complex_support.h"
 
-#include "steppe/ops/detail/cpu_only.h"
+#include "steppe/dispatch/launch.h"
 #include "steppe/ops/elementwise/complex.h"
 
 namespace steppe::detail {
@@ -36,7 +36,8 @@ void give_holomorphic(Backward& backward, FunctionRef<void(Backward&)> gradient)
 
 void launch_complex(const char* op, ComplexParams params, const Tensor& result,
                     TensorRefs arguments) {
-  check_on_cpu(op, result, "complex tensors");
+  if (!has_kernel<kernel::ComplexElementwise>(result))
+    return compose_complex(op, params, result, arguments);
   launch<kernel::ComplexElementwise>(params, {result}, {arguments});
 }
 

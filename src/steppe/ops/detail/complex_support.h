@@ -23,7 +23,10 @@ auto holomorphic(Gradient gradient) {
 // Runs the kernel, and records nothing. `op` is for errors.
 void launch_complex(const char* op, ComplexParams params, const Tensor& result,
                     TensorRefs arguments);
-// The same into a new tensor of `dtype`.
+// What stands in for that kernel on CUDA. It refuses a formula that it does not compose.
+void compose_complex(const char* op, ComplexParams params, const Tensor& result,
+                     TensorRefs arguments);
+// `launch_complex` into a new tensor of `dtype`.
 Tensor compute_complex(const char* op, ComplexParams params, DType dtype, TensorRefs arguments);
 
 Tensor complex_abs(const Tensor& input);

@@ -11,7 +11,6 @@
 #include "steppe/ops/elementwise/elementwise.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/factory.h"
-#include "steppe/ops/shape/join.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
@@ -38,15 +37,7 @@ Tensor of_two_reals(const char* op, ComplexFormula formula, const Tensor& a, con
          b.dtype());
   }
   const DType dtype = to_complex(a.dtype());
-  if (a.device().is_cpu() && b.device().is_cpu()) {
-    return compute_complex(op, {formula, dtype}, dtype, {a, b});
-  }
-  const NoGrad no_grad;
-  Dims sizes(a.sizes());
-  broadcast_into(op, sizes, b.sizes());
-  const bool is_polar = formula == ComplexFormula::polar;
-  return alias(view_as_complex(stack(
-      {expand(is_polar ? a * cos(b) : a, sizes), expand(is_polar ? a * sin(b) : b, sizes)}, -1)));
+  return compute_complex(op, {formula, dtype}, dtype, {a, b});
 }
 
 // The gradient of an input's angle, for a gradient of 1: i / conj(z), or zero at the origin.
@@ -131,7 +122,6 @@ Tensor polar(const Tensor& abs, const Tensor& angle) {
 
 Tensor conj(const Tensor& input) {
   if (!is_complex(input.dtype())) return input;
-  if (input.device().is_cuda()) return complex(real(input), -imag(input));
   Tensor result = of_complex("conj", ComplexFormula::conj, input, false);
   if (wants_grad(input)) {
     record("ConjBackward0", {result}, {input}, {}, [](Backward& b) { b.give(0, conj(b.grad())); });
@@ -147,7 +137,6 @@ Tensor adjoint(const Tensor& input) {
 }
 
 Tensor detail::complex_abs(const Tensor& input) {
-  if (input.device().is_cuda()) return hypot(real(input), imag(input));
   Tensor result = of_complex("abs", ComplexFormula::abs, input, true);
   if (wants_grad(input)) {
     record("AbsBackward0", {result}, {input}, {input},
@@ -166,7 +155,6 @@ Tensor angle(const Tensor& input) {
     }
     return result;
   }
-  if (input.device().is_cuda()) return atan2(imag(input), real(input));
   Tensor result = of_complex("angle", ComplexFormula::angle, input, true);
   if (wants_grad(input)) {
     record("AngleBackward0", {result}, {input}, {input},

@@ -172,7 +172,8 @@ Tensor write_slices(const char* op, Write write, Target kind, const Tensor& inpu
   if (values.sizes() != IntList(expected)) {
     const bool miscounted =
         values.dim() != target.dim() || values.size(how.dim) != expected[how.dim];
-    throw_error(write == Write::Assign && miscounted ? ErrorKind::Index : ErrorKind::Runtime,
+    const bool is_copy = std::string_view(op).starts_with("index_copy");
+    throw_error(is_copy && miscounted ? ErrorKind::Index : ErrorKind::Runtime,
                 {op, ": expected a source of shape ", expected, " for an input of shape ",
                  input.sizes(), " and ", index.numel(), " indices, but got ", source.sizes()});
   }

@@ -7,6 +7,7 @@
 #include "steppe/ops/detail/pointwise.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/index/index.h"
+#include "steppe/ops/reduce/sort.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/factory.h"
 #include "steppe/ops/shape/view.h"
@@ -76,10 +77,35 @@ void give_product_gradients(Backward& b, const Placement& at) {
   b.give(1, source_slope);
 }
 
+// For each element of the source, the extreme of all those that go to its place. They are sorted by
+// place and then by value, with NaN last, so the extreme ends its run.
+Tensor extreme_of_rivals(const Placement& at, bool is_max, Tensor index, const Tensor& source) {
+  if (source.dim() == 0) return source;
+  const Tensor values = transpose(source, at.dim, -1);
+  index = at.per_element() ? transpose(reshape(index, source.sizes()), at.dim, -1)
+                           : expand(index, values.sizes());
+  index = to(index, source.device(), DType::Int64);
+  const Tensor by_value = argsort(is_max                        ? values
+                                  : is_floating(values.dtype()) ? -values
+                                                                : ~values);
+  const auto [places, by_place] = sort(gather(index, -1, by_value));
+  const Tensor last = searchsorted(places, index, true) - 1;
+  return transpose(gather(values, -1, gather(by_value, -1, gather(by_place, -1, last))), at.dim,
+                   -1);
+}
+
 Tensor fold_placed(const Placement& at, IndexWrite how, const Tensor& start, const Tensor& index,
                    const Tensor& source) {
   Tensor result = clone(detach(start), MemoryFormat::Contiguous);
-  at.write(how, result, index, detach(source));
+  if (result.device().is_cuda()) {  // whose kernels only assign and add
+    const bool is_max = how == IndexWrite::Maximum;
+    at.write(IndexWrite::Assign, result, index, detach(source));  // for its checks
+    at.write(IndexWrite::Assign, result, index,
+             extreme_of_rivals(at, is_max, index, detach(source)));
+    result = is_max ? maximum(result, detach(start)) : minimum(result, detach(start));
+  } else {
+    at.write(how, result, index, detach(source));
+  }
   if (wants_grad(start, source)) {
     record(at.op->node_name, {result}, {start, source}, {start, source, index, result},
            [at, how](Backward& b) {
@@ -128,7 +154,7 @@ Tensor reduce_placed(const Placement& at, const Tensor& input, const Tensor& ind
   }
   const DType dtype = compute_type(input.dtype());
   const bool adds = reduction == ScatterReduction::Sum || reduction == ScatterReduction::Mean;
-  if (!adds) check_on_cpu(op, input, "prod, amax and amin");
+  if (reduction == ScatterReduction::Prod) check_on_cpu(op, input, "the reduction 'prod'");
   if (!adds && !is_float32_or_64(dtype) && dtype != DType::Int64) {
     fail<ErrorKind::NotImplemented>(op, ": prod, amax and amin take real tensors, but got ",
                                     input.dtype());

@@ -7,7 +7,7 @@
 // Writes through an index that combine the values which meet in one place.
 namespace steppe {
 
-// The mean of integers rounds down. Prod, Amax and Amin run only on the CPU.
+// The mean of integers rounds down. Prod runs only on the CPU.
 enum class ScatterReduction : std::uint8_t { Sum, Prod, Mean, Amax, Amin };
 
 // Addressed as `scatter` is. Without `include_self`, a place that gets any value loses its own.

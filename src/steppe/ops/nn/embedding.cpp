@@ -7,12 +7,17 @@
 #include "steppe/dispatch/op.h"
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/layer_parts.h"
+#include "steppe/ops/detail/pointwise.h"
 #include "steppe/ops/detail/prelude.h"
 #include "steppe/ops/index/index.h"
+#include "steppe/ops/index/scatter_reduce.h"
+#include "steppe/ops/random/sample.h"
 #include "steppe/ops/reduce/reduce.h"
 #include "steppe/ops/reduce/sort.h"
 #include "steppe/ops/shape/copy.h"
 #include "steppe/ops/shape/factory.h"
+#include "steppe/ops/shape/join.h"
+#include "steppe/ops/shape/pad.h"
 #include "steppe/ops/shape/view.h"
 
 namespace steppe {
@@ -111,6 +116,49 @@ Tensor max_of_bags(const BagParams& params, const Tensor& weight, const Tensor& 
   return result;
 }
 
+// The bags as ordinary ops, which hold a row for each index.
+Tensor composed_bags(const Tensor& weight, const Tensor& index, const Tensor& offsets,
+                     const BagOptions& options, std::int64_t padding) {
+  const std::int64_t count = index.numel(), bag_count = offsets.numel(), width = weight.size(1);
+  const TensorOptions whole{.dtype = DType::Int64, .device = index.device()};
+  const Tensor bounds = cat({offsets, full({1}, count, whole)});
+  const Tensor are_rising = slice(bounds, 0, 0, -1) <= slice(bounds, 0, 1, bag_count + 1);
+  require(cat({slice(offsets, 0, 0, 1) == 0, are_rising, (index >= 0) & (index < weight.size(0))}),
+          ErrorKind::Runtime,
+          "embedding_bag: expected indices inside the weight, and offsets that rise from 0");
+  // Whatever is left out goes to one more bag.
+  const Tensor places = arange(0, count, 1, whole), found = searchsorted(offsets, places, true) - 1;
+  const Tensor bags = masked_fill(found, (index == padding) | (found < 0), bag_count);
+  const auto rows_of = [&](const Tensor& table) {
+    return embedding(index, table, {.scale_grad_by_freq = options.rows.scale_grad_by_freq});
+  };
+  // The gradient of a row that is read often must be summed in the wide type.
+  Tensor rows = wants_grad(weight) ? rows_of(widened(weight)) : widened(rows_of(weight));
+  Tensor result = zeros({bag_count + 1, width}, {rows.dtype(), rows.device()});
+  if (options.mode == BagMode::Max) {
+    // The first of the largest wins. A NaN wins only as the first of its bag.
+    const auto least = [&](const Tensor& candidates) {
+      return index_reduce(full({bag_count + 1, candidates.size(1)}, count, whole), 0, bags,
+                          candidates, ScatterReduction::Amin);
+    };
+    const Tensor column = unsqueeze(places, 1), is_nan = isnan(rows);
+    const Tensor values = masked_fill(detach(rows), is_nan, -kInfinity);
+    const Tensor tops = index_reduce(result, 0, bags, values, ScatterReduction::Amax, false);
+    const Tensor wins = where(is_nan, column == index_select(least(column), 0, bags),
+                              values == index_select(tops, 0, bags));
+    result = gather(pad(rows, {0, 0, 0, 1}), 0, least(where(wins, column, count)));
+  } else {
+    const Tensor& factors = options.per_sample_weights;
+    if (factors.defined()) {
+      rows = masked_fill(rows, unsqueeze(bags == bag_count, 1), 0) *
+             reshape(widened(factors), {count, 1});
+    }
+    index_add_(result, 0, bags, rows);
+    if (options.mode == BagMode::Mean) result = per_reading(result, bags);
+  }
+  return slice(result, 0, 0, bag_count);
+}
+
 void check_bags(const Tensor& input, const Tensor& weight, const Tensor& offsets,
                 const BagOptions& options) {
   const char* op = kEmbeddingBag.name;
@@ -123,6 +171,9 @@ void check_bags(const Tensor& input, const Tensor& weight, const Tensor& offsets
                            "offsets, but got an input of shape ", input.sizes());
   }
   for (const Tensor& x : {input, offsets}) {
+    if (x.defined() && x.device() != weight.device()) {
+      fail(op, ": expected indices and offsets on ", weight.device(), ", but got ", x.device());
+    }
     if (!x.defined() || is_integer(x.dtype())) continue;
     fail(op, ": expected integers as indices and offsets, but got ", x.dtype());
   }
@@ -194,7 +245,9 @@ Tensor embedding_bag(const Tensor& input, const Tensor& weight, const Tensor& of
                          padding_row(rows.padding_idx, weight.size(0))};
   if (rows.max_norm) shrink_long_rows(detach(weight), index, *rows.max_norm, rows.norm_type);
   const Tensor& factors = options.per_sample_weights;
-  Tensor result = options.mode == BagMode::Max
+  Tensor result = !has_kernel<kernel::EmbeddingBag>(weight)
+                      ? composed_bags(weight, index, starts, options, params.padding)
+                  : options.mode == BagMode::Max
                       ? max_of_bags(params, weight, index, starts)
                       : sum_bags(params, weight, index, starts,
                                  factors.defined() ? flatten(widened(factors)) : factors,

@@ -10,6 +10,7 @@
 #include "steppe/graph/graph.h"
 #include "steppe/ops/detail/layer_parts.h"
 #include "steppe/ops/detail/prelude.h"
+#include "steppe/ops/nn/grid_gather.h"
 #include "steppe/ops/shape/factory.h"
 #include "steppe/ops/shape/join.h"
 #include "steppe/ops/shape/view.h"
@@ -58,6 +59,7 @@ Tensor on_grid(const GridSampleParams& params, const Tensor& source, const Tenso
     return to(on_grid(params, to(source, DType::Float64), to(grid, DType::Float64), sizes),
               DType::Float32);
   }
+  if (!has_kernel<kernel::GridSample>(source)) return gather_on_grid(params, source, grid, sizes);
   Tensor result = allocate(sizes, source.dtype(), source.device());
   launch<kernel::GridSample>(params, {result}, {.source = source, .grid = grid});
   if (!wants_grad(source, grid)) return result;
@@ -95,6 +97,10 @@ Tensor grid_sample(const Tensor& input, const Tensor& grid, GridMode mode, GridP
   if (input.dtype() != grid.dtype()) {
     fail("grid_sample: expected an input and a grid of one dtype, but got ", input.dtype(), " and ",
          grid.dtype());
+  }
+  if (input.device() != grid.device()) {
+    fail("grid_sample: expected an input and a grid on one device, but got ", input.device(),
+         " and ", grid.device());
   }
   Dims sizes(input.sizes().first(2));
   sizes.append(grid.sizes().subspan(1, rank));
