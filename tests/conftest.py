@@ -19,17 +19,6 @@ def pytest_collection_finish():
     gc.freeze()
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item):
-    """With `--device cuda`, skips a record of the table that needs a kernel of the CPU's."""
-    try:
-        return (yield)
-    except NotImplementedError as error:
-        if "op" in item.fixturenames and "there is no CUDA kernel" in str(error):
-            pytest.skip(str(error))
-        raise
-
-
 @pytest.fixture(scope="session")
 def device(request):
     return request.config.getoption("--device")

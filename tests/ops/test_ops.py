@@ -1,7 +1,7 @@
 """Runs every check on every record in the table of ops.
 
 On the CPU the oracle is PyTorch. With `--device cuda` it is steppe's own CPU back end, so that a
-GPU machine needs no PyTorch.
+GPU machine needs no PyTorch. A case that support/cuda_refusals.py lists must then be refused.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ import steppe
 from ops import Input, all_ops
 from ops._record import LAYOUTS, Literal
 from steppe.autograd import gradcheck, gradgradcheck
+from support.cuda_refusals import missing_feature, refusal_of
 from support.harness import (
     SIMD_TARGETS,
     Case,
@@ -40,6 +41,10 @@ def with_gradients(case):
     return case if "gradients" in case.op.skip else case.with_gradients()
 
 
+def lacks_for(case, device):
+    return device != "cpu" and missing_feature(case)
+
+
 @dataclass
 class Judge:
     """Holds steppe on one device to an oracle."""
@@ -60,8 +65,12 @@ class Judge:
                 if not may_refuse:
                     raise
                 # Where the oracle only lacks a kernel for the dtype, steppe may have one.
-                if "not implemented for" not in str(error):
+                if "not implemented for" not in str(error) or self.device != "cpu":
                     self.refuses(case, REFUSALS)
+                return
+            if feature := lacks_for(case, self.device):
+                with pytest.raises(NotImplementedError, match=refusal_of(feature)):
+                    Trial(case, steppe, self.device).call()
                 return
         for name, target in self.targets():
             with target, noting(case, name):
@@ -70,9 +79,12 @@ class Judge:
     def refuses(self, case, kind):
         trial = Trial(case, steppe, self.device)
         before = [to_numpy(base) for base in trial.bases]
+        may_lack = lacks_for(case, self.device)
         try:
             trial.outcome()
-        except kind as error:
+        except REFUSALS as error:
+            if not (may_lack if "no CUDA kernel" in str(error) else isinstance(error, kind)):
+                raise
             assert str(error), "the error has no message"
             if "found by an earlier CUDA kernel" in str(error):
                 return  # that kernel has written at the valid indices
@@ -155,6 +167,8 @@ def test_finite_differences(op, device):
         if not case.wanted or any(isinstance(specs[i], Literal) for i in case.wanted):
             continue
         if any(specs[i].dtype not in (None, "float64") for i in case.wanted):
+            continue
+        if lacks_for(case, device):
             continue
         trial = Trial(case, steppe, device)
 

@@ -236,6 +236,8 @@ class Trial:
     def outcome(self):
         """The outputs, the inputs' memory after the call, and the gradients, by name."""
         outputs = self.call()
+        if self.case.op.name != "cpu":
+            self._check_device("an output", outputs)
         found = {
             f"output {i}": Result.of(output) if self.is_tensor(output) else output
             for i, output in enumerate(outputs)
@@ -248,9 +250,14 @@ class Trial:
             wanted = [self.bases[i] for i in self.case.wanted]
             seeds = [self._seed(i, end) for i, end in enumerate(ends)]
             grads = self.library.autograd.grad(ends, wanted, seeds, allow_unused=True)
+            self._check_device("a gradient", grads)
             for i, grad in zip(self.case.wanted, grads):
                 found[f"gradient {i}"] = None if grad is None else Result.of(grad)
         return found
+
+    def _check_device(self, what, values):
+        for tensor in filter(self.is_tensor, values):
+            assert str(tensor.device).startswith(self.device), f"{what} is on {tensor.device}"
 
     def _seed(self, i, output):
         shape, dtype, layout = tuple(output.shape), dtype_name(output), self.case.layout
