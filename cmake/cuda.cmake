@@ -40,8 +40,8 @@ if(NOT STEPPE_CUDNN_INCLUDE OR NOT STEPPE_CUDNN)
   message(FATAL_ERROR "The CUDA back end needs cuDNN 9. Install NVIDIA's system package, or "
     "nvidia-cudnn-cu${major} with pip and name its folder in STEPPE_CUDNN_ROOT.")
 endif()
-find_library(STEPPE_NVRTC libnvrtc.so.${major} HINTS ${CUDAToolkit_LIBRARY_DIR} ${hints}
-  PATH_SUFFIXES cu${major}/lib cuda_nvrtc/lib lib64 lib)
+find_library(STEPPE_NVRTC libnvrtc.so.${major}
+  HINTS ${hints} PATH_SUFFIXES cu${major}/lib cuda_nvrtc/lib lib64 lib)
 find_path(STEPPE_NVRTC_INCLUDE nvrtc.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${hints}
   PATH_SUFFIXES cu${major}/include cuda_nvrtc/include)
 if(NOT STEPPE_NVRTC OR NOT STEPPE_NVRTC_INCLUDE)
