@@ -182,3 +182,18 @@ def test_a_tensor_that_a_recorded_call_stores_keeps_its_graph(hidden, stored):
             yield steppe.autograd.grad(run(x).sum() + box["kept"].sum(), weight)
 
     compare(scenario)
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_each_backward_of_attention_sees_its_own_dropout(create_graph):
+    def attend(x):
+        return steppe.nn.functional.scaled_dot_product_attention(x, x, x, dropout_p=0.4)
+
+    x = steppe.randn(2, 2, 5, 4, dtype=steppe.float64, requires_grad=True)
+    found = []
+    for run in (attend, steppe.compile(attend, fullgraph=True)):
+        steppe.manual_seed(0)
+        results = [run(x) for _ in range(6)]
+        grads = [steppe.autograd.grad(y.sum(), x, create_graph=create_graph)[0] for y in results]
+        found.append(steppe.stack(results + grads))
+    assert steppe.allclose(*found)

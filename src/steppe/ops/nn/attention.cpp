@@ -238,8 +238,10 @@ Tensor fused_attention(const Attention& a) {
   const Tensor statistics = allocate(a.sizes_ending(a.query.size(-2), 2), wide, device);
   run(saved, statistics);
   if (!is_shared) copy_(output, saved);
+  // A compiled function's next replay overwrites the draw, perhaps before this one's backward.
+  const Tensor state = a.state.defined() ? clone(a.state) : Tensor();
   record(kAttentionOp.node_name, {output}, {a.query, a.key, a.value, a.mask},
-         {a.query, a.key, a.value, a.mask, a.state, saved, statistics},
+         {a.query, a.key, a.value, a.mask, state, saved, statistics},
          [params = a.params, leading = a.leading](Backward& b) {
            const Attention again{params,     b.saved(0), b.saved(1), b.saved(2),
                                  b.saved(3), b.saved(4), leading};
