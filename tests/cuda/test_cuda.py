@@ -136,18 +136,22 @@ def test_a_bad_index_is_reported_once_at_the_next_synchronisation(call, kind):
 
 @needs_cuda
 @pytest.mark.parametrize(
-    "call",
+    ("call", "message"),
     [
-        lambda good, bad: F.binary_cross_entropy(bad, good),
-        lambda good, bad: F.binary_cross_entropy(good, bad),
-        lambda good, bad: F.gaussian_nll_loss(good, good, bad),
+        (lambda good, bad: F.binary_cross_entropy(bad, good), "^binary_cross_entropy: .* 0 to 1"),
+        (lambda good, bad: F.binary_cross_entropy(good, bad), "^binary_cross_entropy: .* 0 to 1"),
+        (lambda good, bad: F.gaussian_nll_loss(good, good, bad), "^gaussian_nll_loss: .*negative"),
+        (
+            lambda good, bad: steppe.distributions.Poisson(bad).rate.sum(),
+            "^Poisson: .*rate to be at least 0",
+        ),
     ],
 )
-def test_a_bad_probability_or_variance_is_reported_at_the_next_synchronisation(call):
+def test_a_bad_probability_or_variance_is_reported_at_the_next_synchronisation(call, message):
     good, bad = (steppe.tensor([0.5, value], device="cuda") for value in (0.0, -0.5))
     assert call(good, good).isfinite()
     call(good, bad)
-    with pytest.raises(ValueError, match="valid parameters"):
+    with pytest.raises(ValueError, match=message):
         cuda.synchronize()
 
 

@@ -31,6 +31,26 @@ DeviceState open_device(int device) {
   return state;
 }
 
+// Two losses check their arguments as a distribution's parameters, and a fault does not say who
+// asked.
+std::string expectation_of(Density density) {
+#define STEPPE_DESCRIPTION(name, description) description,
+  constexpr const char* kRanges[] = {STEPPE_RANGES(STEPPE_DESCRIPTION)};
+#undef STEPPE_DESCRIPTION
+  const DensityInfo& info = info_of(density);
+  std::string text = density == Density::Bernoulli
+                         ? "binary_cross_entropy: expected input and target to be from 0 to 1; or "
+                     : density == Density::Normal
+                         ? "gaussian_nll_loss: expected var to have no negative entry; or "
+                         : "";
+  text += join({info.name, ": expected "});
+  for (int k = 0; k < info.operand_count; ++k) {
+    text += join({k == 0 ? "" : ", and ", info.operands[k].name, " to be ",
+                  kRanges[static_cast<int>(info.operands[k].range)]});
+  }
+  return text;
+}
+
 }  // namespace
 
 void fail_status(cudaError_t status, const char* what) {
@@ -109,8 +129,7 @@ void throw_reported_fault() {
                            " classes", when);
   }
   if (fault.kernel == Kernel::density_forward) {
-    fail<ErrorKind::Value>(info_of(static_cast<Density>(fault.index)).name,
-                           ": expected valid parameters and a value within the support", when);
+    fail<ErrorKind::Value>(expectation_of(static_cast<Density>(fault.index)), when);
   }
   const bool per_element = fault.kernel == Kernel::gather || fault.kernel == Kernel::scatter;
   throw_error(per_element ? ErrorKind::Runtime : ErrorKind::Index,
