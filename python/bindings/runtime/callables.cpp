@@ -160,6 +160,15 @@ bool is_factory(PyObject* self) {
                           "randint", "randn", "randperm", "zeros"});
 }
 
+// No memory is pinned, so `pin_memory` only asks for a tensor on the CPU.
+bool is_pin_memory(PyObject* self, PyObject* keyword) {
+  if (!is_named(keyword, "pin_memory")) return false;
+  const std::string_view name = PyUnicode_AsUTF8(as_callable(self)->name);
+  return is_factory(self) || name.starts_with("new_") || name.ends_with("_like") ||
+         name.ends_with("_window") || name.ends_with("_indices") ||
+         is_one_of(self, {"empty_strided", "normal", "scalar_tensor", "tensor"});
+}
+
 // Factories and sums compute in their `dtype`, which defaults to that of `out`.
 bool takes_dtype_of_out(PyObject* self) {
   return is_factory(self) ||
@@ -242,6 +251,7 @@ nb::object write_out(PyObject* self, nb::handle out, nb::handle result) {
     nb::list names;
     nb::handle out = nb::none();
     nb::object dtype, device;
+    bool pins = false;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(keywords); ++i) {
       PyObject* keyword = PyTuple_GET_ITEM(keywords, i);
       if (is_out(self, keyword)) {
@@ -250,6 +260,10 @@ nb::object write_out(PyObject* self, nb::handle out, nb::handle result) {
       }
       if (is_named(keyword, "layout")) {
         check_layout(self, args[count + i]);
+        continue;
+      }
+      if (is_pin_memory(self, keyword)) {
+        pins = static_cast<bool>(nb::bool_(nb::handle(args[count + i])));
         continue;
       }
       if (is_named(keyword, "dtype") && takes_dtype_of_out(self)) {
@@ -283,6 +297,11 @@ nb::object write_out(PyObject* self, nb::handle out, nb::handle result) {
     if (!out.is_none()) as_given.emplace();
     nb::object result =
         checked(forward(self, values.data(), count, kept.size() > 0 ? kept.ptr() : nullptr));
+    if (pins && is_tensor(result.ptr()) && !unwrap(result.ptr()).device().is_cpu()) {
+      detail::fail(PyUnicode_AsUTF8(as_callable(self)->name),
+                   ": pin_memory needs a tensor on the CPU, but the device is ",
+                   unwrap(result.ptr()).device());
+    }
     return (out.is_none() ? result : write_out(self, out, result)).release().ptr();
   });
 }
@@ -290,7 +309,8 @@ nb::object write_out(PyObject* self, nb::handle out, nb::handle result) {
 PyObject* call(PyObject* self, PyObject* const* args, size_t flags, PyObject* keywords) {
   for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); ++i) {
     PyObject* keyword = PyTuple_GET_ITEM(keywords, i);
-    if (our_spelling(keyword) || is_out(self, keyword) || is_named(keyword, "layout")) {
+    if (our_spelling(keyword) || is_out(self, keyword) || is_named(keyword, "layout") ||
+        is_pin_memory(self, keyword)) {
       return call_respelled(self, args, flags, keywords);
     }
   }
