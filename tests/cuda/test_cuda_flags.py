@@ -38,6 +38,33 @@ def test_products_and_convolutions_each_have_a_flag_for_tf32():
         assert flags() == (allowed,) * 3
 
 
+SWITCHES = {
+    "allow_tf32": lambda on: setattr(matmul, "allow_tf32", on),
+    "matmul": lambda on: setattr(matmul, "fp32_precision", "tf32" if on else "ieee"),
+    "backends": lambda on: setattr(steppe.backends, "fp32_precision", "tf32" if on else "ieee"),
+    "cuda": cuda.allow_tf32,
+    "precision": lambda on: steppe.set_float32_matmul_precision("high" if on else "highest"),
+}
+
+
+@pytest.mark.parametrize("first", SWITCHES)
+def test_each_switch_for_tf32_products_undoes_the_others(first):
+    for second in SWITCHES.values():
+        SWITCHES[first](True)
+        assert matmul.allow_tf32 and steppe.get_float32_matmul_precision() == "high"
+        second(False)
+        assert not matmul.allow_tf32 and steppe.get_float32_matmul_precision() == "highest"
+
+
+def test_fp32_precision_reaches_the_flags_below_it():
+    cudnn.fp32_precision = "tf32"
+    assert cudnn.allow_tf32 and not matmul.allow_tf32
+    steppe.backends.fp32_precision = "tf32"
+    assert matmul.allow_tf32 and steppe.backends.fp32_precision == "tf32"
+    steppe.backends.fp32_precision = "ieee"
+    assert not cuda.allows_tf32()
+
+
 def test_a_bad_flag_or_precision_is_refused():
     for holder in (matmul, cudnn.conv):
         with pytest.raises(RuntimeError, match="tf33"):

@@ -61,9 +61,10 @@ def flags(
 class _Flags(types.ModuleType):
     deterministic = _flags.Flag(_cuda.DETERMINISTIC_CONVOLUTIONS)
     allow_tf32 = _flags.Flag(_cuda.TF32_CONVOLUTIONS)
+    fp32_precision = _flags.Precision(_cuda.TF32_CONVOLUTIONS)
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), "allow_tf32", "deterministic"]
+        return [*super().__dir__(), "allow_tf32", "deterministic", "fp32_precision"]
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "enabled" and not value and is_available():
