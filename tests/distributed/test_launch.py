@@ -11,6 +11,7 @@ import sys
 import sysconfig
 import textwrap
 import time
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,8 @@ MPIEXEC = os.path.join(sysconfig.get_path("scripts"), "mpiexec")
 LAUNCHERS = {"own": [*RUN, "--nproc-per-node", "2"], "mpiexec": [MPIEXEC, "-n", "2", *RUN]}
 PLACE = "RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE GROUP_RANK GROUP_WORLD_SIZE".split()
 PATIENCE = 120
+PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+INSTALL_MPI = "pip install " + " ".join(f'"{r}"' for r in PROJECT["optional-dependencies"]["mpi"])
 PRELUDE = """
 import json, os, signal, subprocess, sys, time
 from pathlib import Path
@@ -274,8 +277,8 @@ def test_ranks_split_only_the_cores_that_they_share():
         ("--nproc-per-node gpu", {}, "expected a positive integer"),
         ("--nproc-per-node 2", {"PMI_SIZE": "4"}, "already started 4 processes"),
         ("", {"PMI_SIZE": "many"}, "PMI_SIZE must be a positive integer"),
-        ("--nproc-per-node 2", {}, 'pip install "steppe[mpi]"'),
-        ("", {"SLURM_STEP_NUM_TASKS": "2"}, 'pip install "steppe[mpi]"'),
+        ("--nproc-per-node 2", {}, INSTALL_MPI),
+        ("", {"SLURM_STEP_NUM_TASKS": "2"}, INSTALL_MPI),
     ],
 )
 def test_refusals_without_mpi(monkeypatch, capsys, words, variables, message):

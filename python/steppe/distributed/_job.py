@@ -11,7 +11,8 @@ from typing import Any
 import steppe
 from steppe.distributed import _ending, _strays
 
-INSTALL = 'pip install "steppe[mpi]"'
+# Not the extra's name: where steppe runs from a clone, pip would look for steppe in the index.
+INSTALL = 'pip install "mpi4py>=4.1" "mpich>=5"'
 # A rank sets this, and so tells its children that the launcher's variables are not about them.
 RANK_PID = "STEPPE_RANK_PID"
 # The number of ranks, and of those on this host. Slurm is last, since mpiexec may run inside it.
