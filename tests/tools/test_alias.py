@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -169,3 +170,15 @@ def test_it_refuses_an_environment_that_cannot_be_written(monkeypatch, capsys, t
     assert main() == 1
     assert f"cannot write to {tmp_path}" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("group", ["test", "bench"])
+def test_setup_does_not_take_the_alias_for_pytorch(environment, group):
+    environment.alias()
+    clone = environment.folder
+    (clone / ".venv").symlink_to(clone / "venv")
+    (clone / "scripts").mkdir()
+    setup = shutil.copy(Path(__file__).parents[2] / "scripts" / "setup", clone / "scripts")
+    done = subprocess.run([setup, group], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "steppe alias --remove" in done.stderr
