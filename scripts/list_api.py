@@ -19,7 +19,7 @@ PLACEHOLDERS = """
 ## Placeholders
 
 These exist so that packages can be imported. [Compatibility](compatibility.md#placeholders)
-explains the kinds. Private names are left out.
+explains the kinds. Private modules and names are left out.
 
 | Module | Answer | Do nothing | Raise | Work |
 |---|---|---|---|---|
@@ -41,6 +41,7 @@ NAMESPACES = [
     "cpu",
     "cuda",
     "distributed",
+    "distributed.nn.functional",
     "distributions",
     "distributions.constraints",
     "doctor",
@@ -54,12 +55,15 @@ NAMESPACES = [
     "multiprocessing",
     "nn",
     "nn.Module",
+    "nn.attention",
     "nn.functional",
     "nn.init",
+    "nn.parallel",
     "nn.utils",
     "nn.utils.parametrizations",
     "nn.utils.parametrize",
     "nn.utils.prune",
+    "nn.utils.rnn",
     "optim",
     "optim.lr_scheduler",
     "optim.swa_utils",
@@ -89,11 +93,11 @@ def is_ours(item: object) -> bool:
 def public_names(path: str) -> list[str]:
     space = pkgutil.resolve_name(f"steppe.{path}".rstrip("."))
     names = getattr(space, "__all__", dir(space))
-    borrowed = {"TYPE_CHECKING"} | ({"Tensor"} if path else set())
-    borrowed.update(MODULES.get(f"steppe.{path}".rstrip("."), ()))
+    left_out = {"TYPE_CHECKING", "PackedSequence_"} | ({"Tensor"} if path else set())
+    left_out.update(MODULES.get(f"steppe.{path}".rstrip("."), ()))
     return sorted(
         name
-        for name in set(names) - borrowed
+        for name in set(names) - left_out
         if not name.startswith("_") and hasattr(space, name) and is_ours(getattr(space, name))
     )
 
@@ -120,7 +124,8 @@ def placeholders(module: str) -> str:
 
 
 def current_page() -> str:
-    table = PLACEHOLDERS + "".join(map(placeholders, sorted(MODULES)))
+    public = sorted(module for module in MODULES if "._" not in module)
+    table = PLACEHOLDERS + "".join(map(placeholders, public))
     return INTRODUCTION + "".join(map(section, NAMESPACES)) + table
 
 
