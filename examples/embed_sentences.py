@@ -1,6 +1,7 @@
 """Ranks sentences by how near their meaning is to a question, with a model from transformers.
 
-This is an ordinary PyTorch program. Run it with `steppe run examples/embed_sentences.py`.
+This is an ordinary PyTorch program. Install transformers, and run it with
+`steppe run examples/embed_sentences.py`.
 """
 
 import argparse

@@ -37,7 +37,7 @@ def print_rates(rates: dict[str, list[float]]) -> None:
     print_table(
         "Effective draws a second | steppe, with compiling | NumPyro, without | NumPyro, with | "
         "Against NumPyro without | Against NumPyro with",
-        [*rows, ["Geometric mean", "", "", "", *means], ["Target", "", "", "", "3x", "20x"]],
+        [*rows, ["Geometric mean", "", "", "", *means]],
     )
 
 
@@ -48,7 +48,7 @@ def print_times(times: dict[str, list[float]], peers: list[str]) -> None:
     ]
     print_table(
         f"Microseconds per gradient | steppe | {' | '.join(peers)} | Times the best other's time",
-        [*rows, ["Target", "", *[""] * len(peers), "at most 1.5"]],
+        rows,
     )
 
 
