@@ -102,11 +102,12 @@ def test_a_refused_graph_keeps_no_twins(monkeypatch):
     assert "could not capture" in run.explain() and cuda.memory_allocated() == before
 
 
-def test_a_graph_is_captured_again_when_tf32_is_switched():
+@pytest.mark.parametrize("flag", ["allow_tf32", "deterministic"])
+def test_a_graph_is_captured_again_when_a_flag_is_switched(flag):
     def scenario(compile):
         run, x = compile(lambda x: x @ x @ x), steppe.eye(8, device="cuda") * 2
-        for allowed in (False, False, False, True, True, False):
-            cuda.allow_tf32(allowed)
+        for value in (False, False, False, True, True, False):
+            setattr(steppe.backends.cudnn, flag, value)
             yield run(x)
 
     assert "captured 3 times" in assert_replays(scenario).explanation

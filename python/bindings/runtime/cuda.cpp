@@ -27,7 +27,6 @@ STEPPE_BINDINGS(bind) {
              "Whether either may use TF32. At first neither may.");
 
   using detail::CudaFlag;
-  module.attr("TF32_PRODUCTS") = static_cast<int>(CudaFlag::Tf32Products);
   module.attr("TF32_CONVOLUTIONS") = static_cast<int>(CudaFlag::Tf32Convolutions);
   module.attr("DETERMINISTIC_CONVOLUTIONS") = static_cast<int>(CudaFlag::DeterministicConvolutions);
   module.def("set_flag",

@@ -11,7 +11,6 @@
 #include "steppe/backend/cpu/runtime/features.h"
 #include "steppe/backend/cpu/runtime/widening.h"
 #include "steppe/core/matmul_precision.h"
-#include "steppe/dispatch/cuda_loader.h"
 
 namespace steppe::python {
 namespace {
@@ -26,15 +25,7 @@ void set_precision_by_name(std::string_view name) {
         "'");
   }
   detail::note_unrepeatable("sets the precision of matrix products");
-  detail::set_cuda_flag(detail::CudaFlag::Tf32Products, false);
   set_float32_matmul_precision(static_cast<MatmulPrecision>(found - kPrecisionNames));
-}
-
-// A program that saves and restores the precision must so restore `allow_tf32` as well.
-auto precision_name() {
-  const bool rounds = detail::is_cuda_flag_set(detail::CudaFlag::Tf32Products);
-  return kPrecisionNames[static_cast<int>(std::max(
-      get_float32_matmul_precision(), rounds ? MatmulPrecision::High : MatmulPrecision::Highest))];
 }
 
 }  // namespace
@@ -56,8 +47,10 @@ STEPPE_BINDINGS(bind) {
       "set_flush_denormal", set_flush_denormal, "mode"_a.none(),
       "Treats subnormals as zero in all CPU kernels (True), in none (False), or only where that "
       "cannot show beyond rounding (None, the default). Returns whether the CPU can.");
-  bind.function("get_float32_matmul_precision", precision_name,
-                "How exact float32 matrix products must be: 'highest', 'high' or 'medium'.");
+  bind.function(
+      "get_float32_matmul_precision",
+      [] { return kPrecisionNames[static_cast<int>(get_float32_matmul_precision())]; },
+      "How exact float32 matrix products must be: 'highest', 'high' or 'medium'.");
   bind.function(
       "set_float32_matmul_precision", set_precision_by_name, "precision"_a,
       "Lets float32 matrix products round their factors where that is faster: to no fewer "

@@ -3,7 +3,6 @@
 import sys as _sys
 import types as _types
 
-from steppe._C import _cuda
 from steppe._compat import placeholders as _placeholders
 from steppe.backends import _flags, cpu, cuda, cudnn, mps
 
@@ -11,7 +10,7 @@ __all__ = ["cpu", "cuda", "cudnn", "mps"]
 
 
 class _Flags(_types.ModuleType):
-    fp32_precision = _flags.Precision(_cuda.TF32_PRODUCTS, _cuda.TF32_CONVOLUTIONS)
+    fp32_precision = _flags.Precision(_flags.TF32_PRODUCTS, _flags.TF32_CONVOLUTIONS)
 
 
 _sys.modules[__name__].__class__ = _Flags

@@ -1,7 +1,6 @@
 """The flags of CUDA's matrix products and attention."""
 
 from steppe import cuda
-from steppe._C import _cuda
 from steppe._compat import placeholders as _placeholders
 from steppe.backends import _flags
 
@@ -9,8 +8,8 @@ __all__ = ["is_built", "matmul"]
 
 
 class _Matmul:
-    allow_tf32 = _flags.Flag(_cuda.TF32_PRODUCTS)
-    fp32_precision = _flags.Precision(_cuda.TF32_PRODUCTS)
+    allow_tf32 = _flags.TF32_PRODUCTS
+    fp32_precision = _flags.Precision(_flags.TF32_PRODUCTS)
     #: These only permit less precision, which steppe never takes.
     allow_fp16_reduced_precision_reduction = False
     allow_bf16_reduced_precision_reduction = False

@@ -6,7 +6,6 @@ import types
 import warnings
 from collections.abc import Iterator
 
-from steppe._C import _cuda
 from steppe.backends import _flags
 from steppe.cuda import is_available as is_available
 
@@ -22,7 +21,7 @@ allow_tf32: bool
 
 class _Convolutions:
     __slots__ = ()
-    fp32_precision = _flags.Precision(_cuda.TF32_CONVOLUTIONS)
+    fp32_precision = _flags.Precision(_flags.TF32_CONVOLUTIONS)
 
 
 conv = _Convolutions()
@@ -59,9 +58,9 @@ def flags(
 
 
 class _Flags(types.ModuleType):
-    deterministic = _flags.Flag(_cuda.DETERMINISTIC_CONVOLUTIONS)
-    allow_tf32 = _flags.Flag(_cuda.TF32_CONVOLUTIONS)
-    fp32_precision = _flags.Precision(_cuda.TF32_CONVOLUTIONS)
+    deterministic = _flags.DETERMINISTIC_CONVOLUTIONS
+    allow_tf32 = _flags.TF32_CONVOLUTIONS
+    fp32_precision = _flags.Precision(_flags.TF32_CONVOLUTIONS)
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), "allow_tf32", "deterministic", "fp32_precision"]

@@ -6,7 +6,6 @@
 #include <cstdlib>
 
 #include "steppe/core/error.h"
-#include "steppe/core/matmul_precision.h"
 #include "steppe/dispatch/observer.h"
 
 namespace steppe::detail {
@@ -64,17 +63,10 @@ void set_cuda_flag(CudaFlag flag, bool value) {
   note_unrepeatable("sets a flag for TF32 or determinism");
   const auto bit = static_cast<unsigned>(flag);
   value ? flags_of_cuda |= bit : flags_of_cuda &= ~bit;
-  // A lower precision allows TF32 too.
-  if (flag == CudaFlag::Tf32Products && !value)
-    set_float32_matmul_precision(MatmulPrecision::Highest);
 }
 
 bool is_cuda_flag_set(CudaFlag flag) {
-  const auto read = [flag] {
-    return (flags_of_cuda & static_cast<unsigned>(flag)) != 0 ||
-           (flag == CudaFlag::Tf32Products &&
-            get_float32_matmul_precision() != MatmulPrecision::Highest);
-  };
+  const auto read = [flag] { return (flags_of_cuda & static_cast<unsigned>(flag)) != 0; };
   const bool value = read();
   if (Observer* watcher = observer()) watcher->depends_on([=] { return read() == value; });
   return value;

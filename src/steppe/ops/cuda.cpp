@@ -1,6 +1,7 @@
 #include "steppe/ops/cuda.h"
 
 #include "steppe/core/error.h"
+#include "steppe/core/matmul_precision.h"
 #include "steppe/dispatch/cuda_loader.h"
 #include "steppe/dispatch/launch.h"
 #include "steppe/dispatch/observer.h"
@@ -54,12 +55,12 @@ void empty_cache() {
 }
 
 void allow_tf32(bool allowed) {
-  detail::set_cuda_flag(detail::CudaFlag::Tf32Products, allowed);
+  set_float32_matmul_precision(allowed ? MatmulPrecision::High : MatmulPrecision::Highest);
   detail::set_cuda_flag(detail::CudaFlag::Tf32Convolutions, allowed);
 }
 
 bool allows_tf32() {
-  return detail::is_cuda_flag_set(detail::CudaFlag::Tf32Products) ||
+  return get_float32_matmul_precision() != MatmulPrecision::Highest ||
          detail::is_cuda_flag_set(detail::CudaFlag::Tf32Convolutions);
 }
 

@@ -34,7 +34,8 @@ void reset_peak_memory_stats(int device = -1);
 void empty_cache();
 
 // Whether float32 matmul and convolution may round their inputs to 10 bits of mantissa to use the
-// tensor cores. They may not until this is called.
+// tensor cores. They may not until this is called. For products it sets the float32 matmul
+// precision.
 void allow_tf32(bool allowed);
 // Whether either may.
 bool allows_tf32();

@@ -24,10 +24,9 @@ struct CudaDeviceInfo {
 
 // The switches that choose among algorithms, as bits of one word.
 enum class CudaFlag : std::uint8_t {
-  Tf32Products = 1,
-  Tf32Convolutions = 2,
-  DeterministicConvolutions = 4,
-  Deterministic = 8,  // for every op
+  Tf32Convolutions = 1,
+  DeterministicConvolutions = 2,
+  Deterministic = 4,  // for every op
 };
 
 // Whether a copy from the host needs no transfer, as its value is an argument of the kernel. That

@@ -99,7 +99,7 @@ void entry::matmul(const CallOf<kernel::Matmul>& call) {
   const View b = params.transpose_b ? flipped(call.in.b) : call.in.b;
   const bool adds = call.in.addend.data && params.beta != 0;
   const double beta = adds ? params.beta : 0;
-  const bool tf32 = is_set(CudaFlag::Tf32Products) || params.precision != MatmulPrecision::Highest;
+  const bool tf32 = params.precision != MatmulPrecision::Highest;
 
   if (a.sizes.back() == 0) {
     return adds ? apply(Formula::mul, target, call.in.addend, host_number(beta))
