@@ -129,7 +129,7 @@ DESCRIBES_ITSELF = """
     if (child := os.fork()) == 0:
         sys.exit(7)
     facts["fork"] = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    loader = torch.utils.data.DataLoader(range(4), num_workers=1)
+    loader = torch.utils.data.DataLoader(range(4), num_workers=1, multiprocessing_context="fork")
     facts["loaded"] = [batch.item() for batch in loader]
     if rank == 0:
         Path("child.py").write_text("import torch.distributed as d; d.init_process_group()")
