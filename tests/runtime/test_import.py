@@ -54,3 +54,21 @@ absent = ["_foreach_nothing", "nothing_copy", "NothingStorage", ".+_copy"]
 print(*(name for name in [*dir(steppe), "_foreach_copy_", *absent] if not hasattr(steppe, name)))
 """)
     assert missing == ["_foreach_nothing", "nothing_copy", "NothingStorage", ".+_copy"]
+
+
+def test_a_missing_or_lazy_name_does_not_keep_the_callers_tensors_alive():
+    held = printed_by("""
+import gc, io, weakref, steppe
+gc.disable()
+def holds(code):
+    def caller():
+        x = steppe.ones(2)
+        eval(code)
+        return weakref.ref(x)
+    return caller()() is not None
+missing = [f"hasattr(steppe{part},'nothing')" for part in ("", ".nn", ".cuda", ".Tensor")]
+lazy = ["steppe.fx", "steppe.FloatStorage", "steppe.save(x,io.BytesIO())", "steppe.nn.Linear(1,1)"]
+lazy += ["next(iter(steppe.utils.data.DataLoader([x])))", "steppe.compile(abs)(x)"]
+print(*filter(holds, missing + lazy))
+""")
+    assert held == []

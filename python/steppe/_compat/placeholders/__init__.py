@@ -28,23 +28,28 @@ def extend(module: str) -> None:
     scope = vars(sys.modules[module])
     own = scope.get("__getattr__")
 
+    def has_placeholder(name: str) -> bool:
+        # Every import asks for some names with two underscores.
+        return not name.startswith("__") and (
+            name in (_rows(module) or {}) or _rows(f"{module}.{name}") is not None
+        )
+
     def lookup(name: str) -> Any:
-        if name.startswith("__"):  # every import asks for some
-            if own:
-                return own(name)
-            raise AttributeError(f"module {module!r} has no attribute {name!r}")
-        missing = None
         if own:
             try:
                 return own(name)
-            except AttributeError as error:
-                missing = error
+            except AttributeError:
+                # An error kept in a local would form a cycle, and hold every caller's tensors.
+                if not has_placeholder(name):
+                    raise
+        elif name.startswith("__"):
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        elif not has_placeholder(name):
+            raise absent.error(module, name)
         if row := (_rows(module) or {}).get(name):
             # Of two threads' classes only one may be seen.
             return scope.setdefault(name, row.make(module, name))
-        if _rows(f"{module}.{name}") is not None:
-            return importlib.import_module(f"{module}.{name}")
-        raise missing or absent.error(module, name)
+        return importlib.import_module(f"{module}.{name}")
 
     scope["__getattr__"] = lookup
 
