@@ -16,7 +16,9 @@ def printed_by(program):
 
 def test_importing_and_training_load_no_slow_module():
     loaded = printed_by("""
-import sys
+import sys, typing
+class Pair(typing.NamedTuple):  # from Python 3.14 on, any such class loads ast
+    first: int
 before = set(sys.modules)
 import steppe
 layer = steppe.nn.Linear(2, 2)
