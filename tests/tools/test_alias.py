@@ -62,8 +62,8 @@ class Environment:
             archive.writestr(
                 f"{record}/METADATA", header + f"Requires-Dist: {needs}\n" * bool(needs)
             )
-            wheel = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-            archive.writestr(f"{record}/WHEEL", wheel)
+            tags = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+            archive.writestr(f"{record}/WHEEL", tags)
             archive.writestr(f"{record}/RECORD", "")
         self.pip("install", "--no-index", "--no-compile", *options, wheel)
 
