@@ -103,6 +103,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     cases = [case for case in CASES if case.name.startswith(tuple(options.prefixes))]
+    if not cases:
+        parser.error(f"no case starts with {' or '.join(options.prefixes)}")
     threads = steppe.get_num_threads()
     torch.set_num_threads(threads)
     values = np.random.default_rng(0).standard_normal(4096 * 4096, dtype=np.float32)

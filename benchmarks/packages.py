@@ -172,6 +172,9 @@ def in_process(name: str, path: str) -> dict[str, float]:
 
 
 def main(chosen: list[str]) -> None:
+    names = [program.__name__ for program in PROGRAMS]
+    if unknown := [name for name in chosen if name not in names]:
+        sys.exit(f"expected names among {', '.join(names)}, but got {', '.join(unknown)}")
     spec = importlib.util.find_spec("torch")
     assert spec and spec.origin
     paths = "", str(Path(spec.origin).parents[1])  # PyTorch's folder hides the alias
