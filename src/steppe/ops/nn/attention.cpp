@@ -239,7 +239,8 @@ Tensor fused_attention(const Attention& a) {
   run(saved, statistics);
   if (!is_shared) copy_(output, saved);
   // A compiled function's next replay overwrites the draw, perhaps before this one's backward.
-  const Tensor state = a.state.defined() ? clone(a.state) : Tensor();
+  // A copy is an ordinary CPU tensor, which a kernel on meta would refuse.
+  const Tensor state = a.state.defined() && device.is_cpu() ? clone(a.state) : a.state;
   record(kAttentionOp.node_name, {output}, {a.query, a.key, a.value, a.mask},
          {a.query, a.key, a.value, a.mask, state, saved, statistics},
          [params = a.params, leading = a.leading](Backward& b) {
