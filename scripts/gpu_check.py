@@ -1,7 +1,7 @@
 """Proves the CUDA back end on a machine with a GPU, within a deadline and without a network.
 
-It needs nvcc, CMake, Ninja, what scripts/gpu-stage collects, and a Python (PYTHON) with NumPy,
-pytest, pytest-xdist, PyTorch and cuDNN.
+It needs nvcc, CMake, Ninja, what scripts/gpu-stage collects, and a Python with NumPy, pytest,
+pytest-xdist, PyTorch and cuDNN. That is PYTHON, or else the one in .venv, or else python3.
 
 Each step gets a share of the time that is left. One that runs out goes on after the others.
 The exit status is 1 if anything failed, and 3 if nothing failed but time ran out.
