@@ -1,5 +1,6 @@
 #include "steppe/compile/passes/plan.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 

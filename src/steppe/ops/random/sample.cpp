@@ -1,6 +1,7 @@
 #include "steppe/ops/random/sample.h"
 
 #include <atomic>
+#include <cmath>
 #include <cstdio>
 #include <numbers>
 
